@@ -1,0 +1,25 @@
+"""scikit-learn estimators whose features hide who, or where, the data came from."""
+
+from ._estimators.classifier import InvariantClassifier
+from ._estimators.methods import (
+    AFLClassifier,
+    AMClassifier,
+    APMClassifier,
+    CORALClassifier,
+    CrossGradClassifier,
+    RevGradClassifier,
+)
+from ._public import publish as _publish
+from ._version import __version__
+
+__all__ = [
+    "AFLClassifier",
+    "AMClassifier",
+    "APMClassifier",
+    "CORALClassifier",
+    "CrossGradClassifier",
+    "InvariantClassifier",
+    "RevGradClassifier",
+    "__version__",
+]
+_publish(globals())

@@ -1,0 +1,99 @@
+"""The parameters that all estimators share, and what they build."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from torch import nn
+
+from .._sklearn import COUNT, POSITIVE, fraction, one_of, validate
+
+# A dataclass writes the inert constructor that scikit-learn wants, inherited fields included.
+SIZES = [COUNT, "array-like"]
+
+
+def layer_sizes(sizes: Any, name: str) -> list[int]:
+    """Return a parameter that lists layer widths as a list."""
+    sizes = [sizes] if isinstance(sizes, Integral) else list(sizes)
+    if not all(isinstance(size, Integral) and size > 0 for size in sizes):
+        raise ValueError(f"{name} must hold positive integers, such as (256, 64); got {sizes}.")
+    return [int(size) for size in sizes]
+
+
+def draw_seed(random_state: Any) -> int:
+    """Return a seed. None takes it from the system and leaves numpy's global state alone."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return int(np.random.default_rng(random_state).integers(2**31))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Parameters(BaseEstimator):
+    backbone: str | nn.Module = "auto"
+    hidden_layer_sizes: Sequence[int] = (256,)
+    n_components: int = 16
+    max_epochs: int | str = "auto"
+    batch_size: int = 128
+    learning_rate: float = 0.001
+    optimizer: str | Callable[..., torch.optim.Optimizer] = "rmsprop"
+    weight_averaging: bool = True
+    preprocess: bool = True
+    group_column: Any = None
+    validation_fraction: float | str = "auto"
+    callbacks: Sequence[Any] | None = None
+    warm_start: bool = False
+    device: str | torch.device = "auto"
+    cuda_graph: bool = False
+    random_state: Any = None
+    verbose: int = 0
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "backbone": [one_of("auto", "mlp"), nn.Module],
+        "hidden_layer_sizes": SIZES,
+        "n_components": [COUNT],
+        "max_epochs": [COUNT, one_of("auto")],
+        "batch_size": [COUNT],
+        "learning_rate": [POSITIVE],
+        "optimizer": [one_of("rmsprop", "adam", "sgd"), callable],
+        "weight_averaging": ["boolean"],
+        "preprocess": ["boolean"],
+        "group_column": [str, Integral, list, tuple, None],
+        "validation_fraction": [fraction("left"), one_of("auto")],
+        "callbacks": [list, tuple, None],
+        "warm_start": ["boolean"],
+        "device": [str, torch.device],
+        "cuda_graph": ["boolean"],
+        "random_state": ["random_state", np.random.Generator],
+        "verbose": ["verbose"],
+    }
+
+    def _check_parameters(self) -> None:
+        validate(self)
+        layer_sizes(self.hidden_layer_sizes, "hidden_layer_sizes")
+
+    def _copied_callbacks(self) -> list[Any]:
+        # Shallow, so that a list which a callback was given to fill is still the user's.
+        return [
+            (item[0], copy.copy(item[1])) if isinstance(item, tuple | list) else copy.copy(item)
+            for item in self.callbacks or ()
+        ]
+
+    def _validation_share(self) -> float:
+        if not isinstance(self.validation_fraction, str):
+            return self.validation_fraction
+        callbacks = [c[1] if isinstance(c, tuple) else c for c in self._copied_callbacks()]
+        wanted = any(
+            str(getattr(callback, "monitor", "")).startswith("valid")
+            or getattr(callback, "on_train", None) is False
+            for callback in callbacks
+        )
+        return 0.1 if wanted else 0.0
+
+    def _group_columns(self) -> list[Any]:
+        names = self.group_column
+        return [] if names is None else list(names) if isinstance(names, list | tuple) else [names]

@@ -1,0 +1,1 @@
+"""Read and check what users pass as X, y, groups and weights."""

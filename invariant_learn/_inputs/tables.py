@@ -1,0 +1,103 @@
+"""Bring X into one of three forms without copying it, and read its columns."""
+
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+from scipy import sparse
+
+Table = Any  # an ndarray (perhaps memory-mapped), a DataFrame or a CSR matrix
+MISSING = "<missing>"
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_TIMES = {"datetime", "datetime64", "date"}
+
+
+def as_array(values: Any) -> Any:
+    """Return a torch tensor as an array, and anything else as it is."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        return (values.float() if "bfloat" in str(values.dtype) else values).numpy()
+    return values
+
+
+def as_table(X: Any) -> Table:
+    """Return X as a `Table` with at least one row and one column."""
+    X = as_array(X)
+    if sparse.issparse(X):
+        X = sparse.csr_array(X)
+    elif hasattr(X, "to_pandas"):  # polars and Arrow
+        X = X.to_pandas()
+    elif not isinstance(X, pd.DataFrame):
+        array = np.asarray(X)
+        # In a list of mixed rows, numpy would turn the numbers into text.
+        X = np.asarray(X, dtype=object) if array.dtype.kind in "US" else array
+    if X.ndim < 2:
+        raise ValueError(
+            f"Expected 2D array, got {X.ndim}D array instead. Reshape your data with "
+            "X.reshape(-1, 1) if it has one column, or X.reshape(1, -1) if it is one row."
+        )
+    if 0 in X.shape:
+        what = "sample" if X.shape[0] == 0 else "feature"
+        raise ValueError(
+            f"Found array with 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required."
+        )
+    dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {X.dtype}
+    if any(dtype.kind == "c" for dtype in dtypes):
+        raise ValueError("Complex data not supported. Pass real and imaginary parts as columns.")
+    if isinstance(X, np.ndarray) and X.dtype.kind in "OMm" and X.ndim == 2:
+        return pd.DataFrame(X)
+    return X
+
+
+def take(X: Table, rows: np.ndarray | slice) -> Any:
+    """Return some rows, as a DataFrame or a dense array."""
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[rows]
+    return X[rows].toarray() if sparse.issparse(X) else X[rows]
+
+
+def is_text(column: pd.Series) -> bool:
+    """Say whether a column holds categories rather than quantities."""
+    if column.dtype != object:
+        return column.dtype.kind not in "biufMm"
+    return types.infer_dtype(column, skipna=True) not in _NUMBERS | _TIMES
+
+
+def numbers(frame: pd.DataFrame) -> np.ndarray:
+    """Return columns as floats, with NaN where a value is missing and times in seconds."""
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(frame.dtypes)):
+        return frame.to_numpy(dtype=np.float64, copy=True)
+    return np.column_stack([_column_numbers(column) for _, column in frame.items()])
+
+
+def _column_numbers(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind == "M" or types.infer_dtype(column, skipna=True) in _TIMES:
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
+    try:
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    except (ValueError, TypeError) as error:
+        raise ValueError(
+            f"Column {column.name!r} held numbers in fit and now holds text ({error}). Convert "
+            "it with pd.to_numeric, and leave missing values as NaN."
+        ) from error
+
+
+def category_names(column: pd.Series) -> np.ndarray:
+    """Return a column as strings that do not depend on the dtype that pandas chose for it."""
+    try:
+        codes, values = pd.factorize(column)
+    except TypeError as error:
+        raise TypeError(
+            f"Column {column.name!r} holds lists or other containers, but each argument must be "
+            "a string or a number. Spread them over several columns."
+        ) from error
+    return np.array([*map(_name, values), MISSING], dtype=object)[codes]
+
+
+def _name(value: Any) -> str:
+    # One missing value turns a column of integers into floats.
+    return str(value).removesuffix(".0") if isinstance(value, Number) else str(value)

@@ -1,0 +1,1 @@
+"""One skorch net that trains one model or a stack of them."""

@@ -1,0 +1,128 @@
+"""Training rows, and the batches that are cut from them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, islice
+from math import ceil, prod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..objectives import Batch
+
+_RESIDENT_BYTES = 512 * 2**20
+_BLOCK_VALUES = 2**19
+
+
+def chunk_rows(shape: tuple[int, ...]) -> int:
+    """Return how many rows of this shape to push through a network at once."""
+    return int(np.clip(2**17 // prod(shape), 8, 2048))
+
+
+class Rows:
+    """The rows of one model.
+
+    ``read`` returns scaled rows by position. They are read once and kept on the device if
+    they fit there, and otherwise read again for each block of batches. Weights must be
+    positive; None means that all are equal.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[np.ndarray], np.ndarray],
+        shape: tuple[int, ...],
+        y: np.ndarray,
+        groups: np.ndarray,
+        weight: np.ndarray | None,
+        class_weight: np.ndarray,
+        device: torch.device,
+    ) -> None:
+        self.read, self.shape, self.device = read, shape, device
+        self.y, self.groups = (torch.as_tensor(a, device=device).int() for a in (y, groups))
+        self.weight = None
+        if weight is not None:
+            self.weight = torch.as_tensor(weight / weight.mean(), device=device).float()
+        class_weight = class_weight / np.average(class_weight[y], weights=weight)
+        self.class_weight = torch.as_tensor(class_weight, device=device).float()
+        self.X = None
+        room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _RESIDENT_BYTES
+        if 4 * len(self) * prod(shape) <= room:
+            self.X = torch.empty(len(self), *shape, device=device)
+            for index in self._positions():
+                self.X[index[0] : index[-1] + 1] = torch.from_numpy(read(index))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def _positions(self) -> Iterator[np.ndarray]:
+        size = chunk_rows(self.shape)
+        return (np.arange(i, min(i + size, len(self))) for i in range(0, len(self), size))
+
+    def take(self, positions: np.ndarray) -> Batch:
+        """Return the rows at a (batches, batch) array of positions."""
+        index = torch.from_numpy(positions.ravel()).to(self.device, non_blocking=True)
+        if self.X is None:
+            X = torch.from_numpy(self.read(positions.ravel())).to(self.device, torch.float32)
+        else:
+            X = self.X.index_select(0, index)
+        y, groups = (a.index_select(0, index).long() for a in (self.y, self.groups))
+        weight = X.new_ones(len(index)) if self.weight is None else self.weight[index]
+        weight /= positions.shape[1]
+        fields = X, y, groups, weight, weight * self.class_weight.index_select(0, y)
+        return Batch(*(field.unflatten(0, positions.shape) for field in fields))
+
+    def chunks(self) -> Iterator[Batch]:
+        """Yield every row once, in order, with weights that sum to one over all chunks."""
+        for index in self._positions():
+            X, y, groups, weight, label_weight = self.take(index[None])
+            part = len(index) / len(self)
+            yield Batch(X, y, groups, weight * part, label_weight * part)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Which rows one model sees at each step."""
+
+    rows: Rows
+    batch_size: int
+    epochs: int
+    seed: int
+    first_epoch: int = 0
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return ceil(len(self.rows) / self.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.steps_per_epoch
+
+    def positions(self) -> Iterator[np.ndarray]:
+        """Yield the positions of each batch, without end.
+
+        An epoch's last batch is filled up from its first, so that shapes never change.
+        """
+        for epoch in count(self.first_epoch):
+            order = np.random.default_rng([self.seed, epoch]).permutation(len(self.rows))
+            whole = len(order) - len(order) % self.batch_size
+            yield from order[:whole].reshape(-1, self.batch_size)
+            if whole < len(order):
+                yield np.concatenate([order[whole:], order[: whole - len(order) + self.batch_size]])
+
+
+def batches(schedules: Sequence[Schedule]) -> Iterator[Batch]:
+    """Yield batches with one member for each schedule, without end.
+
+    Rows are gathered for many steps at once, which costs far less than step by step.
+    """
+    first = schedules[0]
+    steps = max(1, min(_BLOCK_VALUES // (first.batch_size * prod(first.rows.shape)), first.steps))
+    streams = [schedule.positions() for schedule in schedules]
+    while True:
+        blocks = [
+            schedule.rows.take(np.stack(list(islice(stream, steps))))
+            for schedule, stream in zip(schedules, streams, strict=True)
+        ]
+        fields = (torch.stack(field, 1).unbind() for field in zip(*blocks, strict=True))
+        yield from map(Batch._make, zip(*fields, strict=True))

@@ -1,0 +1,7 @@
+"""Encoders to pass as ``backbone=``. Each finds its input size from the first batch."""
+
+from .._public import publish
+from ._convolutional import ImageCNN, SensorCNN, SpeechCNN
+
+__all__ = ["ImageCNN", "SensorCNN", "SpeechCNN"]
+publish(globals())

@@ -1,0 +1,84 @@
+"""Turn the ``backbone`` parameter into an encoder with a member axis."""
+
+import copy
+from collections.abc import Sequence
+from math import prod
+
+import torch
+from torch import Tensor, nn
+
+from ._convolutional import SensorCNN, small_image_cnn
+from ._stacked import StackedMLP
+
+
+class TableEncoder(StackedMLP):
+    """The built-in MLP, the one encoder that stacks to more than one member."""
+
+    def __init__(self, widths: Sequence[int], generator: torch.Generator) -> None:
+        super().__init__(widths, generator)
+        self.width = widths[-1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.flatten(2)).relu()
+
+    def plain(self) -> nn.Sequential:
+        return nn.Sequential(nn.Flatten(), *super().plain(), nn.ReLU())
+
+
+class ModuleEncoder(nn.Module):
+    """A private copy of any module, as a stack of one."""
+
+    def __init__(self, backbone: nn.Module, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.backbone = copy.deepcopy(backbone).cpu().float().eval()
+        try:
+            with torch.no_grad():  # also gives lazy layers their size
+                output = self.backbone(torch.zeros(2, *shape))
+        except (RuntimeError, ValueError, TypeError, IndexError) as error:
+            raise ValueError(
+                f"The backbone cannot take float32 rows of shape {shape}, which is X after "
+                f"encoding. Change its first layer, or make that layer lazy. It said: {error}"
+            ) from error
+        if not isinstance(output, Tensor) or output.ndim == 0 or len(output) != 2:
+            raise ValueError(
+                "The backbone must return one tensor with a row for each input row. Wrap it "
+                "in a module that picks the features out of what it returns."
+            )
+        self.width = output[0].numel()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.backbone(x[0]).reshape(1, x.shape[1], self.width)
+
+    def plain(self) -> nn.Sequential:
+        """Return a copy that takes and gives rows with no member axis."""
+        return nn.Sequential(copy.deepcopy(self.backbone), nn.Unflatten(0, (-1, 1)), nn.Flatten())
+
+
+Encoder = TableEncoder | ModuleEncoder
+
+
+def make_encoder(
+    backbone: str | nn.Module,
+    shape: tuple[int, ...],
+    hidden: Sequence[int],
+    n_components: int,
+    generator: torch.Generator,
+) -> Encoder:
+    """Return a new encoder for rows of the given shape."""
+    if isinstance(backbone, nn.Module):
+        return ModuleEncoder(backbone, shape)
+    if backbone == "mlp" or len(shape) == 1:
+        return TableEncoder([prod(shape), *hidden, n_components], generator)
+    if len(shape) > 3:
+        raise ValueError(
+            f"backbone='auto' has no network for rows of shape {shape}. Pass your own "
+            "nn.Module, or backbone='mlp' to flatten the rows."
+        )
+    if shape[-1] <= (4 if len(shape) == 3 else 12) and shape[0] > 2 * shape[-1]:
+        raise ValueError(
+            f"Rows of shape {shape} seem to have their channels last, and backbone='auto' reads "
+            "them first. Use np.moveaxis(X, -1, 1), or pass a backbone if the order is right."
+        )
+    if len(shape) == 2:
+        return ModuleEncoder(SensorCNN(n_components, hidden, dropout=0, pool_to=4), shape)
+    return ModuleEncoder(small_image_cnn(shape, [*hidden, n_components]), shape)

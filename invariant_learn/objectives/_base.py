@@ -1,0 +1,125 @@
+"""What the training step asks of a method."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Batch(NamedTuple):
+    """Rows for one step. Every tensor starts with the axes (members, batch).
+
+    Attributes
+    ----------
+    X : Tensor
+        The scaled input.
+    y, groups : Tensor
+        Positions in ``classes_`` and ``groups_``.
+    weight : Tensor
+        Sample weights, scaled so that ``(weight * values).sum(1)`` estimates a mean.
+    label_weight : Tensor
+        The same with ``class_weight`` applied.
+    """
+
+    X: Tensor
+    y: Tensor
+    groups: Tensor
+    weight: Tensor
+    label_weight: Tensor
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an objective needs to know to build itself.
+
+    Attributes
+    ----------
+    lambda_ : float
+        The weight of the penalty.
+    input_shape : tuple of int
+        Shape of one row of ``Batch.X``.
+    n_features, n_classes, n_groups : int
+        Width of the encoder's output, and the numbers of labels and groups.
+    generator : torch.Generator
+        The source for initial weights.
+    make_encoder : callable
+        Returns another encoder of the same architecture.
+    """
+
+    lambda_: float
+    input_shape: tuple[int, ...]
+    n_features: int
+    n_classes: int
+    n_groups: int
+    generator: torch.Generator
+    make_encoder: Callable[[], nn.Module]
+
+
+def cross_entropy(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    """Return each member's weighted cross-entropy."""
+    return (nn.functional.cross_entropy(logits.mT, target, reduction="none") * weight).sum(1)
+
+
+class Objective(nn.Module):
+    """A training objective. As it stands it is the plain network; override ``penalty``.
+
+    Features have the shape (members, batch, features) and each loss the shape (members,).
+    Parameters of the objective train with the encoder, except those of ``adversary``.
+
+    Attributes
+    ----------
+    adversary : nn.Module or None
+        If set, it is trained on ``adversary_loss`` for ``kappa`` steps before each step of
+        the encoder, and the penalty never changes it.
+    stackable : bool
+        Declare this if every parameter and buffer has a leading member axis, no member's
+        loss depends on another's, and the loss draws no random numbers. A search can then
+        train many members at once.
+    """
+
+    stackable: ClassVar[bool] = False
+    kappa: int = 1
+    adversary: nn.Module | None
+    lambda_: Tensor
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self.adversary = None
+        self.register_buffer("lambda_", torch.tensor([float(setup.lambda_)]), persistent=False)
+
+    def start(self, chunks: Iterable[tuple[Tensor, Batch]]) -> None:
+        """See the features of all training rows, in chunks, before training."""
+
+    def encode(self, encoder: nn.Module, batch: Batch) -> Tensor:
+        """Return the features that this step works on."""
+        return encoder(batch.X)
+
+    def adversary_loss(self, features: Tensor, batch: Batch) -> Tensor:
+        """Return the loss that the adversary minimises."""
+        assert self.adversary is not None
+        return cross_entropy(self.adversary(features), batch.groups, batch.weight)
+
+    def penalty(self, features: Tensor, batch: Batch) -> Tensor:
+        """Return what ``lambda_`` multiplies."""
+        return torch.zeros_like(self.lambda_)
+
+    def losses(
+        self, network: Any, features: Tensor, logits: Tensor, batch: Batch
+    ) -> dict[str, Tensor]:
+        """Return the losses for ``history_``. The step minimises ``"train_loss"``."""
+        label = cross_entropy(logits, batch.y, batch.label_weight)
+        penalty = self.penalty(features, batch)
+        total = torch.addcmul(label, self.lambda_, penalty)
+        return {"train_loss": total, "label_loss": label, "penalty": penalty}
+
+    def validation_loss(self, network: Any, logits: Tensor, batch: Batch) -> Tensor:
+        """Return ``"valid_loss"``. It leaves out the penalty, whose scale moves in training."""
+        return cross_entropy(logits, batch.y, batch.label_weight)
+
+
+class Plain(Objective):
+    """No penalty: what every method is at ``lambda_=0``."""
+
+    stackable = True

@@ -1,0 +1,86 @@
+"""Moving centroids for each (label, group) cell, and the distance of a row to the others."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from ._base import Batch, Setup
+
+MAX_ENTRIES = 100_000_000
+
+
+class Centroids(nn.Module):
+    """A table of centroids whose cost for a step does not depend on its size.
+
+    Up to a constant, a row's mean distance to the other groups' centroids is its distance
+    to their mean (for KL, the mean of their softmaxes). So the table keeps each label's
+    total, and a step touches only the cells in its batch.
+    """
+
+    gamma: Tensor
+    table: Tensor
+    present: Tensor
+    totals: Tensor
+    share: Tensor
+
+    def __init__(self, setup: Setup, width: int, gamma: float, conditional: bool, kl: bool) -> None:
+        super().__init__()
+        self.conditional, self.kl, self.n_groups = conditional, kl, setup.n_groups
+        n_labels = setup.n_classes if conditional else 1
+        cells = n_labels * setup.n_groups
+        if cells * width > MAX_ENTRIES:
+            raise ValueError(
+                f"The centroid table would hold {n_labels:,} labels x {setup.n_groups:,} groups "
+                f"x {width:,} values, and the limit is {MAX_ENTRIES:,} entries. Merge groups, "
+                "set conditional=False, or match something narrower (perception='hidden')."
+            )
+        self.register_buffer("gamma", torch.tensor([[float(gamma)]]), persistent=False)
+        self.register_buffer("table", torch.zeros(1, width, cells))
+        self.register_buffer("present", torch.zeros(1, cells, dtype=torch.bool))
+        # Updated by differences, so float32 would drift over a long fit.
+        self.register_buffer("totals", torch.zeros(1, width, n_labels, dtype=torch.float64))
+        # One over the number of other groups in a label, or 0 where there is none.
+        self.register_buffer("share", torch.zeros(1, n_labels))
+
+    def _locate(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        label = batch.y if self.conditional else torch.zeros_like(batch.y)
+        return label, torch.add(batch.groups, label, alpha=self.n_groups)
+
+    def _target(self, centroids: Tensor) -> Tensor:
+        return centroids.softmax(1) if self.kl else centroids
+
+    @torch.no_grad()
+    def start(self, chunks: Iterable[tuple[Tensor, Batch]]) -> None:
+        """Set each empty cell that has rows to their mean."""
+        sums, mass = torch.zeros_like(self.table), torch.zeros_like(self.table[:, 0])
+        for values, batch in chunks:
+            cell = self._locate(batch)[1]
+            weighted = values.mT * batch.weight[:, None]
+            sums.scatter_add_(2, cell[:, None].expand_as(weighted), weighted)
+            mass.scatter_add_(1, cell, batch.weight)
+        new = (mass > 0) & ~self.present
+        torch.where(new[:, None], sums.div_(mass[:, None]), self.table, out=self.table)
+        self.present |= new
+        added = (self._target(self.table) * new[:, None]).unflatten(2, (-1, self.n_groups))
+        self.totals += added.sum(3, dtype=torch.float64)
+        others = self.present.unflatten(1, (-1, self.n_groups)).sum(2) - 1
+        self.share.copy_(torch.where(others > 0, 1 / others, 0))
+
+    def forward(self, values: Tensor, batch: Batch) -> Tensor:
+        """Move the batch's centroids, then return each member's mean distance to the others."""
+        values = values.mT
+        with torch.no_grad():
+            label, cell = self._locate(batch)
+            cells, labels = cell[:, None].expand_as(values), label[:, None].expand_as(values)
+            mass = values.new_zeros(self.present.shape).scatter_add_(1, cell, batch.weight)
+            part = (batch.weight / mass.gather(1, cell))[:, None]
+            old = self.table.gather(2, cells)
+            self.table.scatter_add_(2, cells, (values - old) * (part * (1 - self.gamma[:, None])))
+            own = self._target(self.table.gather(2, cells))
+            self.totals.scatter_add_(2, labels, ((own - self._target(old)) * part).double())
+            share = self.share.gather(1, label)
+            others = (self.totals.float().gather(2, labels) - own) * share[:, None]
+        if self.kl:
+            return (values.log_softmax(1) * (others * -batch.weight[:, None])).sum((1, 2))
+        return ((values - others).square().sum(1) * (batch.weight * (share > 0))).sum(1)
