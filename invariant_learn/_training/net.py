@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,12 +20,20 @@ from .graph import GraphedStep
 from .model import Model
 from .optimizers import FlatRMSprop, make_optimizer
 from .rows import Rows, Schedule, batches
+from .tape import TapedStep
 
 DIVERGED = (
     "Training diverged: the weights or losses are no longer finite. Lower learning_rate or "
     "lambda_, or scale X (preprocess=True)."
 )
-Step = tuple[dict[str, Tensor], Tensor]
+
+
+class Step(NamedTuple):
+    """The names of a step's losses, their values as (losses, members), and its logits."""
+
+    names: list[str]
+    losses: Tensor
+    logits: Tensor
 
 
 class Net(NeuralNetClassifier):
@@ -59,7 +67,7 @@ class Net(NeuralNetClassifier):
         return self
 
     def train_step(self, batch: Batch) -> Step:
-        """Return the losses and the logits of one step. Nothing here waits for the device."""
+        """Train on one batch. Nothing here waits for the device."""
         model = self.module_
         objective, adversary = model.objective, {}
         features = objective.encode(model.encoder, batch)
@@ -75,15 +83,17 @@ class Net(NeuralNetClassifier):
             ours = [(name, p) for name, p in model.named_parameters() if "adversary" not in name]
             self.notify("on_grad_computed", named_parameters=ours, batch=batch, training=True)
         self.optimizer_.step()
-        return losses | adversary, logits
+        losses |= adversary
+        return Step(list(losses), torch.stack([loss.detach() for loss in losses.values()]), logits)
 
     def step_function(self) -> Callable[[Batch], Step]:
-        """Return ``train_step``, as a CUDA graph where that was asked for and can work."""
+        """Return ``train_step``, to be recorded once and replayed where that is safe."""
         device = torch.device(self.device)
-        replayable = isinstance(self.optimizer_, FlatRMSprop) and not self.callbacks
-        if self.cuda_graph and replayable and device.type == "cuda":
-            return GraphedStep(self.train_step, device)
-        return self.train_step
+        if self.callbacks or not isinstance(self.optimizer_, FlatRMSprop):
+            return self.train_step
+        if device.type == "cpu":
+            return TapedStep(self.train_step)
+        return GraphedStep(self.train_step, device) if self.cuda_graph else self.train_step
 
     def run_steps(self, step: Callable[[Batch], Step], stream: Iterable[Batch]) -> dict[str, Tensor]:
         """Train on each batch, and return each member's mean losses."""
@@ -92,14 +102,14 @@ class Net(NeuralNetClassifier):
         with self.average_.latest() if self.average_ else nullcontext(), torch.enable_grad():
             for steps, batch in enumerate(stream, 1):  # noqa: B007
                 self._begin_batch(batch, training=True)
-                losses, logits = step(batch)
+                names, losses, logits = step(batch)
                 if self.average_:
                     self.average_.update()
-                with torch.no_grad():
-                    total = total + torch.stack(list(losses.values()))
-                self._end_batch(batch, losses["train_loss"], logits, training=True)
+                total = losses + total
+                if self.callbacks:
+                    self._end_batch(batch, losses[names.index("train_loss")], logits, training=True)
         self.module_.eval()
-        return dict(zip(losses, total / steps, strict=True))
+        return dict(zip(names, total / steps, strict=True))
 
     @torch.no_grad()
     def start(self, rows: Rows) -> None:

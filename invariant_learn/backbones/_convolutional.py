@@ -104,19 +104,21 @@ class SpeechCNN(nn.Module):
 
     def __init__(self, dropout: float = 0.5) -> None:
         super().__init__()
-        self.first = nn.LazyLinear(64)
-        self.middle = nn.Sequential(nn.MaxPool2d(2), nn.ReLU(), nn.Dropout(dropout))
-        self.second = nn.LazyLinear(64)
+        self.layers = nn.Sequential(
+            nn.Conv2d(20, 64, (8, 1)),
+            nn.MaxPool2d(2),
+            nn.ReLU(),
+            nn.Dropout(dropout),
+            nn.Conv2d(64, 64, (4, 10)),
+            nn.ReLU(),
+            nn.Flatten(),
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.middle(self.first(_patches(x, 8, 20)).permute(0, 3, 1, 2))
-        return self.second(_patches(x, 4, 10)).relu().flatten(1)
-
-
-def _patches(x: Tensor, height: int, width: int) -> Tensor:
-    # A linear layer on patches is a convolution. With kernels this large it is several
-    # times as fast as Conv2d on a CPU.
-    return x.unfold(2, height, 1).unfold(3, width, 1).permute(0, 2, 3, 1, 4, 5).flatten(3)
+        # The 8 x 20 convolution of one channel, with its 20 taps along the coefficients
+        # turned into channels, which a CPU runs much faster.
+        taps = x.squeeze(1).unfold(2, 20, 1).contiguous()
+        return self.layers(taps.permute(0, 3, 1, 2))
 
 
 def small_image_cnn(shape: tuple[int, ...], widths: Sequence[int]) -> nn.Sequential:

@@ -19,7 +19,7 @@ class TableEncoder(StackedMLP):
         self.width = widths[-1]
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.flatten(2)).relu()
+        return super().forward(x.flatten(2)).relu_()
 
     def plain(self) -> nn.Sequential:
         return nn.Sequential(nn.Flatten(), *super().plain(), nn.ReLU())

@@ -6,33 +6,26 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-_NARROW = 64
-
 
 class StackedLinear(nn.Module):
     """One linear layer for each member. It is built as a stack of one."""
 
     def __init__(self, n_in: int, n_out: int, generator: torch.Generator) -> None:
         super().__init__()
-        # A narrow output is laid out in memory with the batch axis last. On a CPU the
-        # softmax that follows then vectorises over rows and is about ten times as fast.
-        self.narrow = n_out < _NARROW
-        bound = n_in**-0.5
-        weight = torch.empty(1, n_in, n_out).uniform_(-bound, bound, generator=generator)
-        bias = torch.empty(1, 1, n_out).uniform_(-bound, bound, generator=generator)
-        self.weight = nn.Parameter(weight.mT.contiguous() if self.narrow else weight)
-        self.bias = nn.Parameter(bias.view(1, n_out, 1) if self.narrow else bias)
+
+        def draw(rows: int) -> nn.Parameter:
+            values = torch.empty(1, rows, n_out, dtype=torch.float32)
+            return nn.Parameter(values.uniform_(-(n_in**-0.5), n_in**-0.5, generator=generator))
+
+        self.weight, self.bias = draw(n_in), draw(1)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.narrow:
-            return torch.baddbmm(self.bias, self.weight, x.mT).mT
         return torch.baddbmm(self.bias, x, self.weight)
 
     def plain(self) -> nn.Linear:
         """Return a copy of the first member as an ordinary layer."""
-        weight = self.weight[0] if self.narrow else self.weight[0].T
-        layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
-        layer.weight = nn.Parameter(weight.detach().clone().contiguous())
+        layer = nn.Linear(*self.weight[0].shape, device="meta")
+        layer.weight = nn.Parameter(self.weight[0].detach().T.clone().contiguous())
         layer.bias = nn.Parameter(self.bias[0].detach().flatten().clone())
         return layer
 
@@ -48,13 +41,12 @@ class StackedMLP(nn.Module):
         """Return the input of the last layer."""
         *layers, _ = self.layers
         for layer in layers:
-            x = layer.forward(x)
-            x = x.relu() if layer.narrow else x.relu_()  # in place on a view is slow
+            x = layer(x).relu_()
         return x
 
     def forward(self, x: Tensor) -> Tensor:
         *_, last = self.layers
-        return last.forward(self.hidden(x))
+        return last(self.hidden(x))
 
     def plain(self) -> nn.Sequential:
         """Return a copy of the first member as ordinary layers."""

@@ -69,7 +69,7 @@ class Centroids(nn.Module):
 
     def forward(self, values: Tensor, batch: Batch) -> Tensor:
         """Move the batch's centroids, then return each member's mean distance to the others."""
-        values = values.mT
+        values = values.mT.contiguous()  # see cross_entropy
         with torch.no_grad():
             label, cell = self._locate(batch)
             cells, labels = cell[:, None].expand_as(values), label[:, None].expand_as(values)

@@ -1,0 +1,113 @@
+"""Record a training step's kernels once and replay them: a CUDA graph's idea, on the CPU.
+
+A step of a small network spends most of its time in Python, autograd, views and allocation.
+A replay calls only the kernels, into the tensors of the recorded step, with the same results.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..objectives import Batch
+
+Result = TypeVar("Result")
+_aten = torch.ops.aten
+_CONSTANT = {_aten.ones_like, _aten.zeros_like, _aten.new_zeros, _aten.new_ones, _aten.zeros}
+_COPY = {_aten.clone, _aten._to_copy}
+_READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+@cache
+def _out_variant(operator: Any) -> tuple[Any, list[str]] | None:
+    """Return the form of an operator that writes into given tensors, and their keywords."""
+    inputs = [(a.name, str(a.type)) for a in operator._schema.arguments]
+    for name in operator.overloadpacket.overloads():
+        variant = getattr(operator.overloadpacket, name)
+        arguments = variant._schema.arguments
+        outputs = [a.name for a in arguments if a.is_out]
+        if outputs and inputs == [(a.name, str(a.type)) for a in arguments if not a.is_out]:
+            return variant, outputs
+    return None
+
+
+def _copy_result(call: Callable[[], Any], outputs: list[Tensor]) -> None:
+    for output, value in zip(outputs, _listed(call()), strict=True):
+        output.copy_(value)
+
+
+def _listed(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def _alias(value: Any) -> Any:
+    """Return the same memory with no autograd history, safe from later changes of shape."""
+    if isinstance(value, tuple | list):
+        return [_alias(item) for item in value]
+    return value.detach() if isinstance(value, Tensor) else value
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[Callable[[], Any]] = []
+        self.replayable = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # True would import torch's compiler: seconds in every new process
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        is_view = func.is_view or torch.Tag.inplace_view in func.tags
+        if _READS_VALUES.intersection(func.tags):
+            self.replayable = False
+        elif func.namespace == "aten" and not is_view and func is not _aten._unsafe_view.default:
+            keywords = {name: _alias(value) for name, value in (kwargs or {}).items()}
+            self.calls.append(_replay(func, _alias(args), keywords, _alias(_listed(result))))
+        return result
+
+
+def _replay(operator: Any, args: list[Any], kwargs: dict[str, Any], outputs: list[Any]) -> Any:
+    if operator.overloadpacket in _CONSTANT:
+        return partial(outputs[0].fill_, int("ones" in operator.name()))
+    if operator.overloadpacket in _COPY:
+        return partial(outputs[0].copy_, args[0])
+    if not operator._schema.is_mutable:
+        variant = _out_variant(operator)
+        if variant is None:
+            return partial(_copy_result, partial(operator, *args, **kwargs), outputs)
+        operator, kwargs = variant[0], kwargs | dict(zip(variant[1], outputs, strict=True))
+    return partial(operator.op, *args, **kwargs)
+
+
+class TapedStep(Generic[Result]):
+    """Run a step as it is, record its second call, and replay that from then on.
+
+    A step that reads a tensor's value in Python is never replayed. Each replay overwrites
+    the tensors that the call before it returned.
+    """
+
+    def __init__(self, step: Callable[[Batch], Result]) -> None:
+        self.step, self.count = step, 0
+        self.recorder = _Recorder()
+
+    def __call__(self, batch: Batch) -> Result:
+        self.count += 1
+        if self.count == 1 or not self.recorder.replayable:
+            return self.step(batch)
+        if self.count == 2:
+            batch = Batch(*(field.clone() for field in batch))
+            self.inputs = _alias(batch)
+            with self.recorder:
+                self.result = self.step(batch)
+            return self.result
+        with torch.inference_mode():
+            for held, field in zip(self.inputs, batch, strict=True):
+                held.copy_(field)
+            for call in self.recorder.calls:
+                call()
+        return self.result
