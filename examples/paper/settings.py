@@ -1,0 +1,87 @@
+"""Networks, grids and training budgets. Within a data set every method gets the same."""
+
+from dataclasses import dataclass, field
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import invariant_learn
+from invariant_learn import APMClassifier, InvariantClassifier
+from invariant_learn.backbones import ImageCNN, SensorCNN, SpeechCNN
+
+METHODS = ("plain", "RevGrad", "AFL", "CrossGrad", "AM", "CORAL", "APM")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command line chose. No data folder means quick mode."""
+
+    data: Path | None
+    out: Path
+    full: bool = False
+    seeds: int = 1
+
+    @property
+    def quick(self) -> bool:
+        return self.data is None
+
+
+@dataclass(frozen=True)
+class Budget:
+    steps: int
+    batch_size: int
+    lambdas: tuple[float, ...]
+    alphas: tuple[float, ...]
+    backbone: type | None = None
+    kappa: int = 1
+    other: dict[str, Any] = field(default_factory=dict)
+
+    def weights(self, method: str) -> tuple[float, ...]:
+        """Return the values of lambda, or of CrossGrad's alpha, to choose from."""
+        return {"plain": (0.0,), "CrossGrad": self.alphas}.get(method, self.lambdas)
+
+
+_BACKBONES = {"mnist_r": ImageCNN, "speech": SpeechCNN}
+_BACKBONES |= {"usc_windows": SensorCNN, "opportunity": SensorCNN}
+_SHORT_STEPS = {"mnist_r": 1500, "speech": 300}
+
+
+def budget(dataset: str, options: Options) -> Budget:
+    """Return the paper's budget with --full, and otherwise one that two cores can afford."""
+    backbone = _BACKBONES.get(dataset)
+    if options.quick:
+        return Budget(2, 32, (1.0,), (0.5,), backbone)
+    steps, batch_size, lambdas, alphas = _SHORT_STEPS.get(dataset, 1500), 64, (0.1, 1.0), (0.25, 0.5)
+    if options.full:
+        steps, batch_size, alphas = 5000, 128, (0.1, 0.25, 0.5, 0.75, 0.9)
+        lambdas = (0.01, 0.1, 1.0, 2.0) if dataset == "mnist_r" else (0.001, 0.01, 0.1, 1.0)
+    if dataset == "pacs":
+        other = {"learning_rate": 5e-5, "n_components": 64}
+        return Budget(steps, 64, lambdas, alphas, kappa=4, other=other)
+    return Budget(steps, batch_size, lambdas, alphas, backbone)
+
+
+def make_model(
+    method: str, weight: float, plan: Budget, n_rows: int, seed: int, **changes: Any
+) -> InvariantClassifier:
+    """Return a method's estimator, set to train for the whole epochs that cover its steps."""
+    model = APMClassifier() if method == "plain" else getattr(invariant_learn, f"{method}Classifier")()
+    parameters = {
+        "alpha" if method == "CrossGrad" else "lambda_": weight,
+        "backbone": plan.backbone() if plan.backbone else "auto",
+        "batch_size": plan.batch_size,
+        "learning_rate": 0.001,
+        "max_epochs": ceil(plan.steps / ceil(n_rows / plan.batch_size)),
+        "random_state": seed,
+    }
+    if hasattr(model, "kappa"):
+        parameters["kappa"] = plan.kappa
+    return model.set_params(**parameters | plan.other | changes)
+
+
+def split(groups: np.ndarray, held_out: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return masks for 80% and 20% of the rows that are not held out."""
+    train = np.random.default_rng(seed).permutation(len(groups)) < 0.8 * len(groups)
+    return ~held_out & train, ~held_out & ~train

@@ -1,0 +1,43 @@
+"""The smartwatch table that ships with the package."""
+
+from importlib.resources import files
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import Bunch
+
+
+def load_watch(*, as_frame: bool = False) -> Bunch:
+    """Load 1,833 windows of ten people doing seven shoulder exercises with a smartwatch.
+
+    Each row holds the `window_features` of 128 samples at 50 Hz, unscaled, and windows do
+    not overlap. The recordings are by Burns et al. 2018 (arXiv:1802.01489), under the BSD
+    licence in ``DESCR``.
+
+    Parameters
+    ----------
+    as_frame : bool, default=False
+        Return pandas objects, and everything in one table as ``frame``.
+
+    Returns
+    -------
+    Bunch
+        ``data`` (1833, 72), ``target`` (the exercise), ``groups`` (the wearer),
+        ``recordings`` (the trial of each row), ``feature_names``, ``frame`` and ``DESCR``.
+
+    Examples
+    --------
+    >>> load_watch().data.shape
+    (1833, 72)
+    """
+    folder = files(__package__) / "data"
+    with (folder / "watch.npz").open("rb") as file, np.load(file) as stored:
+        watch = Bunch(**stored, frame=None)
+    watch.feature_names = watch.feature_names.tolist()
+    watch.DESCR = (folder / "watch_notice.txt").read_text(encoding="utf-8")
+    if as_frame:
+        watch.data = pd.DataFrame(watch.data, columns=watch.feature_names)
+        watch.frame = watch.data.copy()
+        for key, name in (("target", "exercise"), ("groups", "user"), ("recordings", "recording")):
+            watch[key] = watch.frame[name] = pd.Series(watch[key], name=name)
+    return watch
