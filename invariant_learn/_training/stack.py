@@ -24,7 +24,9 @@ class Job:
     def stack_key(self) -> Hashable | None:
         """Return what jobs must share to train together, or None if this one trains alone."""
         net, model = self.net, self.net.module_
-        if not model.stackable or net.callbacks or callable(net.optimizer) or net.history:
+        if not model.stackable or model.objective.random:
+            return None
+        if net.callbacks or callable(net.optimizer) or net.history:
             return None
         # Settings that are not tensors, such as kappa, are shared by the whole stack.
         modules = tuple(

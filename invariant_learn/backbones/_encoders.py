@@ -14,15 +14,16 @@ from ._stacked import StackedMLP
 class TableEncoder(StackedMLP):
     """The built-in MLP, the one encoder that stacks to more than one member."""
 
-    def __init__(self, widths: Sequence[int], generator: torch.Generator) -> None:
+    def __init__(self, widths: Sequence[int], generator: torch.Generator, bounded: bool) -> None:
         super().__init__(widths, generator)
         self.width = widths[-1]
+        self.activation = nn.Tanh() if bounded else nn.ReLU()
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.flatten(2)).relu_()
+        return self.activation(super().forward(x.flatten(2)))
 
     def plain(self) -> nn.Sequential:
-        return nn.Sequential(nn.Flatten(), *super().plain(), nn.ReLU())
+        return nn.Sequential(nn.Flatten(), *super().plain(), copy.copy(self.activation))
 
 
 class ModuleEncoder(nn.Module):
@@ -51,7 +52,7 @@ class ModuleEncoder(nn.Module):
 
     def plain(self) -> nn.Sequential:
         """Return a copy that takes and gives rows with no member axis."""
-        return nn.Sequential(copy.deepcopy(self.backbone), nn.Unflatten(0, (-1, 1)), nn.Flatten())
+        return nn.Sequential(copy.deepcopy(self.backbone), *as_rows())
 
 
 Encoder = TableEncoder | ModuleEncoder
@@ -63,12 +64,24 @@ def make_encoder(
     hidden: Sequence[int],
     n_components: int,
     generator: torch.Generator,
+    bounded: bool = False,
 ) -> Encoder:
-    """Return a new encoder for rows of the given shape."""
-    if isinstance(backbone, nn.Module):
-        return ModuleEncoder(backbone, shape)
-    if backbone == "mlp" or len(shape) == 1:
-        return TableEncoder([prod(shape), *hidden, n_components], generator)
+    """Return a new encoder for rows of the given shape. ``bounded`` ends it with a tanh."""
+    if not isinstance(backbone, nn.Module):
+        if backbone == "mlp" or len(shape) == 1:
+            return TableEncoder([prod(shape), *hidden, n_components], generator, bounded)
+        backbone = _convolutional(shape, [*hidden] if bounded else [*hidden, n_components])
+    if bounded:
+        backbone = nn.Sequential(backbone, *as_rows(), nn.LazyLinear(n_components), nn.Tanh())
+    return ModuleEncoder(backbone, shape)
+
+
+def as_rows() -> list[nn.Module]:
+    """Return layers that make any output two-dimensional, one of a single number included."""
+    return [nn.Unflatten(0, (-1, 1)), nn.Flatten()]
+
+
+def _convolutional(shape: tuple[int, ...], widths: list[int]) -> nn.Module:
     if len(shape) > 3:
         raise ValueError(
             f"backbone='auto' has no network for rows of shape {shape}. Pass your own "
@@ -79,6 +92,7 @@ def make_encoder(
             f"Rows of shape {shape} seem to have their channels last, and backbone='auto' reads "
             "them first. Use np.moveaxis(X, -1, 1), or pass a backbone if the order is right."
         )
+    *hidden, last = widths or [64]
     if len(shape) == 2:
-        return ModuleEncoder(SensorCNN(n_components, hidden, dropout=0, pool_to=4), shape)
-    return ModuleEncoder(small_image_cnn(shape, [*hidden, n_components]), shape)
+        return SensorCNN(last, hidden, dropout=0, pool_to=4)
+    return small_image_cnn(shape, [*hidden, last])

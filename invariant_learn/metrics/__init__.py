@@ -1,1 +1,20 @@
-InvarianceReport=None
+"""Measure what features, or any fitted transformer, still say about the groups."""
+
+from .._public import publish
+from ._certificate import Certificate, certify_codes
+from ._fairness import fairness_gap
+from ._report import Attack, InvarianceReport
+from ._scenarios import invariance_report
+from ._score import InvarianceScorer, invariance_score
+
+__all__ = [
+    "Attack",
+    "Certificate",
+    "InvarianceReport",
+    "InvarianceScorer",
+    "certify_codes",
+    "fairness_gap",
+    "invariance_report",
+    "invariance_score",
+]
+publish(globals())

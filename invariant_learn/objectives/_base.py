@@ -77,11 +77,15 @@ class Objective(nn.Module):
         the encoder, and the penalty never changes it.
     stackable : bool
         Declare this if every parameter and buffer has a leading member axis, no member's
-        loss depends on another's, and the loss draws no random numbers. A search can then
-        train many members at once.
+        loss depends on another's, and every step runs the same tensor operations, with no
+        state kept in Python. The step is then recorded and replayed, and a search can train
+        many members at once.
+    random : bool
+        Declare this if the loss draws random numbers. Members then train one at a time.
     """
 
     stackable: ClassVar[bool] = False
+    random: ClassVar[bool] = False
     kappa: int = 1
     adversary: nn.Module | None
     lambda_: Tensor

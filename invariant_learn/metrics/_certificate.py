@@ -1,0 +1,90 @@
+"""An upper bound on every attacker of discrete codes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+
+from .._inputs.targets import encode_groups
+
+
+@dataclass(frozen=True, repr=False)
+class Certificate:
+    """A bound on the accuracy of any attacker who sees one released row.
+
+    It holds for rows drawn independently, as these were, from these groups. It says nothing
+    about other people, or about several rows known to come from one person.
+
+    Attributes
+    ----------
+    bound : float
+        With the stated confidence, no attacker's plain accuracy exceeds this.
+    chance : float
+        The accuracy of always naming the commonest group.
+    observed : float
+        The accuracy on these rows of naming each code's commonest group.
+    confidence : float
+    n_rows, n_codes, n_groups : int
+    """
+
+    bound: float
+    chance: float
+    observed: float
+    confidence: float
+    n_rows: int
+    n_codes: int
+    n_groups: int
+
+    def __repr__(self) -> str:
+        return (
+            f"With {100 * self.confidence:g}% confidence, no attacker names the group of one row "
+            f"more than {np.ceil(1000 * self.bound) / 10:.1f}% of the time (chance "
+            f"{self.chance:.1%}).\nFrom {self.n_rows:,} rows, {self.n_codes:,} codes and "
+            f"{self.n_groups:,} groups. Assumes independent rows not used in fit, these groups, "
+            "and one row at a time."
+        )
+
+
+def certify_codes(codes: Any, groups: Any, *, confidence: float = 0.95) -> Certificate:
+    """Bound the accuracy of every attacker who sees one row's discrete code.
+
+    The best attacker names each code's most probable group. On any sample its hits are at
+    most the sum over codes of the largest group count, so the Clopper-Pearson upper limit
+    of that sum bounds its accuracy.
+
+    Parameters
+    ----------
+    codes : array-like of shape (n_samples,) or (n_samples, n_columns)
+        Everything that is released about each row; equal rows are one code. The rows must
+        be independent, and not used to fit or choose the coder.
+    groups : array-like of shape (n_samples,) or (n_samples, n_attributes)
+    confidence : float, default=0.95
+
+    Returns
+    -------
+    Certificate
+
+    Examples
+    --------
+    >>> round(certify_codes([0, 0, 1, 1] * 250, ["a", "b"] * 500).bound, 3)
+    0.526
+    """
+    if not 0 < confidence < 1:
+        raise ValueError(f"confidence must lie between 0 and 1, such as 0.95; got {confidence}.")
+    code, n_rows = encode_groups(codes, len(codes), "codes", check=False)[0], len(codes)
+    group, found = encode_groups(groups, n_rows)
+    if len(found) < 2:
+        raise ValueError("The rows hold one group, which any attacker names. Pass several groups.")
+    counts = pd.DataFrame({"code": code, "group": group}).value_counts()
+    hits = int(counts.groupby("code").max().sum())
+    return Certificate(
+        bound=float(binomtest(hits, n_rows, alternative="less").proportion_ci(confidence).high),
+        chance=float(np.bincount(group).max() / n_rows),
+        observed=hits / n_rows,
+        confidence=confidence,
+        n_rows=n_rows,
+        n_codes=int(code.max()) + 1,
+        n_groups=len(found),
+    )

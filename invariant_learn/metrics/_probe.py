@@ -1,0 +1,138 @@
+"""Train attackers on some rows, and score their guesses on the others."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.stats import beta
+from sklearn.preprocessing import StandardScaler
+
+from ._attackers import choose_attackers, probabilities
+
+Splits = Iterable[tuple[np.ndarray, np.ndarray]]
+FOLDS = 3
+ONE_GROUP = (
+    "The scored rows hold fewer than two groups with at least two rows each. An attacker that "
+    "has one group to choose from is always right, so its accuracy says nothing. This is what "
+    "a LeaveOneGroupOut test fold looks like: score held-out rows of several groups instead, "
+    "as InvariantSearchCV does."
+)
+# Trees and neighbours give probabilities of zero. Mixing in this much of the groups'
+# frequencies keeps logarithms finite and changes no single-row guess.
+_SMOOTHING = 0.02
+
+
+def dealt_folds(units: np.ndarray, strata: np.ndarray, seed: int) -> Splits:
+    """Deal each stratum's units in turn to the folds. A unit's rows stay together."""
+    _, first, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.default_rng(seed).random(len(first)), strata[first]))
+    fold = (np.argsort(order) % FOLDS)[unit_of_row]
+    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+
+
+def subsample(codes: np.ndarray, max_rows: int | None, seed: int) -> np.ndarray:
+    """Return rows to probe: all of a small group, and an equal cap on the large ones.
+
+    A group of one row cannot be both learned and scored, and is left out. The cap is never
+    below 30 rows.
+    """
+    counts = np.bincount(codes)
+    if np.count_nonzero(counts > 1) < 2:
+        raise ValueError(ONE_GROUP)
+    order = np.lexsort((np.random.default_rng(seed).random(len(codes)), codes))
+    rank = np.arange(len(codes)) - np.repeat(np.cumsum(counts) - counts, counts)
+    cap = len(codes)
+    if max_rows is not None and len(codes) > max_rows:
+        cap = max(30, int(np.searchsorted(np.cumsum(np.bincount(rank)), max_rows, side="right")))
+    return np.sort(order[(rank < cap) & (counts[codes[order]] > 1)])
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """One attacker's answers for the rows that it did not train on.
+
+    ``evidence`` is the logarithm of its probability of each group over that group's
+    frequency. Its largest entry is the guess that maximises balanced accuracy: an attacker
+    that merely named the commonest group would make unequal groups look hidden.
+    """
+
+    rows: np.ndarray
+    truth: np.ndarray
+    evidence: np.ndarray
+    nll: float
+
+
+def guess(X: np.ndarray, codes: np.ndarray, splits: Splits, attackers: Any, seed: int) -> dict[str, Guesses]:
+    """Return each attacker's guesses over all splits."""
+    n_groups = int(codes.max()) + 1
+    parts: dict[str, list[tuple[np.ndarray, ...]]] = {}
+    for train, test in splits:
+        if not np.isin(codes[test], codes[train]).all():
+            raise ValueError(
+                "A split scores the attacker on a group that it never saw. It cannot name that "
+                "group, so leaking features would look invariant. Split within groups, for "
+                "example with StratifiedKFold."
+            )
+        scaler = StandardScaler().set_output(transform="default").fit(X[train])
+        known, unknown = scaler.transform(X[train]), scaler.transform(X[test])
+        prior = np.bincount(codes[train], minlength=n_groups) / len(train)
+        for name, attacker in choose_attackers(attackers, known, codes[train], seed).items():
+            found = probabilities(attacker, known, codes[train], unknown, n_groups)
+            ratio = (1 - _SMOOTHING) * found / np.maximum(prior, 1e-12) + _SMOOTHING
+            nll = -np.log(ratio[np.arange(len(test)), codes[test]] * prior[codes[test]])
+            parts.setdefault(name, []).append((test, np.log(ratio, dtype=np.float32), nll))
+    guesses = {}
+    for name, own in parts.items():
+        rows, evidence, nll = (np.concatenate(column) for column in zip(*own, strict=True))
+        if len(np.unique(codes[rows])) < 2:
+            raise ValueError(ONE_GROUP)
+        guesses[name] = Guesses(rows, codes[rows], evidence, float(nll.mean()))
+    return guesses
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Balanced accuracy with a 95% interval."""
+
+    value: float
+    low: float
+    high: float
+    chance: float
+
+    @property
+    def invariance(self) -> float:
+        return float(np.clip(1 - (self.value - self.chance) / (1 - self.chance), 0, 1))
+
+
+def balanced_accuracy(truth: np.ndarray, evidence: np.ndarray, units: np.ndarray) -> Accuracy:
+    """Score guesses among the groups present. Rows of one unit count as one independent trial."""
+    present, codes = np.unique(truth, return_inverse=True)
+    hits = evidence[:, present].argmax(1) == codes
+    value = float(np.mean(np.bincount(codes, hits) / np.bincount(codes)))
+    trials = np.bincount(np.unique(np.column_stack([codes, units]), axis=0)[:, 0])
+    # Clopper-Pearson, at the number of trials that gives a plain mean the same variance.
+    n = len(present) ** 2 / np.sum(1 / trials)
+    low = beta.ppf(0.025, value * n, n - value * n + 1) if value > 0 else 0.0
+    high = beta.ppf(0.975, value * n + 1, n - value * n) if value < 1 else 1.0
+    return Accuracy(value, float(low), float(high), 1 / len(present))
+
+
+def pooled_accuracy(guesses: Guesses, size: int, seed: int) -> Accuracy | None:
+    """Score an attacker that adds up its evidence over ``size`` rows of one group.
+
+    Groups with fewer rows are left out. None means that fewer than two remain.
+    """
+    rng, truth, evidence, units = np.random.default_rng(seed), [], [], []
+    once = np.unique(guesses.rows, return_index=True)[1]
+    for group in np.unique(guesses.truth):
+        own = once[guesses.truth[once] == group]
+        n_bags = len(own) // size
+        for _ in range(10 if n_bags else 0):  # new bags of the same rows steady the mean
+            bags = rng.permutation(own)[: n_bags * size].reshape(n_bags, size)
+            evidence.append(guesses.evidence[bags].sum(1))
+            truth.append(np.full(n_bags, group))
+            units.append(np.arange(n_bags))
+    if len({int(part[0]) for part in truth}) < 2:
+        return None
+    return balanced_accuracy(*map(np.concatenate, (truth, evidence, units)))

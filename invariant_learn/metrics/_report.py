@@ -1,0 +1,115 @@
+"""The results of a probe, for a terminal, a notebook or a DataFrame."""
+
+import textwrap
+from dataclasses import asdict, dataclass
+from html import escape
+
+import pandas as pd
+
+SINGLE_ROW = "one row"
+FEATURES, RAW, LABEL = "features", "raw input", "label alone"
+
+
+@dataclass(frozen=True)
+class Attack:
+    """How one attacker did.
+
+    Attributes
+    ----------
+    scenario : str
+        What the attacker has and wants, such as "one row" or "10 rows of one group".
+    source : str
+        What it sees: "features", "raw input" or "label alone".
+    attacker : str
+    accuracy, low, high : float
+        Its balanced accuracy and a 95% interval.
+    chance : float
+        The balanced accuracy of guessing.
+    nll : float
+        Its negative log-likelihood in nats, an upper estimate of H(A|Z). NaN for several rows.
+    """
+
+    scenario: str
+    source: str
+    attacker: str
+    accuracy: float
+    low: float
+    high: float
+    chance: float
+    nll: float
+
+
+@dataclass(frozen=True, repr=False)
+class InvarianceReport:
+    """What `invariance_report` found.
+
+    Attributes
+    ----------
+    score : float
+        `invariance_score` of the features.
+    attacks : tuple of Attack
+    entropy : float
+        H(A) of the probed rows in nats: the NLL of an attacker that learns nothing.
+    n_rows, n_groups : int
+        How many were probed.
+    notes : tuple of str
+        What could not be measured, and what to beware of.
+    """
+
+    score: float
+    attacks: tuple[Attack, ...]
+    entropy: float
+    n_rows: int
+    n_groups: int
+    notes: tuple[str, ...]
+
+    def best(self, scenario: str = SINGLE_ROW, source: str = FEATURES) -> Attack:
+        """Return the most accurate attack of a scenario on a source."""
+        found = [a for a in self.attacks if (a.scenario, a.source) == (scenario, source)]
+        if not found:
+            have = list(dict.fromkeys((a.scenario, a.source) for a in self.attacks))
+            raise KeyError(f"The report has no {(scenario, source)}. It has {have}.")
+        return max(found, key=lambda attack: attack.accuracy)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each `Attack`."""
+        return pd.DataFrame([asdict(attack) for attack in self.attacks])
+
+    def _headline(self) -> str:
+        return (
+            f"Invariance score {self.score:.3f} on {self.n_rows:,} rows of {self.n_groups:,} "
+            f"groups (chance {self.best().chance:.1%}, H(A) {self.entropy:.2f} nats)"
+        )
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        def interval(attack: Attack) -> str:
+            return f"{attack.accuracy:.1%} ({attack.low:.1%} to {attack.high:.1%})"
+
+        attackers = {
+            a.attacker: {"balanced accuracy (95%)": interval(a), "NLL": f"{a.nll:.2f}"}
+            for a in self.attacks
+            if (a.scenario, a.source) == (SINGLE_ROW, FEATURES)
+        }
+        scenarios: dict[str, dict[str, str]] = {}
+        for scenario, source in dict.fromkeys((a.scenario, a.source) for a in self.attacks):
+            best = self.best(scenario, source)
+            row = scenarios.setdefault(scenario, {"chance": f"{best.chance:.1%}"})
+            row[source] = interval(best) if source == FEATURES else f"{best.accuracy:.1%}"
+        return {
+            "Each attacker, on one row of features": pd.DataFrame(attackers).T,
+            "The best attacker in each scenario": pd.DataFrame(scenarios).T,
+        }
+
+    def __repr__(self) -> str:
+        tables = [f"{title}:\n{table.to_string()}" for title, table in self._tables().items()]
+        notes = "\n".join(textwrap.fill(f"- {n}", 88, subsequent_indent="  ") for n in self.notes)
+        return "\n\n".join([self._headline(), *tables, notes])
+
+    def _repr_html_(self) -> str:
+        # The two classes keep a notebook from reading dollar signs in names as mathematics.
+        tables = "".join(f"<p>{title}</p>{table.to_html()}" for title, table in self._tables().items())
+        notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><b>{self._headline()}</b>'
+            f"{tables}<ul>{notes}</ul></div>"
+        )

@@ -1,0 +1,85 @@
+"""One number for invariance, and the scorer that gives it to a search."""
+
+from typing import Any
+
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from ._probe import balanced_accuracy, guess
+from ._sample import Sample
+
+
+def invariance_score(
+    X: Any,
+    groups: Any = None,
+    *,
+    transformer: Any = None,
+    attackers: Any = None,
+    cv: Any = None,
+    max_rows: int | None = 10_000,
+    random_state: int = 0,
+) -> float:
+    """Return how well features hide the groups: 1 - (accuracy - chance) / (1 - chance).
+
+    The accuracy is the best balanced accuracy of fresh attackers, on standardised features,
+    on rows that they did not train on. The score is clipped to [0, 1]. It is an upper
+    bound on invariance: a better attacker, or one with more rows, may find more.
+
+    Parameters
+    ----------
+    X : array-like or DataFrame
+        The features, or the input of ``transformer``. Use rows that it was not fitted on.
+    groups : array-like of shape (n_samples,) or (n_samples, n_attributes)
+        Optional only if ``transformer`` has a ``group_column`` that X holds.
+    transformer : fitted transformer, pipeline or search, optional
+        A pipeline that ends in a classifier with no ``transform`` is probed before it.
+    attackers : classifier, or list or dict of classifiers, optional
+        In place of the linear, MLP, nearest-neighbour and tree attackers. They are cloned.
+    cv : int, splitter or iterable of splits, optional
+        The default is three folds, stratified by group.
+    max_rows : int or None, default=10_000
+        Larger inputs are subsampled, to no fewer than 30 rows of a group.
+    random_state : int, default=0
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> groups = np.arange(60) % 3
+    >>> invariance_score(1e-9 * groups[:, None], groups)
+    0.0
+    """
+    sample = Sample.draw(X, groups, transformer, cv, max_rows, random_state)
+    splits = sample.splits(cv, random_state)
+    found = guess(sample.features, sample.codes, splits, attackers, random_state)
+    return min(balanced_accuracy(g.truth, g.evidence, g.rows).invariance for g in found.values())
+
+
+class InvarianceScorer:
+    """`invariance_score` as a scorer, for ``scoring={"invariance": InvarianceScorer(), ...}``.
+
+    It gets the groups through metadata routing, or from the estimator's ``group_column``.
+    Each test fold must hold several groups, which rules out ``LeaveOneGroupOut``.
+
+    Parameters
+    ----------
+    **options
+        Keywords for `invariance_score`.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        self.options = options
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
+        return invariance_score(X, groups, transformer=estimator, **self.options)
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for the groups of the scored rows."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="groups", alias=True)
+        return request
+
+    def __repr__(self) -> str:
+        return f"InvarianceScorer({', '.join(f'{k}={v!r}' for k, v in self.options.items())})"
