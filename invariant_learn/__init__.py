@@ -1,6 +1,7 @@
 """scikit-learn estimators whose features hide who, or where, the data came from."""
 
 from ._estimators.classifier import InvariantClassifier
+from ._estimators.fair import FairClassifier
 from ._estimators.methods import (
     AFLClassifier,
     AMClassifier,
@@ -11,6 +12,7 @@ from ._estimators.methods import (
 )
 from ._public import publish as _publish
 from ._version import __version__
+from .model_selection import InvariantSearchCV
 
 __all__ = [
     "AFLClassifier",
@@ -18,7 +20,9 @@ __all__ = [
     "APMClassifier",
     "CORALClassifier",
     "CrossGradClassifier",
+    "FairClassifier",
     "InvariantClassifier",
+    "InvariantSearchCV",
     "RevGradClassifier",
     "__version__",
 ]

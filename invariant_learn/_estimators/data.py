@@ -23,8 +23,7 @@ class Data:
     def split(self, fraction: float, seed: int) -> tuple[np.ndarray | None, np.ndarray | None]:
         """Return the training rows (None for all) and the validation rows (None for none).
 
-        Rows of weight zero are in neither. Each (label, group) cell gives its share to
-        validation and keeps at least one row for training.
+        Rows of weight zero are in neither. The strata are the (label, group) cells.
         """
         all_count = self.weight is None or self.weight.all()
         if all_count and not fraction:
@@ -33,12 +32,8 @@ class Data:
         if not fraction:
             return rows, None
         cell = self.y[rows].astype(np.int64) * (self.groups.max() + 1) + self.groups[rows]
-        order = np.lexsort((np.random.default_rng(seed).random(len(rows)), cell))
-        spare = order[1:][np.diff(cell[order]) == 0]
-        wanted = min(ceil(fraction * len(rows)), len(spare))
-        held = np.zeros(len(rows), dtype=bool)
-        held[spare[np.linspace(0, len(spare) - 1, wanted).astype(int)]] = True
-        return rows[~held], rows[held] if wanted else None
+        held = hold_out(cell, fraction, seed)
+        return rows[~held], rows[held] if held.any() else None
 
     def weight_of(self, index: np.ndarray | None) -> np.ndarray | None:
         return self.weight if index is None or self.weight is None else self.weight[index]
@@ -68,6 +63,16 @@ class Data:
         _, first, merged = np.unique(whole, axis=0, return_index=True, return_inverse=True)
         weight = np.bincount(merged.ravel(), weight).astype(np.float64)
         return Rows(X[first].__getitem__, shape, y[first], groups[first], weight, class_weight, device)
+
+
+def hold_out(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """Mark a random ``fraction`` of the rows, evenly over the strata, and never all of one."""
+    order = np.lexsort((np.random.default_rng(seed).random(len(strata)), strata))
+    spare = order[1:][np.diff(strata[order]) == 0]
+    wanted = min(ceil(fraction * len(strata)), len(spare))
+    held = np.zeros(len(strata), dtype=bool)
+    held[spare[np.linspace(0, len(spare) - 1, wanted).astype(int)]] = True
+    return held
 
 
 def auto_epochs(n_rows: int, batch_size: int) -> int:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,8 @@ class Training(Parameters):
     _preprocessor: Preprocessor
     _fitted_with: dict[str, Any]
     _seed: int
+    # Whether `_train` is one run of its job, which a stack can do in its place.
+    _trains_once: ClassVar[bool] = True
 
     def make_objective(self, setup: Setup) -> Objective:
         """Return a new objective for a fit. This is the one method that a new method defines."""

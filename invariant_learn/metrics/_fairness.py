@@ -43,9 +43,19 @@ def fairness_gap(
     predicted, group = encode_groups(y_pred, n_rows, "y_pred")[0], encode_groups(groups, n_rows)[0]
     if not group.any():
         raise ValueError("The rows hold one group, so there is no gap to measure. Pass several.")
+    return gap_of_codes(truth, predicted, group, check_weights(sample_weight, n_rows), constraint)
+
+
+def gap_of_codes(
+    truth: np.ndarray,
+    predicted: np.ndarray,
+    group: np.ndarray,
+    weight: np.ndarray | None,
+    constraint: str,
+) -> float:
+    """Return `fairness_gap` for inputs that are checked integer codes."""
     cells = (truth if constraint == "equalized_odds" else 0 * truth), group, predicted
     counts = np.zeros([codes.max() + 1 for codes in cells])
-    weight = check_weights(sample_weight, n_rows)
     np.add.at(counts, cells, 1 if weight is None else weight)
     totals = counts.sum(2, keepdims=True)
     rates, present = counts / np.where(totals > 0, totals, 1), totals > 0

@@ -116,7 +116,9 @@ class Objective(nn.Module):
     ) -> dict[str, Tensor]:
         """Return the losses for ``history_``. The step minimises ``"train_loss"``."""
         label = cross_entropy(logits, batch.y, batch.label_weight)
-        penalty = self.penalty(features, batch)
+        return self._combine(label, self.penalty(features, batch))
+
+    def _combine(self, label: Tensor, penalty: Tensor) -> dict[str, Tensor]:
         total = torch.addcmul(label, self.lambda_, penalty)
         return {"train_loss": total, "label_loss": label, "penalty": penalty}
 

@@ -18,7 +18,7 @@ class Centroids(nn.Module):
     total, and a step touches only the cells in its batch.
     """
 
-    gamma: Tensor
+    rate: Tensor
     table: Tensor
     present: Tensor
     totals: Tensor
@@ -35,7 +35,7 @@ class Centroids(nn.Module):
                 f"x {width:,} values, and the limit is {MAX_ENTRIES:,} entries. Merge groups, "
                 "set conditional=False, or match something narrower (perception='hidden')."
             )
-        self.register_buffer("gamma", torch.tensor([[float(gamma)]]), persistent=False)
+        self.register_buffer("rate", torch.tensor([[[1.0 - gamma]]]), persistent=False)
         self.register_buffer("table", torch.zeros(1, width, cells))
         self.register_buffer("present", torch.zeros(1, cells, dtype=torch.bool))
         # Updated by differences, so float32 would drift over a long fit.
@@ -43,7 +43,7 @@ class Centroids(nn.Module):
         # One over the number of other groups in a label, or 0 where there is none.
         self.register_buffer("share", torch.zeros(1, n_labels))
 
-    def _locate(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def locate(self, batch: Batch) -> tuple[Tensor, Tensor]:
         label = batch.y if self.conditional else torch.zeros_like(batch.y)
         return label, torch.add(batch.groups, label, alpha=self.n_groups)
 
@@ -55,7 +55,7 @@ class Centroids(nn.Module):
         """Set each empty cell that has rows to their mean."""
         sums, mass = torch.zeros_like(self.table), torch.zeros_like(self.table[:, 0])
         for values, batch in chunks:
-            cell = self._locate(batch)[1]
+            cell = self.locate(batch)[1]
             weighted = values.mT * batch.weight[:, None]
             sums.scatter_add_(2, cell[:, None].expand_as(weighted), weighted)
             mass.scatter_add_(1, cell, batch.weight)
@@ -67,20 +67,29 @@ class Centroids(nn.Module):
         others = self.present.unflatten(1, (-1, self.n_groups)).sum(2) - 1
         self.share.copy_(torch.where(others > 0, 1 / others, 0))
 
+    @torch.no_grad()
+    def update(self, values: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Move the centroids of the batch's cells. ``values`` is (members, width, batch).
+
+        Return, for each row, its cell's centroid before the move, the mean of its label's
+        other cells after it, and one over their number (0 if there is none).
+        """
+        label, cell = self.locate(batch)
+        cells, labels = cell[:, None].expand_as(values), label[:, None].expand_as(values)
+        mass = values.new_zeros(self.present.shape).scatter_add_(1, cell, batch.weight)
+        part = (batch.weight / mass.gather(1, cell))[:, None]
+        old = self.table.gather(2, cells)
+        self.table.scatter_add_(2, cells, (values - old).mul_(part * self.rate))
+        own = self._target(self.table.gather(2, cells))
+        self.totals.scatter_add_(2, labels, (own - self._target(old)).mul_(part).double())
+        share = self.share.gather(1, label)[:, None]
+        others = self.totals.float().gather(2, labels).sub_(own).mul_(share)
+        return old, others, share
+
     def forward(self, values: Tensor, batch: Batch) -> Tensor:
         """Move the batch's centroids, then return each member's mean distance to the others."""
         values = values.mT.contiguous()  # see cross_entropy
-        with torch.no_grad():
-            label, cell = self._locate(batch)
-            cells, labels = cell[:, None].expand_as(values), label[:, None].expand_as(values)
-            mass = values.new_zeros(self.present.shape).scatter_add_(1, cell, batch.weight)
-            part = (batch.weight / mass.gather(1, cell))[:, None]
-            old = self.table.gather(2, cells)
-            self.table.scatter_add_(2, cells, (values - old) * (part * (1 - self.gamma[:, None])))
-            own = self._target(self.table.gather(2, cells))
-            self.totals.scatter_add_(2, labels, ((own - self._target(old)) * part).double())
-            share = self.share.gather(1, label)
-            others = (self.totals.float().gather(2, labels) - own) * share[:, None]
+        _, others, share = self.update(values, batch)
         if self.kl:
-            return (values.log_softmax(1) * (others * -batch.weight[:, None])).sum((1, 2))
-        return ((values - others).square().sum(1) * (batch.weight * (share > 0))).sum(1)
+            return (values.log_softmax(1) * others.mul_(-batch.weight[:, None])).sum((1, 2))
+        return ((values - others).square() * (batch.weight[:, None] * (share > 0))).sum((1, 2))

@@ -1,0 +1,169 @@
+"""A classifier that searches for the weight that meets a fairness target."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from .._sklearn import fraction, one_of
+from .._training.net import Net
+from .._training.rows import Rows
+from .._training.stack import Job
+from .._training.state import export_state, import_state
+from ..metrics._fairness import CONSTRAINTS, gap_of_codes
+from ..objectives import Objective, Setup
+from ..objectives._rates import RateMatching
+from .classifier import NetworkClassifier
+from .docstrings import documented
+from .inference import linear_function
+
+_LADDER = (0.0, 4.0, 16.0, 64.0, 256.0)
+_REFINEMENTS = 3
+
+
+@dataclass(frozen=True)
+class _Trial:
+    net: Net
+    lambda_: float
+    gap: float
+    accuracy: float
+    skill: float  # balanced accuracy above chance
+
+
+@documented
+@dataclass(eq=False, repr=False)
+class FairClassifier(NetworkClassifier):
+    """A classifier whose predictions differ between groups by at most a stated gap.
+
+    It trains a network for each of up to eight weights, and keeps the most accurate one
+    that meets the target on validation rows (a quarter, with ``validation_fraction="auto"``).
+    It evens out the predictions; it does not hide the group in the features.
+
+    Parameters
+    ----------
+    constraint : "demographic_parity" or "equalized_odds", default="demographic_parity"
+        Equal rates of each predicted class, over all rows or within each true label.
+    max_gap : float, default=0.02
+        The largest allowed difference in rate between two groups; see
+        `invariant_learn.metrics.fairness_gap`. A warning says if it was not met.
+    <class_weight>
+    <common>
+
+    Attributes
+    ----------
+    gap_ : float
+        The gap reached on the validation rows. On new rows it differs by sampling noise.
+    lambda_ : float
+        The weight that was found.
+    search_results_ : dict of lists
+        Each trial's ``lambda_``, validation ``gap`` and ``accuracy``, and whether it ``collapsed``.
+    <attributes>
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> sex = rng.integers(2, size=2000)
+    >>> X = rng.normal(size=(2000, 3)) + sex[:, None] * [0.5, 0, 3]
+    >>> model = FairClassifier(max_gap=0.05, max_epochs=10, random_state=0)
+    >>> model.fit(X, X[:, 0] > 0, groups=sex).gap_ <= 0.05
+    True
+    """
+
+    constraint: str = "demographic_parity"
+    max_gap: float = 0.02
+
+    _trains_once: ClassVar = False
+    _parameter_constraints: ClassVar = NetworkClassifier._parameter_constraints | {
+        "constraint": [one_of(*CONSTRAINTS)],
+        "max_gap": [fraction("both")],
+        "validation_fraction": [fraction("neither"), one_of("auto")],
+    }
+
+    def make_objective(self, setup: Setup) -> Objective:
+        return RateMatching(setup, conditional=self.constraint == "equalized_odds")
+
+    def _penalty_weight(self) -> float:
+        return vars(self).get("lambda_", 0.0)
+
+    def _needs_groups(self) -> bool:
+        return True
+
+    def _validation_share(self) -> float:
+        return 0.25 if self.validation_fraction == "auto" else super()._validation_share()
+
+    def _train(self, job: Job) -> None:
+        if job.valid is None or len(job.valid.groups.unique()) < 2:
+            raise ValueError(
+                "The validation rows hold fewer than two groups, so no gap can be measured. "
+                "Pass more rows of each group, or raise validation_fraction."
+            )
+        start, trials = export_state(job.net), list[_Trial]()
+
+        def collapsed(trial: _Trial) -> bool:
+            return trial.skill <= max(0.1 * trials[0].skill, 0)
+
+        def enough(lambda_: float) -> bool:
+            trials.append(self._try(lambda_, job, start))
+            return trials[-1].gap <= self.max_gap or collapsed(trials[-1])
+
+        high = next((lambda_ for lambda_ in _LADDER if enough(lambda_)), 0.0)
+        low = high / 4 if high > _LADDER[1] else high / 16
+        for _ in range(_REFINEMENTS if high else 0):
+            middle = (low * high) ** 0.5
+            low, high = (low, middle) if enough(middle) else (middle, high)
+
+        useful = [trial for trial in trials if not collapsed(trial)] or trials[:1]
+        best = max(useful, key=lambda trial: (-max(trial.gap, self.max_gap), trial.accuracy))
+        self.net_, self.lambda_, self.gap_ = best.net, best.lambda_, best.gap
+        trials_by_weight = sorted(trials, key=lambda trial: trial.lambda_)
+        self.search_results_ = {
+            name: [getattr(trial, name) for trial in trials_by_weight]
+            for name in ("lambda_", "gap", "accuracy")
+        } | {"collapsed": [collapsed(trial) for trial in trials_by_weight]}
+        self._warn_about(best, job)
+        self._finish(job)
+
+    def _try(self, lambda_: float, job: Job, start: dict[str, Any]) -> _Trial:
+        assert job.valid is not None
+        self.lambda_ = lambda_
+        self.net_ = self._make_net(torch.device(job.net.device))
+        import_state(self.net_, start)
+        self.net_.train(job.schedule, job.valid if self.callbacks else None)
+
+        features, _ = self._sample_features(job.valid, len(job.valid))
+        predicted = linear_function(self.net_.module_.head.plain())(features).argmax(1)
+        y, groups, weight = _columns(job.valid)
+        hits, mass = np.bincount(y, weight * (predicted == y)), np.bincount(y, weight)
+        recalls = hits[mass > 0] / mass[mass > 0]
+        class_weight = job.valid.class_weight.cpu().numpy()[: len(mass)]
+        return _Trial(
+            self.net_,
+            lambda_,
+            gap=gap_of_codes(y, predicted, groups, weight, self.constraint),
+            accuracy=float(hits @ class_weight / (mass @ class_weight)),
+            skill=float(recalls.mean() - 1 / len(recalls)),
+        )
+
+    def _warn_about(self, best: _Trial, job: Job) -> None:
+        assert job.valid is not None
+        counts = np.bincount(_columns(job.valid)[1], minlength=len(self.groups_))
+        if best.gap > self.max_gap:
+            warnings.warn(
+                f"max_gap={self.max_gap} could not be met without collapse. The model kept has a "
+                f"validation gap of {best.gap:.3f}. Raise max_gap, or pass more rows: the "
+                f"smallest group has {counts.min():,} for validation.",
+                stacklevel=4,
+            )
+        elif counts.min() == 0:
+            warnings.warn(
+                f"gap_ leaves out the groups {self.groups_[counts == 0][:5].tolist()}, which have "
+                "no validation rows. Merge small groups, or pass more rows.",
+                stacklevel=4,
+            )
+
+
+def _columns(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    weight = np.ones(len(rows)) if rows.weight is None else rows.weight.cpu().numpy()
+    return rows.y.cpu().numpy(), rows.groups.cpu().numpy(), weight

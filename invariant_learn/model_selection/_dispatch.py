@@ -1,0 +1,77 @@
+"""Share the pairs out as tasks, and run them through joblib."""
+
+from collections.abc import Iterator, Sequence
+from math import ceil
+from typing import Any
+
+import numpy as np
+import torch
+from joblib import effective_n_jobs
+from joblib.parallel import get_active_backend
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._estimators.base import NetworkEstimator
+from ._members import Outcome, Pair, Problem, evaluate
+from ._steps import steps_of
+
+# A CPU is fastest while a stack's tensors stay in its cache; a GPU wants all it can hold.
+_CPU_MEMBERS, _CUDA_MEMBERS = 6, 1024
+_PER_MEMBER = {"lambda_", "gamma", "alpha", "epsilon", "max_epochs", "random_state"}
+_RESENDS = 3
+
+
+def _stack_size(model: Any, X: Any, workers: int) -> int:
+    """Guess the best size of a task. Each worker decides what really stacks."""
+    for step in steps_of(model):
+        if not isinstance(step, NetworkEstimator) or not step._trains_once or step.callbacks:
+            continue
+        if step.backbone == "mlp" or (step.backbone == "auto" and getattr(X, "ndim", 2) <= 2):
+            if str(step.device) != "cpu" and torch.cuda.is_available():
+                return _CUDA_MEMBERS
+            return _CPU_MEMBERS * (1 if workers > 1 else 2 * torch.get_num_threads())
+    return 1
+
+
+def plan(problem: Problem, pairs: Sequence[Pair], workers: int) -> list[list[Pair]]:
+    """Return tasks whose pairs are likely to share a shape and a length of training."""
+    kinds: dict[str, list[Pair]] = {}
+    for pair in sorted(pairs, key=lambda pair: (-len(problem.splits[pair[1]].train), pair[1])):
+        shape = {
+            name: (value == 0 and name.endswith("lambda_"))
+            if name.rpartition("__")[2] in _PER_MEMBER
+            else value
+            for name, value in problem.candidates[pair[0]].items()
+        }
+        kinds.setdefault(repr(shape), []).append(pair)
+    tasks = []
+    for alike in kinds.values():
+        size = _stack_size(problem.model(alike[0][0]), problem.X, workers)
+        count = min(len(alike), workers * ceil(len(alike) / (size * workers)))
+        tasks += [[alike[i] for i in part] for part in np.array_split(range(len(alike)), count)]
+    return tasks
+
+
+def _evaluate(problem: Any, pairs: Sequence[Pair]) -> list[Outcome]:
+    # With one worker joblib runs the task here, where Dask's future is still a future.
+    return evaluate(problem if isinstance(problem, Problem) else problem.result(), pairs)
+
+
+def run(problem: Problem, pairs: Sequence[Pair], n_jobs: int | None) -> Iterator[Outcome]:
+    """Yield each pair's outcome as soon as its task is done."""
+    client = getattr(get_active_backend()[0], "client", None)
+    workers = effective_n_jobs(-1 if client and n_jobs is None else n_jobs)
+    left, resends = dict.fromkeys(pairs), 0
+    while left:
+        # joblib would leave the only copy with one worker, and lose it if that one dies.
+        shared = client.scatter([problem], broadcast=True, hash=False)[0] if client else problem
+        parallel = Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
+        try:
+            for done in parallel(delayed(_evaluate)(shared, t) for t in plan(problem, [*left], workers)):
+                for outcome in done:
+                    del left[outcome.pair]
+                    yield outcome
+        except Exception:
+            # Dask reruns a dead worker's tasks, but cannot replace data that all of them lost.
+            resends += 1
+            if not client or shared.status == "finished" or resends > _RESENDS:
+                raise

@@ -1,0 +1,141 @@
+"""What one worker does: fit some (candidate, split) pairs, stacked where possible, and score them."""
+
+import traceback
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from .._sklearn import take_rows
+from .._training.stack import Job, train_stack
+from ..metrics import InvarianceScorer
+from ._steps import fitting
+
+Pair = tuple[int, int]  # (candidate, split)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Row positions. ``probe`` is held out of the training groups to score invariance on."""
+
+    train: np.ndarray
+    test: np.ndarray
+    probe: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Everything that a worker needs. A cluster gets it once."""
+
+    estimator: Any
+    candidates: list[dict[str, Any]]
+    X: Any
+    y: Any
+    groups: Any
+    sample_weight: Any
+    splits: list[Split]
+    scorers: dict[str, Any]
+    train_score: bool
+    raise_errors: bool
+    memory_budget: float
+
+    def model(self, candidate: int) -> Any:
+        return clone(self.estimator).set_params(**clone(self.candidates[candidate], safe=False))
+
+    def rows(self, index: np.ndarray) -> list[Any]:
+        """Return X, y, groups and weights at these positions."""
+        columns = self.X, self.y, self.groups, self.sample_weight
+        return [None if column is None else take_rows(column, index) for column in columns]
+
+
+@dataclass
+class Outcome:
+    """A pair's scores and times by name, or the error that it met."""
+
+    pair: Pair
+    values: dict[str, float] = field(default_factory=lambda: {"fit_time": 0.0, "score_time": 0.0})
+    error: str | None = None
+
+
+class _Member:
+    """One model on its way through fitting. ``job`` is what it waits to have trained."""
+
+    def __init__(self, problem: Problem, pair: Pair) -> None:
+        self.problem, self.outcome, self.split = problem, Outcome(pair), problem.splits[pair[1]]
+        self.model = problem.model(pair[0])
+        X, y, groups, weight = problem.rows(self.split.train)
+        self.stages = fitting(self.model, X, y, {"groups": groups, "sample_weight": weight}, True)
+        self.job: Job | None = None
+
+    def advance(self) -> None:
+        self.job = None
+        with _guarded([self], "fit_time"):
+            self.job = next(self.stages, None)
+        if self.job is None and self.outcome.error is None:
+            self._score()
+
+    def _score(self) -> None:
+        for name, scorer in self.problem.scorers.items():
+            with _guarded([self], "score_time"):
+                probing = isinstance(scorer, InvarianceScorer)
+                parts = {"test": self.split.probe if probing else self.split.test}
+                if self.problem.train_score:
+                    parts["train"] = self.split.train
+                for part, index in parts.items():
+                    X, y, groups, _ = self.problem.rows(index)
+                    score = scorer(self.model, X, y, **{"groups": groups} if probing else {})
+                    self.outcome.values[f"{part}_{name}"] = float(score)
+
+
+@contextmanager
+def _guarded(members: Sequence[_Member], clock: str) -> Iterator[None]:
+    """Share the block's time among the members, and charge an error in it to them."""
+    start = perf_counter()
+    try:
+        yield
+    except Exception:
+        if members[0].problem.raise_errors:
+            raise
+        for member in members:
+            member.outcome.error = traceback.format_exc()
+    for member in members:
+        member.outcome.values[clock] += (perf_counter() - start) / len(members)
+
+
+def evaluate(problem: Problem, pairs: Sequence[Pair]) -> list[Outcome]:
+    """Fit and score the pairs, never holding more members than the memory budget allows."""
+    outcomes, waiting, held = [], [], 0
+    for pair in pairs:
+        member = _Member(problem, pair)
+        outcomes.append(member.outcome)
+        member.advance()
+        if member.job is None:
+            continue
+        needed = member.job.bytes_needed()
+        if held + needed > problem.memory_budget:
+            _train(waiting)
+            waiting, held = [], 0
+        waiting.append(member)
+        held += needed
+    _train(waiting)
+    return outcomes
+
+
+def _train(members: list[_Member]) -> None:
+    while members := [member for member in members if member.job is not None]:
+        stacks: dict[Hashable, list[tuple[_Member, Job]]] = {}
+        for member in members:
+            assert member.job is not None
+            stacks.setdefault(member.job.stack_key(), []).append((member, member.job))
+        for stack in stacks.values():
+            together, jobs = zip(*stack, strict=True)
+            with _guarded(together, "fit_time"):
+                train_stack(jobs)
+            for member in together:
+                member.job = None
+                if member.outcome.error is None:
+                    member.advance()
