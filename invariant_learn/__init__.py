@@ -1,5 +1,7 @@
 """scikit-learn estimators whose features hide who, or where, the data came from."""
 
+from . import datasets, metrics
+from ._anonymizer.estimator import Anonymizer
 from ._estimators.classifier import InvariantClassifier
 from ._estimators.fair import FairClassifier
 from ._estimators.methods import (
@@ -18,6 +20,7 @@ __all__ = [
     "AFLClassifier",
     "AMClassifier",
     "APMClassifier",
+    "Anonymizer",
     "CORALClassifier",
     "CrossGradClassifier",
     "FairClassifier",
@@ -25,5 +28,7 @@ __all__ = [
     "InvariantSearchCV",
     "RevGradClassifier",
     "__version__",
+    "datasets",
+    "metrics",
 ]
 _publish(globals())

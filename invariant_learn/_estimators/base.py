@@ -1,5 +1,6 @@
 """What every estimator offers: fit, transform, and the measure of what is left."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -11,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
 from .. import metrics
-from . import saving
+from . import fingerprints, saving
 from .inference import feature_function, map_rows
 from .training import Training
 
@@ -62,8 +63,7 @@ class NetworkEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Traini
         Pass rows that ``fit`` did not see. A high score means that these attackers failed,
         not that all would. ``options`` go to `invariant_learn.metrics.invariance_score`.
         """
-        check_is_fitted(self)
-        X, groups = self._separate(X, groups)
+        X, groups = self._scored_rows(X, groups)
         return metrics.invariance_score(X, groups, transformer=self, **options)
 
     def invariance_report(
@@ -74,17 +74,30 @@ class NetworkEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Traini
         Pass rows that ``fit`` did not see. ``options`` go to
         `invariant_learn.metrics.invariance_report`.
         """
-        check_is_fitted(self)
-        X, groups = self._separate(X, groups)
+        X, groups = self._scored_rows(X, groups)
         return metrics.invariance_report(X, groups, y, transformer=self, **options)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns of ``transform``."""
         check_is_fitted(self)
-        if input_features is not None:
-            dropped = self._as_fitted()._group_columns()
-            input_features = [name for name in input_features if name not in dropped]
-        return super().get_feature_names_out(input_features)
+        return super().get_feature_names_out(self._features_among(input_features))
+
+    def _features_among(self, columns: Any) -> list[Any] | None:
+        dropped = self._as_fitted()._group_columns()
+        return None if columns is None else [name for name in columns if name not in dropped]
+
+    def _scored_rows(self, X: Any, groups: Any) -> tuple[Any, Any]:
+        check_is_fitted(self)
+        X, groups = self._separate(X, groups)
+        if groups is None:
+            raise ValueError("This needs the groups of these rows. Pass groups=a.")
+        if fingerprints.found_in(X, self._preprocessor, self._fingerprints):
+            warnings.warn(
+                "X holds the rows that fit saw. Their features were trained to look alike, so "
+                "the result may understate the leak. Pass held-out rows.",
+                stacklevel=3,
+            )
+        return X, groups
 
     @property
     def _n_features_out(self) -> int:

@@ -85,7 +85,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
         return weights
 
     def _collapse(self, features: np.ndarray) -> str | None:
-        predicted = linear_function(self.net_.module_.head.plain())(features).argmax(1)
+        predicted = self._label_function()(features)
         one_class = "every row is predicted as one class" if np.ptp(predicted) == 0 else None
         return super()._collapse(features) or one_class
 

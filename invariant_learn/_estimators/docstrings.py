@@ -30,7 +30,8 @@ _PARTS = {
         "auto" trains for 3,000 steps up to 20,000 rows, longer in proportion to the square
         root of the rows beyond that, and for at most 750 epochs.
     batch_size : int, default=128
-    learning_rate : float, default=0.001
+    learning_rate : float or "auto", default="auto"
+        "auto" is 0.003 for the built-in MLP and 0.001 for any other backbone.
     optimizer : "rmsprop", "adam", "sgd" or callable, default="rmsprop"
         A callable, such as a ``torch.optim`` class, is called as ``(parameters, lr=...)``.
     weight_averaging : bool, default=True

@@ -17,9 +17,8 @@ from ..objectives import Objective, Setup
 from ..objectives._rates import RateMatching
 from .classifier import NetworkClassifier
 from .docstrings import documented
-from .inference import linear_function
 
-_LADDER = (0.0, 4.0, 16.0, 64.0, 256.0)
+_LADDER = (0.0, 16.0, 64.0, 256.0, 1024.0)
 _REFINEMENTS = 3
 
 
@@ -133,7 +132,7 @@ class FairClassifier(NetworkClassifier):
         self.net_.train(job.schedule, job.valid if self.callbacks else None)
 
         features, _ = self._sample_features(job.valid, len(job.valid))
-        predicted = linear_function(self.net_.module_.head.plain())(features).argmax(1)
+        predicted = self._label_function()(features)
         y, groups, weight = _columns(job.valid)
         hits, mass = np.bincount(y, weight * (predicted == y)), np.bincount(y, weight)
         recalls = hits[mass > 0] / mass[mass > 0]

@@ -13,7 +13,6 @@ from torch import nn
 
 from .._sklearn import COUNT, POSITIVE, fraction, one_of, validate
 
-# A dataclass writes the inert constructor that scikit-learn wants, inherited fields included.
 SIZES = [COUNT, "array-like"]
 
 
@@ -34,12 +33,14 @@ def draw_seed(random_state: Any) -> int:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Parameters(BaseEstimator):
+    """As a dataclass, each subclass gets an inert constructor with all inherited parameters."""
+
     backbone: str | nn.Module = "auto"
     hidden_layer_sizes: Sequence[int] = (256,)
     n_components: int = 16
     max_epochs: int | str = "auto"
     batch_size: int = 128
-    learning_rate: float = 0.001
+    learning_rate: float | str = "auto"
     optimizer: str | Callable[..., torch.optim.Optimizer] = "rmsprop"
     weight_averaging: bool = True
     preprocess: bool = True
@@ -58,7 +59,7 @@ class Parameters(BaseEstimator):
         "n_components": [COUNT],
         "max_epochs": [COUNT, one_of("auto")],
         "batch_size": [COUNT],
-        "learning_rate": [POSITIVE],
+        "learning_rate": [POSITIVE, one_of("auto")],
         "optimizer": [one_of("rmsprop", "adam", "sgd"), callable],
         "weight_averaging": ["boolean"],
         "preprocess": ["boolean"],
@@ -75,6 +76,11 @@ class Parameters(BaseEstimator):
     def _check_parameters(self) -> None:
         validate(self)
         layer_sizes(self.hidden_layer_sizes, "hidden_layer_sizes")
+
+    def _learning_rate(self, built_in_mlp: bool) -> float:
+        if isinstance(self.learning_rate, str):
+            return 0.003 if built_in_mlp else 0.001
+        return float(self.learning_rate)
 
     def _copied_callbacks(self) -> list[Any]:
         # Shallow, so that a list which a callback was given to fill is still the user's.

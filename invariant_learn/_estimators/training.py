@@ -1,7 +1,7 @@
 """How an estimator fits: read the inputs, build a net, train it, and commit the result."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -20,12 +20,13 @@ from .._training.net import Net
 from .._training.rows import Rows, Schedule, chunk_rows
 from .._training.stack import Job
 from .._training.state import export_state, import_state
-from ..backbones._encoders import Encoder, make_encoder
+from ..backbones._encoders import Encoder, TableEncoder, make_encoder
 from ..backbones._stacked import StackedLinear
 from ..objectives import Objective, Setup
 from ..objectives._base import Plain
+from . import fingerprints
 from .data import Data, auto_epochs
-from .inference import feature_function, map_rows
+from .inference import feature_function, linear_function, map_rows
 from .parameters import Parameters, draw_seed, layer_sizes
 
 
@@ -46,6 +47,7 @@ class Training(Parameters):
     _preprocessor: Preprocessor
     _fitted_with: dict[str, Any]
     _seed: int
+    _fingerprints: Sequence[int] = ()
     # Whether `_train` is one run of its job, which a stack can do in its place.
     _trains_once: ClassVar[bool] = True
 
@@ -148,10 +150,22 @@ class Training(Parameters):
     def _class_weights(self, data: Data, rows: np.ndarray | None) -> np.ndarray:
         return np.ones(len(self.classes_))
 
+    def _bounded_features(self) -> bool:
+        return False
+
+    def _inspect(self, data: Data) -> None:
+        """Keep what is needed of the input itself, once the preprocessor is fitted."""
+
+    def _label_function(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Return the function from features to positions in ``classes_``."""
+        head = linear_function(self.net_.module_.head.plain())
+        return lambda features: head(features).argmax(1)
+
     def _make_encoder(self, generator: torch.Generator) -> Encoder:
         hidden = layer_sizes(self.hidden_layer_sizes, "hidden_layer_sizes")
         shape = self._preprocessor.shape
-        return make_encoder(self.backbone, shape, hidden, int(self.n_components), generator)
+        width, bounded = int(self.n_components), self._bounded_features()
+        return make_encoder(self.backbone, shape, hidden, width, generator, bounded)
 
     def _make_objective(self, setup: Setup) -> Objective:
         return self.make_objective(setup) if setup.lambda_ > 0 else Plain(setup)
@@ -174,7 +188,7 @@ class Training(Parameters):
         net = Net(
             model,
             optimizer=self.optimizer,
-            lr=float(self.learning_rate),
+            lr=self._learning_rate(isinstance(encoder, TableEncoder)),
             averaging=self.weight_averaging,
             cuda_graph=self.cuda_graph,
             callbacks=self._copied_callbacks(),
@@ -199,6 +213,7 @@ class Training(Parameters):
         if not resume:
             weight = data.weight_of(train)
             self._preprocessor = Preprocessor.fit(data.X, train, weight, self.preprocess)
+        self._inspect(data)
         self._fitted_with = self.get_params(deep=False)
         del self._fitted_with["callbacks"]
 
@@ -221,6 +236,7 @@ class Training(Parameters):
     def _finish(self, job: Job) -> None:
         """Check the trained net, and fit whatever is built on it."""
         self.net_.check_finite()
+        self._fingerprints = fingerprints.of_training_rows(job.schedule.rows)
         problem = self._collapse(self._sample_features(job.schedule.rows, 2048)[0])
         if problem:
             warnings.warn(

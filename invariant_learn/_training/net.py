@@ -1,5 +1,6 @@
 """The skorch net: one step and one loop for every method."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from itertools import islice
@@ -54,7 +55,9 @@ class Net(NeuralNetClassifier):
 
     def initialize_optimizer(self) -> "Net":
         def make(parameters: list[nn.Parameter]) -> Optimizer:
-            return make_optimizer(self.optimizer, parameters, self.lr, self.module_.stackable)
+            # torch's first optimizer imports sympy, which adds a global warning filter.
+            with warnings.catch_warnings():
+                return make_optimizer(self.optimizer, parameters, self.lr, self.module_.stackable)
 
         ours, theirs = self.module_.players()
         self.optimizer_ = make(ours)

@@ -1,0 +1,126 @@
+"""Figure 3: group accuracy over training, by the paper's probe and by ours."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import ceil
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from data import load
+from scipy.stats import binomtest
+from settings import Budget, Options, budget, make_model, split
+from sklearn.metrics import balanced_accuracy_score
+from skorch.callbacks import Callback
+from tasks import Row, Task
+
+from invariant_learn import APMClassifier
+from invariant_learn.metrics import invariance_report
+
+DATASETS = ("mnist_r", "speech", "usc_windows", "opportunity")
+CURVES = {"AFL": 1, "AFL, kappa 4": 4, "APM": 1, "APM, kappa 4": 4}
+# Does more training, or more weight, bring MNIST-R down to the paper's 20%? (lambda, steps)
+PUSHED = ((1.0, 10_000), (10.0, 10_000), (100.0, 3000))
+PROBES = {"paper_probe": "the paper's probe", "our_probe": "our probe"}
+MOST_ROWS = 3000
+
+
+class Snapshots(Callback):
+    """Keep the features of some rows after a few epochs, to probe if the run is accepted."""
+
+    def __init__(self, X: np.ndarray, kept: dict[int, np.ndarray]) -> None:
+        self.X, self.kept = X, kept
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        if len(net.history) in {ceil(net.max_epochs * part) for part in (0.1, 0.3, 0.6, 1)}:
+            self.kept[sum(net.history[:, "train_batch_count"])] = net.encode(self.X)
+
+
+class Run:
+    """One fit with the first domain held out, as in Table 1."""
+
+    def __init__(self, options: Options, dataset: str, method: str, weight: float, plan: Budget) -> None:
+        X, y, groups = load(dataset, options.data)
+        train, valid = split(groups, groups == np.unique(groups)[0], seed=0)
+        order = np.random.default_rng(0).permutation(len(y))
+        known, unknown = order[train[order]][:MOST_ROWS], order[valid[order]]
+        self.groups, self.n_known = groups[np.r_[known, unknown]], len(known)
+        self.weight, self.quick, self.features = weight, options.quick, {}
+        snapshots = Snapshots(X[np.r_[known, unknown]], self.features)
+        model = make_model(method, weight, plan, train.sum(), seed=0, callbacks=[snapshots])
+        model.fit(X[train], y[train], groups=groups[train])
+        self.hits = model.predict(X[valid]) == y[valid]
+
+    def significantly_below(self, other: "Run") -> bool:
+        """McNemar's exact test on the validation rows, one-sided, at 5%."""
+        lost, won = np.sum(other.hits & ~self.hits), np.sum(self.hits & ~other.hits)
+        return lost > won and binomtest(lost, lost + won, alternative="greater").pvalue < 0.05
+
+    def rows(self, name: str) -> Iterator[Row]:
+        """Both probes train on features of training rows and are scored on validation rows."""
+        known, unknown = np.split(np.arange(len(self.groups)), [self.n_known])
+        epochs = 1 if self.quick else ceil(1000 / ceil(len(known) / 128))
+        paper = APMClassifier(0, hidden_layer_sizes=(), n_components=800, max_epochs=epochs)
+        paper.set_params(learning_rate=0.001, preprocess=False, weight_averaging=False, random_state=0)
+        for step, features in self.features.items():
+            guessed = paper.fit(features[known], self.groups[known]).predict(features[unknown])
+            ours = invariance_report(
+                features, self.groups, cv=[(known, unknown)], rows_per_group=(), verbose=False
+            ).best()
+            found = {"our_probe": ours.accuracy, "chance": ours.chance}
+            found["paper_probe"] = balanced_accuracy_score(self.groups[unknown], guessed)
+            if step == max(self.features):
+                found["valid_accuracy"] = self.hits.mean()
+            for metric, value in found.items():
+                row = {"method": name, "weight": self.weight, "step": step}
+                yield row | {"metric": metric, "value": value}
+
+
+def tasks(dataset: str, options: Options) -> Iterator[Task]:
+    yield Task("figure3", curves, {"dataset": dataset, "steps": budget(dataset, options).steps})
+    if dataset == "mnist_r":
+        for weight, steps in ((10.0, 3),) if options.quick else PUSHED:
+            yield Task("figure3", pushed, {"dataset": dataset, "weight": weight, "steps": steps})
+
+
+def curves(options: Options, dataset: str, steps: int) -> Iterator[Row]:
+    """Run each method at the largest lambda that is not significantly less accurate than none."""
+    plan = budget(dataset, options)
+    plain = Run(options, dataset, "plain", 0.0, plan)
+    yield from plain.rows("plain")
+    for name, kappa in list(CURVES.items())[-1 if options.quick else 0 :]:
+        for weight in sorted(plan.lambdas, reverse=True):
+            run = Run(options, dataset, name[:3], weight, replace(plan, kappa=kappa))
+            if not run.significantly_below(plain):
+                break
+        yield from run.rows(name)
+
+
+def pushed(options: Options, dataset: str, weight: float, steps: int) -> Iterator[Row]:
+    plan = replace(budget(dataset, options), steps=steps)
+    return Run(options, dataset, "APM", weight, plan).rows("APM, pushed")
+
+
+def report(results: pd.DataFrame, options: Options) -> Iterator[tuple[str, pd.DataFrame]]:
+    is_pushed = results["method"] == "APM, pushed"
+    sets = list(results[~is_pushed].groupby("dataset"))
+    size = 8, 2.6 * len(sets)
+    figure, axes = plt.subplots(len(sets), 2, figsize=size, squeeze=False, layout="constrained")
+    for row, (dataset, own) in zip(axes, sets, strict=True):
+        for ax, (metric, title) in zip(row, PROBES.items(), strict=True):
+            for name, curve in own[own["metric"] == metric].groupby("method"):
+                colour = {"pla": "black", "AFL": "tab:red", "APM": "tab:blue"}[name[:3]]
+                style = ".--" if "kappa" in name else ".-"
+                ax.plot(curve["step"], curve["value"], style, color=colour, label=name)
+            chance = own.loc[own["metric"] == "chance", "value"].iloc[0]
+            ax.axhline(chance, color="grey", linestyle=":", label="chance")
+            ax.set(title=f"{dataset}: {title}", xlabel="step", ylabel="group accuracy", ylim=(0, 1))
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
+    figure.savefig(options.out / "figure3.png", dpi=90)
+
+    index = ["dataset", "method", "weight", "step"]
+    table = 100 * results.astype({"step": int}).pivot_table("value", index, "metric")
+    longer = table.index.get_level_values("method") == "APM, pushed"
+    yield "Figure 3, at the end of training (%)", table[~longer].dropna().round(1)
+    yield "APM on MNIST-R, longer and heavier (%)", table[longer].round(1)

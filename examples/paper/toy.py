@@ -1,0 +1,144 @@
+"""Figures 1 and 2: three Gaussians moved by APM's or AFL's penalty, with no label."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import torch
+from settings import Options
+from sklearn.metrics import log_loss
+from tasks import Row, Task
+
+from invariant_learn import AFLClassifier, APMClassifier
+from invariant_learn.datasets import make_toy_gaussians
+from invariant_learn.objectives import Batch, Objective, Setup
+
+DATASETS = ("toy",)
+METHODS = {"APM": APMClassifier, "AFL": AFLClassifier}
+PROBED = (0, 1, 2, 3, 5, 7, 10, 15, 20, 25, 30, 35, 40, 45, 50, 60, 70, 80, 100)
+DRAWN = (0, 5, 10, 40, 45, 100)
+COLOURS = np.array(["tab:blue", "tab:orange", "tab:green"])
+
+
+class AffineForEachGroup(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.matrix = torch.nn.Parameter(torch.eye(2).repeat(3, 1, 1))
+        self.shift = torch.nn.Parameter(torch.zeros(3, 2))
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        moved = (self.matrix[batch.groups] @ batch.X[..., None])[..., 0]
+        return moved + self.shift[batch.groups]
+
+
+def as_batch(X: np.ndarray, groups: np.ndarray) -> Batch:
+    codes, weight = torch.as_tensor(groups)[None], torch.full((1, len(X)), 1 / len(X))
+    return Batch(torch.as_tensor(X).float()[None], torch.zeros_like(codes), codes, weight, weight)
+
+
+@dataclass(frozen=True)
+class Moment:
+    step: int
+    points: np.ndarray
+    groups: np.ndarray
+    objective: Objective
+
+
+def play(method: str, seed: int, steps: int) -> Iterator[Moment]:
+    """Train the discriminator for 100 steps, then both players in turn; yield fresh points."""
+    rng, encoder = np.random.default_rng(seed), AffineForEachGroup()
+    train, fresh = (make_toy_gaussians(n, random_state=rng) for n in (500, 1000))
+    setup = Setup(1.0, (2,), 2, 1, 3, torch.Generator().manual_seed(seed), AffineForEachGroup)
+    objective = METHODS[method](discriminator_layer_sizes=(100,)).make_objective(setup)
+    players = {"adversary_loss": objective.adversary, "penalty": encoder}
+    optimizers = {loss: torch.optim.SGD(net.parameters(), lr=0.1) for loss, net in players.items()}
+
+    def descend(*losses: str) -> None:
+        rows = rng.choice(len(train.groups), 128, replace=False)
+        batch = as_batch(train.data[rows], train.groups[rows])
+        for loss in losses:
+            optimizers[loss].zero_grad()
+            getattr(objective, loss)(encoder(batch), batch).sum().backward()
+            optimizers[loss].step()
+
+    for _ in range(100):
+        descend("adversary_loss")
+    whole = as_batch(train.data, train.groups)
+    objective.start([(encoder(whole), whole)])
+    for step in range(steps + 1):
+        points = encoder(as_batch(fresh.data, fresh.groups))[0].detach().numpy()
+        yield Moment(step, points, fresh.groups, objective)
+        descend("adversary_loss", "penalty")
+
+
+def post_hoc_nll(moment: Moment, epochs: int) -> float:
+    """Train a fresh network of the discriminator's shape on half the points; score the rest."""
+    judge = APMClassifier(0, hidden_layer_sizes=(), n_components=100, learning_rate=0.01)
+    judge.set_params(max_epochs=epochs, random_state=0).fit(moment.points[::2], moment.groups[::2])
+    return log_loss(moment.groups[1::2], judge.predict_proba(moment.points[1::2]))
+
+
+def tasks(dataset: str, options: Options) -> Iterator[Task]:
+    seeds, steps = (1, 2) if options.quick else (10, PROBED[-1])
+    for method in METHODS:
+        for seed in range(seeds):
+            key = {"dataset": dataset, "method": method, "seed": seed, "steps": steps}
+            yield Task("toy", run, key)
+
+
+def run(options: Options, dataset: str, method: str, seed: int, steps: int) -> Iterator[Row]:
+    for moment in play(method, seed, steps):
+        if moment.step in PROBED:
+            nll = post_hoc_nll(moment, epochs=2 if options.quick else 25)
+            yield {"step": moment.step, "metric": "nll", "value": nll}
+
+
+def draw_moment(ax: plt.Axes, moment: Moment) -> None:
+    """Draw the points over the discriminator's regions, and the pull on the first group."""
+    centre = moment.points.mean(0)
+    reach = max(1.5, 1.1 * np.abs(moment.points - centre).max())
+
+    def grid(n: int) -> np.ndarray:
+        return np.stack(np.meshgrid(*np.linspace(centre - reach, centre + reach, n).T), 2)
+
+    fine, coarse = grid(120), grid(11).reshape(-1, 2)
+    regions = moment.objective.adversary(torch.tensor(fine).float().view(1, -1, 2)).argmax(2)
+    levels = [-0.5, 0.5, 1.5, 2.5]
+    ax.contourf(*fine.transpose(2, 0, 1), regions.view(120, 120), levels, colors=COLOURS, alpha=0.15)
+    shown = np.random.default_rng(0).permutation(len(moment.groups))[:450]
+    ax.scatter(*moment.points[shown].T, c=COLOURS[moment.groups[shown]], s=4)
+    probe = as_batch(coarse, np.zeros(len(coarse), dtype=int))
+    # On a copy, because APM's penalty moves its centroids.
+    penalty = copy.deepcopy(moment.objective).penalty(probe.X.requires_grad_(), probe)
+    pull = -torch.autograd.grad(penalty.sum(), probe.X)[0][0].numpy()
+    ax.quiver(*coarse.T, *pull.T, color="black", alpha=0.5, scale=0.4)
+    ax.tick_params(labelsize="x-small")
+
+
+def report(results: pd.DataFrame, options: Options) -> Iterator[tuple[str, pd.DataFrame]]:
+    steps = int(results["steps"].max())
+    drawn = [step for step in DRAWN if step <= steps]
+    size = 2.1 * len(drawn), 4.4
+    figure, axes = plt.subplots(2, len(drawn), figsize=size, squeeze=False, layout="constrained")
+    for row, method in zip(axes, METHODS, strict=True):
+        for moment in play(method, 0, steps):
+            if moment.step in drawn:
+                ax = row[drawn.index(moment.step)]
+                draw_moment(ax, moment)
+                ax.set_title(f"{method}, step {moment.step}", fontsize="medium")
+    figure.savefig(options.out / "figure1.png", dpi=80)
+
+    figure, ax = plt.subplots(figsize=(6, 3.6), layout="constrained")
+    for (method, own), colour in zip(results.groupby("method"), ("tab:red", "tab:blue"), strict=False):
+        curves = own.pivot_table("value", "step", "seed")
+        ax.plot(curves, color=colour, alpha=0.25, linewidth=0.8)
+        ax.plot(curves.median(axis=1), color=colour, label=f"{method}, median and each seed")
+    ax.axhline(np.log(3), color="grey", linestyle=":", label="ln 3, the maximum")
+    ax.set(xlabel="step", ylabel="post-hoc NLL")
+    ax.legend(fontsize="small")
+    figure.savefig(options.out / "figure2.png", dpi=90)
+    medians = results.pivot_table("value", "method", "step", aggfunc="median")
+    yield "Figure 2, median post-hoc NLL", medians.rename(columns=int).round(3)

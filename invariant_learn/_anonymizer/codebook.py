@@ -1,0 +1,77 @@
+"""A small set of vectors that every released row is snapped to."""
+
+import warnings
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+
+_EXPLAINED = 0.9
+_MOST_LEAK = 0.05
+_ROWS_PER_CODE = 20
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """Each code belongs to one predicted label, so snapping never changes a prediction."""
+
+    vectors: np.ndarray
+    labels: np.ndarray
+
+    def encode(self, features: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """Return each row's nearest code among those of its label, or of all if that has none."""
+        distances = cdist(features, self.vectors, "sqeuclidean")
+        own = predicted[:, None] == self.labels
+        return np.where(own | ~own.any(1, keepdims=True), distances, np.inf).argmin(1)
+
+
+def learn(features: np.ndarray, predicted: np.ndarray, size: int, seed: int) -> Codebook:
+    """Run k-means within each predicted label, with more codes where the features spread more."""
+    labels = np.unique(predicted)
+    parts = [features[predicted == label] for label in labels]
+    spread = np.array([len(part) * part.var(0).sum() for part in parts])
+    room = np.array([max(1, len(part) // 2) for part in parts])
+    counts = np.ones(len(labels), dtype=int)
+    for _ in range(min(size, room.sum()) - len(labels)):
+        counts[np.where(counts < room, spread / counts**2, -1).argmax()] += 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than codes
+        found = [
+            np.unique(KMeans(count, n_init=3, random_state=seed).fit(part).cluster_centers_, axis=0)
+            for part, count in zip(parts, counts, strict=True)
+        ]
+    return Codebook(np.vstack(found), labels.repeat([len(vectors) for vectors in found]))
+
+
+def learn_sized(features: np.ndarray, predicted: np.ndarray, groups: np.ndarray, seed: int) -> Codebook:
+    """Grow a codebook until it explains the features, or until more codes would name the group.
+
+    These are training rows, so the leak found here guides the size and certifies nothing.
+    """
+    size = max(2, len(np.unique(predicted)))
+    book, floor = learn(features, predicted, size, seed), _lookup_accuracy(predicted, groups)
+    unexplained = (1 - _EXPLAINED) * features.var(0).sum()
+    while (size := ceil(1.2 * size)) * _ROWS_PER_CODE <= len(features):
+        snapped = book.vectors[book.encode(features, predicted)]
+        if np.square(features - snapped).sum(1).mean() <= unexplained:
+            break
+        larger = learn(features, predicted, size, seed)
+        leak = _lookup_accuracy(larger.encode(features, predicted), groups)
+        if leak - floor > _MOST_LEAK * (1 - floor):
+            break
+        book = larger
+    return book
+
+
+def _lookup_accuracy(codes: np.ndarray, groups: np.ndarray) -> float:
+    """Return the accuracy of guessing each code's commonest group, over repeated splits."""
+    rng, hits = np.random.default_rng(0), []
+    for _ in range(10):
+        known = rng.permutation(len(codes)) < 2 * len(codes) // 3
+        counts = np.zeros((codes.max() + 1, groups.max() + 1))
+        np.add.at(counts, (codes[known], groups[known]), 1)
+        hits.append(np.mean(counts.argmax(1)[codes[~known]] == groups[~known]))
+    return float(np.mean(hits))

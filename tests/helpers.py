@@ -1,0 +1,45 @@
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+import invariant_learn as il
+
+ROOT = Path(__file__).parents[1]
+METHODS = [
+    il.APMClassifier,
+    il.AFLClassifier,
+    il.RevGradClassifier,
+    il.CrossGradClassifier,
+    il.AMClassifier,
+    il.CORALClassifier,
+]
+ESTIMATORS = [*METHODS, il.FairClassifier, il.Anonymizer]
+
+
+def small(kind=il.APMClassifier, **parameters):
+    quick = {"hidden_layer_sizes": (16,), "n_components": 8, "max_epochs": 10, "batch_size": 64}
+    quick |= {"learning_rate": 0.01, "random_state": 0, "device": "cpu"}
+    if kind is il.FairClassifier:
+        quick["max_gap"] = 0.5
+    return kind(**quick | parameters)
+
+
+def table(n=240, n_groups=4, n_classes=3, seed=0):
+    """Column 0 tells the label, column 1 the group, and the rest are noise."""
+    rng = np.random.default_rng(seed)
+    y, groups = rng.integers(n_classes, size=n), rng.permutation(n) % n_groups
+    X = rng.normal(size=(n, 5))
+    X[:, 0] += 5 * y
+    X[:, 1] += 5 * groups
+    return X, y, groups
+
+
+def python(code, *arguments, cwd=None):
+    """Run code in a new process, and return what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,103 @@
+"""All of scikit-learn's checks: with groups supplied, and as the plain network."""
+
+import numpy as np
+import pytest
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    check_get_feature_names_out_error,
+    check_global_output_transform_pandas,
+    check_set_output_transform_pandas,
+    check_transformer_get_feature_names_out,
+    check_transformer_get_feature_names_out_pandas,
+    parametrize_with_checks,
+)
+
+import invariant_learn as il
+from invariant_learn._inputs.tables import as_table, take
+
+from .helpers import ESTIMATORS, METHODS, small
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def groups_of(X):
+    """Two groups that depend on a row's values alone, so that repeating a row repeats its group."""
+    try:
+        rows = np.asarray(take(as_table(X), slice(None)), dtype=float)
+    except (ValueError, TypeError):
+        return None  # the estimator's own error about X is what the check wants to see
+    sums = np.nan_to_num(rows.reshape(len(rows), -1)).sum(1)
+    values = np.unique(sums)
+    return sums >= values[len(values) // 2]
+
+
+class SuppliesGroups:
+    def _prepare(self, X, y, groups, sample_weight, piece=None):
+        groups = groups_of(X)
+        if groups is None:
+            groups = np.arange(len(X)) % 2 if hasattr(X, "__len__") else None
+        return super()._prepare(X, y, groups, sample_weight, piece)
+
+
+def with_groups(kind):
+    members = {"__module__": __name__}
+    if kind in METHODS:
+
+        def partial_fit(self, X, y, sample_weight=None, classes=None):
+            declared = {"classes": classes, "all_groups": [False, True]}
+            return kind.partial_fit(self, X, y, sample_weight=sample_weight, **declared)
+
+        members["partial_fit"] = partial_fit
+    subclass = type(f"Grouped{kind.__name__}", (SuppliesGroups, kind), members)
+    globals()[subclass.__name__] = subclass  # for pickle
+    return subclass
+
+
+GROUPED = {kind: with_groups(kind) for kind in ESTIMATORS}
+CHECKED = [
+    *(small(GROUPED[kind], lambda_=0.1) for kind in METHODS),
+    small(GROUPED[il.FairClassifier], max_gap=1.0),
+    small(GROUPED[il.Anonymizer]),
+    small(GROUPED[il.Anonymizer], keep="signal"),
+    small(lambda_=0),
+    small(il.AFLClassifier, lambda_=0),
+]
+# FairClassifier holds rows out at random, and a row of weight 2 cannot be half held out.
+SPLITS_ROWS = "a repeated row can fall on both sides of the validation split"
+
+
+def expected_failures(estimator):
+    if not isinstance(estimator, il.FairClassifier):
+        return {}
+    return {f"check_sample_weight_equivalence_on_{k}_data": SPLITS_ROWS for k in ("dense", "sparse")}
+
+
+@parametrize_with_checks(CHECKED, expected_failed_checks=expected_failures)
+def test_scikit_learn_check(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("kind", [il.APMClassifier, il.Anonymizer])
+@pytest.mark.parametrize(
+    "check",
+    [
+        check_dataframe_column_names_consistency,
+        check_get_feature_names_out_error,
+        check_global_output_transform_pandas,
+        check_set_output_transform_pandas,
+        check_transformer_get_feature_names_out,
+        check_transformer_get_feature_names_out_pandas,
+    ],
+)
+def test_checks_outside_the_common_list(kind, check):
+    check(GROUPED[kind].__name__, small(GROUPED[kind]))
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_every_parameter_is_checked_and_documented(kind):
+    names = kind().get_params()
+    assert set(names) == set(kind._parameter_constraints)
+    assert [name for name in names if f"\n    {name} : " not in kind.__doc__] == []
+    for name in set(names) - {"class_weight"}:
+        with pytest.raises(ValueError, match=f"'{name}' parameter of {kind.__name__}"):
+            kind(**{name: object()}).fit([[0], [1]], [0, 1], groups=[0, 1])
