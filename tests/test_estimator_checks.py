@@ -62,17 +62,9 @@ CHECKED = [
     small(lambda_=0),
     small(il.AFLClassifier, lambda_=0),
 ]
-# FairClassifier holds rows out at random, and a row of weight 2 cannot be half held out.
-SPLITS_ROWS = "a repeated row can fall on both sides of the validation split"
 
 
-def expected_failures(estimator):
-    if not isinstance(estimator, il.FairClassifier):
-        return {}
-    return {f"check_sample_weight_equivalence_on_{k}_data": SPLITS_ROWS for k in ("dense", "sparse")}
-
-
-@parametrize_with_checks(CHECKED, expected_failed_checks=expected_failures)
+@parametrize_with_checks(CHECKED)
 def test_scikit_learn_check(estimator, check):
     check(estimator)
 

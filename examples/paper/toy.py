@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -18,15 +19,16 @@ from invariant_learn.objectives import Batch, Objective, Setup
 
 DATASETS = ("toy",)
 METHODS = {"APM": APMClassifier, "AFL": AFLClassifier}
+MAPS = ("affine", "shift")  # the paper's encoder, and one that can only move a group
 PROBED = (0, 1, 2, 3, 5, 7, 10, 15, 20, 25, 30, 35, 40, 45, 50, 60, 70, 80, 100)
 DRAWN = (0, 5, 10, 40, 45, 100)
 COLOURS = np.array(["tab:blue", "tab:orange", "tab:green"])
 
 
 class AffineForEachGroup(torch.nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, shift_only: bool = False) -> None:
         super().__init__()
-        self.matrix = torch.nn.Parameter(torch.eye(2).repeat(3, 1, 1))
+        self.matrix = torch.nn.Parameter(torch.eye(2).repeat(3, 1, 1), not shift_only)
         self.shift = torch.nn.Parameter(torch.zeros(3, 2))
 
     def forward(self, batch: Batch) -> torch.Tensor:
@@ -47,9 +49,9 @@ class Moment:
     objective: Objective
 
 
-def play(method: str, seed: int, steps: int) -> Iterator[Moment]:
+def play(method: str, maps: str, seed: int, steps: int) -> Iterator[Moment]:
     """Train the discriminator for 100 steps, then both players in turn; yield fresh points."""
-    rng, encoder = np.random.default_rng(seed), AffineForEachGroup()
+    rng, encoder = np.random.default_rng(seed), AffineForEachGroup(maps == "shift")
     train, fresh = (make_toy_gaussians(n, random_state=rng) for n in (500, 1000))
     setup = Setup(1.0, (2,), 2, 1, 3, torch.Generator().manual_seed(seed), AffineForEachGroup)
     objective = METHODS[method](discriminator_layer_sizes=(100,)).make_objective(setup)
@@ -83,14 +85,13 @@ def post_hoc_nll(moment: Moment, epochs: int) -> float:
 
 def tasks(dataset: str, options: Options) -> Iterator[Task]:
     seeds, steps = (1, 2) if options.quick else (10, PROBED[-1])
-    for method in METHODS:
-        for seed in range(seeds):
-            key = {"dataset": dataset, "method": method, "seed": seed, "steps": steps}
-            yield Task("toy", run, key)
+    for maps, method, seed in product(MAPS, METHODS, range(seeds)):
+        key = {"dataset": dataset, "domain": maps, "method": method, "seed": seed, "steps": steps}
+        yield Task("toy", run, key)
 
 
-def run(options: Options, dataset: str, method: str, seed: int, steps: int) -> Iterator[Row]:
-    for moment in play(method, seed, steps):
+def run(options: Options, dataset: str, domain: str, method: str, seed: int, steps: int) -> Iterator[Row]:
+    for moment in play(method, domain, seed, steps):
         if moment.step in PROBED:
             nll = post_hoc_nll(moment, epochs=2 if options.quick else 25)
             yield {"step": moment.step, "metric": "nll", "value": nll}
@@ -124,21 +125,23 @@ def report(results: pd.DataFrame, options: Options) -> Iterator[tuple[str, pd.Da
     size = 2.1 * len(drawn), 4.4
     figure, axes = plt.subplots(2, len(drawn), figsize=size, squeeze=False, layout="constrained")
     for row, method in zip(axes, METHODS, strict=True):
-        for moment in play(method, 0, steps):
+        for moment in play(method, "affine", 0, steps):
             if moment.step in drawn:
                 ax = row[drawn.index(moment.step)]
                 draw_moment(ax, moment)
                 ax.set_title(f"{method}, step {moment.step}", fontsize="medium")
     figure.savefig(options.out / "figure1.png", dpi=80)
 
-    figure, ax = plt.subplots(figsize=(6, 3.6), layout="constrained")
-    for (method, own), colour in zip(results.groupby("method"), ("tab:red", "tab:blue"), strict=False):
-        curves = own.pivot_table("value", "step", "seed")
-        ax.plot(curves, color=colour, alpha=0.25, linewidth=0.8)
-        ax.plot(curves.median(axis=1), color=colour, label=f"{method}, median and each seed")
-    ax.axhline(np.log(3), color="grey", linestyle=":", label="ln 3, the maximum")
-    ax.set(xlabel="step", ylabel="post-hoc NLL")
-    ax.legend(fontsize="small")
+    figure, axes = plt.subplots(1, 2, figsize=(9, 3.4), sharey=True, layout="constrained")
+    for ax, (maps, runs) in zip(axes, results.groupby("domain"), strict=False):
+        for method, own in runs.groupby("method"):
+            curves = own.pivot_table("value", "step", "seed")
+            colour = "tab:blue" if method == "APM" else "tab:red"
+            ax.plot(curves, color=colour, alpha=0.2, linewidth=0.8)
+            ax.plot(curves.median(axis=1), color=colour, label=f"{method}, median and each seed")
+        ax.axhline(np.log(3), color="grey", linestyle=":", label="ln 3, the maximum")
+        ax.set(title=f"{maps} for each group", xlabel="step", ylabel="post-hoc NLL")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     figure.savefig(options.out / "figure2.png", dpi=90)
-    medians = results.pivot_table("value", "method", "step", aggfunc="median")
+    medians = results.pivot_table("value", ["domain", "method"], "step", aggfunc="median")
     yield "Figure 2, median post-hoc NLL", medians.rename(columns=int).round(3)

@@ -51,19 +51,21 @@ def learn_sized(features: np.ndarray, predicted: np.ndarray, groups: np.ndarray,
 
     These are training rows, so the leak found here guides the size and certifies nothing.
     """
-    size = max(2, len(np.unique(predicted)))
-    book, floor = learn(features, predicted, size, seed), _lookup_accuracy(predicted, groups)
-    unexplained = (1 - _EXPLAINED) * features.var(0).sum()
-    while (size := ceil(1.2 * size)) * _ROWS_PER_CODE <= len(features):
-        snapped = book.vectors[book.encode(features, predicted)]
-        if np.square(features - snapped).sum(1).mean() <= unexplained:
-            break
-        larger = learn(features, predicted, size, seed)
-        leak = _lookup_accuracy(larger.encode(features, predicted), groups)
-        if leak - floor > _MOST_LEAK * (1 - floor):
-            break
-        book = larger
-    return book
+    floor = max(_lookup_accuracy(predicted, groups), np.bincount(groups).max() / len(groups))
+    allowed = floor + _MOST_LEAK * (1 - floor) + np.sqrt(floor * (1 - floor) / len(groups))
+    size, chosen, refused = len(np.unique(predicted)), None, 0
+    while True:
+        book = learn(features, predicted, size, seed)
+        codes = book.encode(features, predicted)
+        if chosen is None or _lookup_accuracy(codes, groups) <= allowed:
+            chosen, refused = book, 0
+        else:
+            refused += 1  # the estimate is noisy, so one refusal does not end the search
+        error = np.square(features - book.vectors[codes]).sum(1).mean()
+        size = ceil(1.2 * size)
+        explained = error <= (1 - _EXPLAINED) * features.var(0).sum()
+        if explained or refused == 3 or size * _ROWS_PER_CODE > len(features):
+            return chosen
 
 
 def _lookup_accuracy(codes: np.ndarray, groups: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """The anonymizer's scikit-learn contract."""
 
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -74,6 +75,7 @@ class Anonymizer(NetworkEstimator):
 
     Examples
     --------
+    >>> import numpy as np
     >>> from invariant_learn.datasets import load_watch
     >>> watch = load_watch()
     >>> anonymizer = Anonymizer(n_codes=10, max_epochs=20, random_state=0)
@@ -196,6 +198,12 @@ class Anonymizer(NetworkEstimator):
             else:
                 book = codebook.learn(features, predicted, self.n_codes, self._seed)
             self.codebook_, self._code_labels = book.vectors, book.labels
+            if len(book.vectors) == 1:
+                warnings.warn(
+                    "The codebook has one code, so every row is released as the same vector. "
+                    "Raise lambda_, so that more codes do not name the group, or set n_codes.",
+                    stacklevel=2,
+                )
 
     def _code_function(self) -> Callable[[np.ndarray], np.ndarray]:
         assert self.codebook_ is not None

@@ -61,4 +61,4 @@ def _typed(values: np.ndarray, name: str) -> pd.Series:
         return times.dt.tz_convert(getattr(dtype, "tz", None)).astype(dtype)
     if dtype.kind == "m":
         return pd.to_timedelta(column.round(3), unit="s").astype(dtype)
-    return column if dtype.kind == "O" else (column.round() if dtype.kind in "biu" else column).astype(dtype)
+    return (column.round() if dtype.kind in "biu" else column).astype(dtype)

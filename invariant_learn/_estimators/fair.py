@@ -1,7 +1,7 @@
 """A classifier that searches for the weight that meets a fairness target."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -62,6 +62,7 @@ class FairClassifier(NetworkClassifier):
 
     Examples
     --------
+    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> sex = rng.integers(2, size=2000)
     >>> X = rng.normal(size=(2000, 3)) + sex[:, None] * [0.5, 0, 3]
@@ -89,15 +90,19 @@ class FairClassifier(NetworkClassifier):
     def _needs_groups(self) -> bool:
         return True
 
-    def _validation_share(self) -> float:
-        return 0.25 if self.validation_fraction == "auto" else super()._validation_share()
+    def _validation_share(self, n_rows: int) -> float:
+        if self.validation_fraction == "auto":
+            return 0.25 if n_rows >= 100 else 0.0
+        return super()._validation_share(n_rows)
 
     def _train(self, job: Job) -> None:
         if job.valid is None or len(job.valid.groups.unique()) < 2:
-            raise ValueError(
-                "The validation rows hold fewer than two groups, so no gap can be measured. "
-                "Pass more rows of each group, or raise validation_fraction."
+            warnings.warn(
+                "There are too few rows to hold some out, so gap_ is measured on the training "
+                "rows and may be far larger on new ones. Pass more rows of each group.",
+                stacklevel=3,
             )
+            job = replace(job, valid=job.schedule.rows)
         start, trials = export_state(job.net), list[_Trial]()
 
         def collapsed(trial: _Trial) -> bool:

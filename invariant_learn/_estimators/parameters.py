@@ -89,7 +89,7 @@ class Parameters(BaseEstimator):
             for item in self.callbacks or ()
         ]
 
-    def _validation_share(self) -> float:
+    def _validation_share(self, n_rows: int) -> float:
         if not isinstance(self.validation_fraction, str):
             return self.validation_fraction
         callbacks = [c[1] if isinstance(c, tuple) else c for c in self._copied_callbacks()]

@@ -141,6 +141,8 @@ class Training(Parameters):
     def _check_variety(
         self, y: np.ndarray, groups: np.ndarray, weight: np.ndarray | None, partial: bool
     ) -> None:
+        if len(y) == 1 and not partial:
+            raise ValueError("X holds one sample. Pass the rows of several groups and labels.")
         if self._needs_groups() and np.count_nonzero(np.bincount(groups, weight)) < 2:
             problem = "The rows hold one group, so there is no difference between groups to remove."
             if not partial or len(self.groups_) < 2:
@@ -209,7 +211,7 @@ class Training(Parameters):
         data = self._read(X, y, groups, sample_weight, resume, piece)
         if not resume:
             self._seed = draw_seed(self.random_state)
-        train, valid = data.split(self._validation_share(), self._seed)
+        train, valid = data.split(self._validation_share(len(data.y)), self._seed)
         if not resume:
             weight = data.weight_of(train)
             self._preprocessor = Preprocessor.fit(data.X, train, weight, self.preprocess)

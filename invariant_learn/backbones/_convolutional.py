@@ -23,6 +23,7 @@ class ImageCNN(nn.Module):
 
     Examples
     --------
+    >>> import torch
     >>> ImageCNN()(torch.zeros(3, 1, 16, 16)).shape
     torch.Size([3, 100])
     """
@@ -56,6 +57,7 @@ class SensorCNN(nn.Module):
 
     Examples
     --------
+    >>> import torch
     >>> SensorCNN()(torch.zeros(3, 6, 30)).shape
     torch.Size([3, 400])
     """
@@ -98,6 +100,7 @@ class SpeechCNN(nn.Module):
 
     Examples
     --------
+    >>> import torch
     >>> SpeechCNN()(torch.zeros(3, 1, 33, 40)).shape
     torch.Size([3, 640])
     """
