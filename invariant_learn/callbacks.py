@@ -38,7 +38,11 @@ class LeakMonitor(Callback):
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         epoch = len(net.history)
         if epoch in (1, self.last_epoch_) or epoch % self.every == 0:
-            options = {"rows_per_group": (1,), "verbose": False} | (self.options or {})
+            options: dict[str, Any] = {
+                "rows_per_group": (),
+                "verbose": False,
+                **(self.options or {}),
+            }
             best = invariance_report(net.encode(self.X), self.groups, **options).best()
             net.history.record("leak", best.accuracy)
             net.history.record("leak_chance", best.chance)

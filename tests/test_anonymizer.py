@@ -25,7 +25,9 @@ def recoverable(model, target, target_new):
 def test_the_default_keeps_the_exercise_and_is_certified_near_chance():
     watch = load_watch()
     train = np.random.default_rng(0).random(1833) < 0.6
-    model = Anonymizer(random_state=0).fit(watch.data[train], watch.target[train], watch.groups[train])
+    model = Anonymizer(random_state=0).fit(
+        watch.data[train], watch.target[train], watch.groups[train]
+    )
     released = model.transform(watch.data)
     reader = KNeighborsClassifier().fit(released[train], watch.target[train])
     assert reader.score(released[~train], watch.target[~train]) > 0.93
@@ -77,7 +79,9 @@ def test_nobody_can_regenerate_the_noise():
 def test_a_table_comes_back_with_its_columns_units_and_types(release):
     frame = mixed_frame().assign(grams=1000 * table()[0][:, 0] + 5e4).set_axis(range(500, 740))
     _, labels, users = table()
-    model = small(Anonymizer, keep="signal", output="table", release=release, noise=0.2, max_epochs=40)
+    model = small(
+        Anonymizer, keep="signal", output="table", release=release, noise=0.2, max_epochs=40
+    )
     released = model.set_params(group_column="user").fit_transform(frame.assign(user=users), labels)
     assert_series_equal(released.dtypes, frame.dtypes)
     assert released.index.equals(frame.index)

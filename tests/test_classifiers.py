@@ -35,7 +35,9 @@ def routing():
 def test_each_method_learns_is_repeatable_and_is_plain_at_lambda_zero(kind):
     model = small(kind, max_epochs=20).fit(X, y, groups)
     assert model.score(*table(seed=1)[:2]) > 0.9
-    assert_array_equal(small(kind, max_epochs=20).fit_transform(X, y, groups=groups), model.transform(X))
+    assert_array_equal(
+        small(kind, max_epochs=20).fit_transform(X, y, groups=groups), model.transform(X)
+    )
     plain = small(lambda_=0, max_epochs=20).fit(X, y).transform(X)
     assert_array_equal(small(kind, lambda_=0, max_epochs=20).fit(X, y).transform(X), plain)
     for other in (plain, small(kind, max_epochs=20, random_state=1).fit(X, y, groups).transform(X)):
@@ -66,7 +68,9 @@ def test_processes_give_the_same_search_over_lambda_and_gamma(routing):
     grid = {"apmclassifier__lambda_": [0, 1], "apmclassifier__gamma": [0.5, 0.9]}
     pipeline, scores = make_pipeline(StandardScaler(), small(max_epochs=3)), []
     for n_jobs in (1, 2):
-        search = GridSearchCV(pipeline, grid, cv=LeaveOneGroupOut(), n_jobs=n_jobs, error_score="raise")
+        search = GridSearchCV(
+            pipeline, grid, cv=LeaveOneGroupOut(), n_jobs=n_jobs, error_score="raise"
+        )
         scores.append(search.fit(X, y, groups=groups).cv_results_["mean_test_score"])
     assert_array_equal(*scores)
 
@@ -78,14 +82,19 @@ def test_without_the_line_the_error_shows_it():
 
 
 def test_the_scorer_gets_groups_by_routing_or_by_column():
-    scoring = {"accuracy": "accuracy", "invariance": InvarianceScorer(attackers=LogisticRegression())}
+    scoring = {
+        "accuracy": "accuracy",
+        "invariance": InvarianceScorer(attackers=LogisticRegression()),
+    }
     frame = pd.DataFrame(X, columns=list("abcde")).assign(user=groups)
     shared = {"y": y, "cv": KFold(2), "scoring": scoring, "error_score": "raise"}
     by_column = cross_validate(small(group_column="user"), frame, **shared)
     with sklearn.config_context(enable_metadata_routing=True):
         routed = cross_validate(small(), X, params={"groups": groups}, **shared)
         with pytest.raises(ValueError, match="LeaveOneGroupOut test fold"):
-            cross_validate(small(), X, params={"groups": groups}, **shared | {"cv": LeaveOneGroupOut()})
+            cross_validate(
+                small(), X, params={"groups": groups}, **shared | {"cv": LeaveOneGroupOut()}
+            )
     assert_allclose(by_column["test_invariance"], routed["test_invariance"])
 
 
@@ -103,7 +112,9 @@ def test_weights_shift_the_predictions_and_zero_weight_is_absence():
 @pytest.mark.parametrize("kind", [il.APMClassifier, il.CrossGradClassifier, il.Anonymizer])
 @pytest.mark.parametrize("shape", [(2, 40), (1, 3), (1, 8, 8), (3, 17, 9)])
 def test_auto_picks_a_convolutional_network(kind, shape):
-    rows = np.random.default_rng(0).normal(size=(240, *shape)) + 2 * y.reshape(-1, *[1] * len(shape))
+    rows = np.random.default_rng(0).normal(size=(240, *shape)) + 2 * y.reshape(
+        -1, *[1] * len(shape)
+    )
     model = small(kind, max_epochs=2).fit(rows, y, groups)
     layer = nn.Conv1d if len(shape) == 2 else nn.Conv2d
     assert any(isinstance(module, layer) for module in model.net_.module_.encoder.modules())
@@ -114,7 +125,11 @@ def test_auto_picks_a_convolutional_network(kind, shape):
 
 @pytest.mark.parametrize(
     ("backbone", "shape", "width"),
-    [(ImageCNN(), (1, 16, 16), 100), (SensorCNN(), (113, 30), 400), (SpeechCNN(), (1, 33, 40), 640)],
+    [
+        (ImageCNN(), (1, 16, 16), 100),
+        (SensorCNN(), (113, 30), 400),
+        (SpeechCNN(), (1, 33, 40), 640),
+    ],
 )
 def test_the_papers_backbones_train(backbone, shape, width):
     rows = np.random.default_rng(0).normal(size=(24, *shape))
@@ -147,7 +162,9 @@ def test_to_torch_includes_scaling_and_exports(shape):
     rows[0, 0] = np.nan
     model = small(max_epochs=2).fit(rows, y, groups)
     module, batch = model.to_torch(), torch.tensor(rows)
-    exported = torch.export.export(module, (batch[:9],), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    exported = torch.export.export(
+        module, (batch[:9],), dynamic_shapes=({0: torch.export.Dim.AUTO},)
+    )
     with torch.no_grad():
         assert_allclose(exported.module()(batch).softmax(1), model.predict_proba(rows), atol=1e-5)
         assert_allclose(module[:-1](batch), model.transform(rows), atol=1e-4)

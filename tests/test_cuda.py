@@ -24,7 +24,9 @@ def test_cuda_follows_the_cpu(kind, cuda_graph):
 @pytest.mark.parametrize("cuda_graph", [False, True])
 def test_a_stacked_search_follows_the_cpu(cuda_graph):
     def scores(**settings):
-        search = InvariantSearchCV(small(max_epochs=3, **settings), {"lambda_": [0.5, 1]}, scoring="neg_log_loss")
+        search = InvariantSearchCV(
+            small(max_epochs=3, **settings), {"lambda_": [0.5, 1]}, scoring="neg_log_loss"
+        )
         return search.fit(X, y, groups).cv_results_["mean_test_score"]
 
     assert_allclose(scores(device="cuda", cuda_graph=cuda_graph), scores(), atol=0.01)
@@ -35,6 +37,8 @@ def test_a_cuda_model_opens_where_there_is_none(kind, tmp_path, monkeypatch):
     model = small(kind, device="cuda", backbone=torch.nn.Linear(5, 4).cuda()).fit(X, y, groups)
     joblib.dump((model, X), tmp_path / "model.joblib")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    code = "import joblib, numpy; m, X = joblib.load('model.joblib'); numpy.save('z', m.transform(X))"
+    code = (
+        "import joblib, numpy; m, X = joblib.load('model.joblib'); numpy.save('z', m.transform(X))"
+    )
     python(code, cwd=tmp_path)
     assert_allclose(np.load(tmp_path / "z.npy"), model.transform(X), atol=1e-4)

@@ -41,14 +41,23 @@ class Scorer:
 
 
 def mean_scores(scorer):
-    search = InvariantSearchCV(small(max_epochs=4), GRID, scoring=scorer, verbose=0, error_score="raise")
+    search = InvariantSearchCV(
+        small(max_epochs=4), GRID, scoring=scorer, verbose=0, error_score="raise"
+    )
     return search.fit(X, y, groups).cv_results_["mean_test_score"]
 
 
 @pytest.fixture(scope="module")
 def client():
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster, Client(cluster) as client:
+    settings = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 

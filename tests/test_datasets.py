@@ -30,7 +30,9 @@ def test_windows_are_slices_and_their_features_are_the_obvious_sums():
     assert_array_equal(windows, [recording[i : i + 128].T for i in (0, 50, 100, 150)])
     assert datasets.make_windows(recording, 301).shape == (0, 2, 301)
     row, signal = datasets.window_features(windows, ["a", "b"]).iloc[1], recording[50:178, 1]
-    power = sum(abs(signal @ np.exp(-2j * np.pi * k * np.arange(128) / 128)) ** 2 for k in (3, 4, 5))
+    power = sum(
+        abs(signal @ np.exp(-2j * np.pi * k * np.arange(128) / 128)) ** 2 for k in (3, 4, 5)
+    )
     expected = [signal.mean(), np.log(signal.std()), np.percentile(signal, 75), np.log(power)]
     assert_allclose(row[["b_mean", "b_log_std", "b_q3", "b_log_power_3_5"]], expected, rtol=1e-5)
     assert np.isfinite(datasets.window_features(np.zeros((1, 1, 30)))).all(axis=None)
@@ -61,7 +63,10 @@ def test_usc_had(tmp_path):
         savemat(made(tmp_path / "USC-HAD" / name), {"sensor_readings": readings})
     made(tmp_path / "__MACOSX/Subject2/a1t1.mat").write_text("not data")
     found = datasets.read_usc_had(tmp_path, stride=15)
-    assert set(zip(found.groups, found.target, strict=True)) == {(2, "walking_forward"), (10, "elevator_down")}
+    assert set(zip(found.groups, found.target, strict=True)) == {
+        (2, "walking_forward"),
+        (10, "elevator_down"),
+    }
     assert_allclose(found.data[1], readings[15:45].T, rtol=1e-6)
     assert found.recordings.tolist() == [0, 0, 0, 1, 1, 1]
 
@@ -70,14 +75,19 @@ def test_opportunity(tmp_path):
     values = np.tile(np.arange(250.0), (60, 1))
     values[:, -1], values[5, 1] = np.repeat([0, 404519], [40, 20]), np.nan
     for name in ("S1-ADL1.dat", "S4-Drill.dat"):
-        text = "\n".join(" ".join("NaN" if np.isnan(v) else str(int(v)) for v in row) for row in values)
+        text = "\n".join(
+            " ".join("NaN" if np.isnan(v) else str(int(v)) for v in row) for row in values
+        )
         made(tmp_path / "dataset" / name).write_text(text)
     found = datasets.read_opportunity(tmp_path)
     quaternions = [*range(46, 50), *range(59, 63), *range(72, 76), *range(85, 89), *range(98, 102)]
     assert found.data[0, :, 0].tolist() == [i for i in range(1, 134) if i not in quaternions]
     assert found.data.shape == (4, 113, 30)
     assert np.isnan(found.data[0, 0, 5])
-    assert (found.target.tolist(), found.groups.tolist()) == (["null", "close_drawer_1"] * 2, [1, 1, 4, 4])
+    assert (found.target.tolist(), found.groups.tolist()) == (
+        ["null", "close_drawer_1"] * 2,
+        [1, 1, 4, 4],
+    )
     (tmp_path / "dataset/S4-Drill.dat").write_text("1 2 3\n")
     with pytest.raises(ValueError, match="S4-Drill.dat: expected 250 numbers.*found 3"):
         datasets.read_opportunity(tmp_path)
@@ -86,7 +96,9 @@ def test_opportunity(tmp_path):
 def test_uci_har(tmp_path):
     root = tmp_path / "UCI HAR Dataset"
     made(root / "activity_labels.txt").write_text("1 WALKING\n2 SITTING\n")
-    signals = [f"{kind}_{axis}" for kind in ("total_acc", "body_acc", "body_gyro") for axis in "xyz"]
+    signals = [
+        f"{kind}_{axis}" for kind in ("total_acc", "body_acc", "body_gyro") for axis in "xyz"
+    ]
     for split, wearer in (("train", 1), ("test", 2)):
         np.savetxt(made(root / split / f"X_{split}.txt"), np.ones((2, 561)), "%15.7e")
         (root / split / f"y_{split}.txt").write_text("2\n1\n")
@@ -96,7 +108,10 @@ def test_uci_har(tmp_path):
             np.savetxt(path, np.full((2, 128), i), "%15.7e", newline="\r\n")
     found = datasets.read_uci_har(tmp_path)
     assert found.data[3, :, 0].tolist() == list(range(9))
-    assert (found.target.tolist(), found.groups.tolist()) == (["SITTING", "WALKING"] * 2, [1, 1, 2, 2])
+    assert (found.target.tolist(), found.groups.tolist()) == (
+        ["SITTING", "WALKING"] * 2,
+        [1, 1, 2, 2],
+    )
     assert found.features.shape == (4, 561)
     (root / "test/y_test.txt").write_text("2\n")
     with pytest.raises(ValueError, match="equal length"):
@@ -105,11 +120,18 @@ def test_uci_har(tmp_path):
 
 def test_speech_commands(tmp_path):
     clip = rng.integers(-999, 999, 12_000).astype(np.int16)
-    for name in ("yes/3cfc6b3a_nohash_2.wav", "no/00f0204f_nohash_0.wav", "_background_noise_/tap.wav"):
+    for name in (
+        "yes/3cfc6b3a_nohash_2.wav",
+        "no/00f0204f_nohash_0.wav",
+        "_background_noise_/tap.wav",
+    ):
         wavfile.write(made(tmp_path / name), 16_000, clip)
     found = datasets.read_speech_commands(tmp_path, words=["yes", "no"])
     assert_array_equal(found.data[0], np.pad(clip, (0, 4000)))
-    assert (found.target.tolist(), found.groups.tolist()) == (["yes", "no"], ["3cfc6b3a", "00f0204f"])
+    assert (found.target.tolist(), found.groups.tolist()) == (
+        ["yes", "no"],
+        ["3cfc6b3a", "00f0204f"],
+    )
     assert_array_equal(found.noises["tap"], clip)
     wavfile.write(tmp_path / "no/00f0204f_nohash_0.wav", 8000, clip)
     with pytest.raises(ValueError, match="at 8000 Hz"):

@@ -6,7 +6,10 @@ from invariant_learn import FairClassifier
 
 from .helpers import small
 
-GAPS = {"demographic_parity": demographic_parity_difference, "equalized_odds": equalized_odds_difference}
+GAPS = {
+    "demographic_parity": demographic_parity_difference,
+    "equalized_odds": equalized_odds_difference,
+}
 
 
 def unequal(n, n_groups, seed):
@@ -20,7 +23,9 @@ def unequal(n, n_groups, seed):
 @pytest.mark.parametrize("n_groups", [2, 3])
 @pytest.mark.parametrize("constraint", GAPS)
 def test_the_target_is_met_and_holds_on_new_rows(constraint, n_groups):
-    model = small(FairClassifier, constraint=constraint, max_gap=0.08, batch_size=128, learning_rate=0.003)
+    model = small(
+        FairClassifier, constraint=constraint, max_gap=0.08, batch_size=128, learning_rate=0.003
+    )
     model.fit(*unequal(8000, n_groups, 0))
     X, y, groups = unequal(20_000, n_groups, 1)
     assert model.search_results_["gap"][0] > 0.15
@@ -39,7 +44,9 @@ def test_no_penalty_is_used_where_none_is_needed():
 def test_a_target_that_only_collapse_would_meet_warns():
     groups = np.arange(1000) % 2
     with pytest.warns(UserWarning, match="could not be met without collapse"):
-        model = small(FairClassifier).fit(groups[:, None] + np.linspace(0, 1e-9, 1000)[:, None], groups, groups)
+        model = small(FairClassifier).fit(
+            groups[:, None] + np.linspace(0, 1e-9, 1000)[:, None], groups, groups
+        )
     assert model.gap_ > 0.5
     assert len(set(model.predict([[0], [1]]))) == 2
 

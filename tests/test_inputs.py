@@ -137,7 +137,11 @@ def changed(values, value, dtype=float):
         ({}, {"groups": groups[:-1]}, "X has 240 rows and groups has 239"),
         ({}, {"y": y[:-1]}, "X has 240 rows and y has 239"),
         ({}, {"y": 0 * y}, "one class"),
-        ({}, {"X": pd.DataFrame(changed(X, np.inf), columns=list("abcde"))}, "infinity in column 'c'"),
+        (
+            {},
+            {"X": pd.DataFrame(changed(X, np.inf), columns=list("abcde"))},
+            "infinity in column 'c'",
+        ),
         ({}, {"groups": X[:, 1]}, "continuous.*qcut"),
         ({}, {"X": frame.assign(id=[f"r{i}" for i in range(240)])}, "'id'.*nearly one a row"),
         ({}, {"X": frame.assign(a=changed(X[:, 0], "?", object))}, r"'\?' is not"),

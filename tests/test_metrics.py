@@ -65,7 +65,9 @@ def test_the_score_is_the_formula_on_the_users_attacker_and_split():
     guessed = model.predict((X[test] - X[train].mean(0)) / X[train].std(0))
     expected = 1 - (balanced_accuracy_score(groups[test], guessed) - 1 / 3) / (2 / 3)
     for splits in (cv, [(train, test)]):
-        assert invariance_score(X, groups, attackers=LinearSVC(), cv=splits) == pytest.approx(expected)
+        assert invariance_score(X, groups, attackers=LinearSVC(), cv=splits) == pytest.approx(
+            expected
+        )
 
 
 def test_intervals_cover_the_true_accuracy():
@@ -110,21 +112,36 @@ def test_the_report_prints_every_attacker_beside_the_baselines(capsys):
     model, (X, y, groups) = small().fit(*table()), table(seed=1)
     report = model.invariance_report(X, groups, y)
     printed = capsys.readouterr().out
-    for word in ("linear", "MLP", "neighbours", "trees", "NLL", "chance", "label alone", "lower bound"):
+    for word in (
+        "linear",
+        "MLP",
+        "neighbours",
+        "trees",
+        "NLL",
+        "chance",
+        "label alone",
+        "lower bound",
+    ):
         assert word in printed
     assert report.score == model.invariance_score(X, groups)
     assert report.best(source="raw input").accuracy > 0.9
     assert report.best(source="raw input").nll < 0.3
     assert report.best(source="label alone").low < 0.25 == report.best().chance
     assert report.entropy == pytest.approx(np.log(4))
-    assert set(report.to_frame()["scenario"]) == {"one row", "10 rows of one group", "50 rows of one group"}
+    assert set(report.to_frame()["scenario"]) == {
+        "one row",
+        "10 rows of one group",
+        "50 rows of one group",
+    }
 
 
 def test_several_rows_turn_a_faint_leak_into_a_large_one():
     groups = np.arange(1200) % 2
     features = np.random.default_rng(0).normal(0.5 * groups[:, None])
     report = invariance_report(features, groups, rows_per_group=(10, 50, 700), **QUICK)
-    found = [report.best(s).accuracy for s in ("one row", "10 rows of one group", "50 rows of one group")]
+    found = [
+        report.best(s).accuracy for s in ("one row", "10 rows of one group", "50 rows of one group")
+    ]
     assert found == pytest.approx([0.6, 0.785, 0.96], abs=0.05)  # Phi(sqrt(n) / 4)
     assert any("Not measured: 700 rows" in note for note in report.notes)
 
@@ -153,12 +170,16 @@ def test_remembering_a_recording_or_a_person_does_not_count_across_them():
 
 
 def test_names_stay_text_in_a_notebook():
-    html = invariance_report(NOISE, TWO, attackers={"<script>": LinearSVC()}, verbose=False)._repr_html_()
+    html = invariance_report(
+        NOISE, TWO, attackers={"<script>": LinearSVC()}, verbose=False
+    )._repr_html_()
     assert "&lt;script&gt;" in html
     assert "<script>" not in html
 
 
-@pytest.mark.parametrize(("n_codes", "n_groups", "n_rows"), [(2, 2, 300), (16, 10, 200), (1, 3, 60)])
+@pytest.mark.parametrize(
+    ("n_codes", "n_groups", "n_rows"), [(2, 2, 300), (16, 10, 200), (1, 3, 60)]
+)
 def test_the_certificate_covers_the_best_attacker(n_codes, n_groups, n_rows):
     rng, covered, slack = np.random.default_rng(0), [], []
     joint = rng.dirichlet(np.full(n_codes * n_groups, 1.0))
@@ -189,4 +210,6 @@ def test_gaps_are_fairlearns(seed):
         ("equalized_odds", equalized_odds_difference),
     ):
         ours = fairness_gap(y, predicted, groups, constraint=constraint, sample_weight=weight)
-        assert ours == pytest.approx(theirs(y, predicted, sensitive_features=groups, sample_weight=weight))
+        assert ours == pytest.approx(
+            theirs(y, predicted, sensitive_features=groups, sample_weight=weight)
+        )

@@ -89,7 +89,11 @@ def test_matching_has_the_gradient_of_the_mean_over_other_groups(variant, condit
             others = [c for (y, g), c in centroids.items() if y == label and g != group]
             for centroid in others:
                 kl = (centroid.softmax(0) * (centroid.log_softmax(0) - row.log_softmax(0))).sum()
-                slow += weight / len(others) * (kl if distance == "kl" else (row - centroid).square().sum())
+                slow += (
+                    weight
+                    / len(others)
+                    * (kl if distance == "kl" else (row - centroid).square().sum())
+                )
         fast = objective.penalty(z, batch).sum()
         assert_close(torch.autograd.grad(fast, z), torch.autograd.grad(slow, z), **CLOSE)
 
@@ -165,7 +169,9 @@ def test_crossgrad_trains_each_network_on_inputs_moved_by_the_other():
         return batch.X + 2.0 * torch.autograd.grad(loss, X)[0]
 
     def mixed(net, target, X, weight):
-        return 0.7 * mean_loss(net(batch.X), target, batch) + weight * mean_loss(net(X), target, batch)
+        return 0.7 * mean_loss(net(batch.X), target, batch) + weight * mean_loss(
+            net(X), target, batch
+        )
 
     label = mixed(slow, batch.y, moved(other, batch.groups), 0.3 * LAMBDA)
     group = mixed(other, batch.groups, moved(slow, batch.y), 0.3)
@@ -176,7 +182,10 @@ def test_crossgrad_trains_each_network_on_inputs_moved_by_the_other():
 @pytest.mark.parametrize("conditional", [True, False])
 def test_rate_matching_descends_the_variance_of_the_groups_rates(conditional):
     given = setup()
-    objective, batch = RateMatching(given, conditional=conditional, gamma=0), draw(given.generator, 60)
+    objective, batch = (
+        RateMatching(given, conditional=conditional, gamma=0),
+        draw(given.generator, 60),
+    )
     logits = batch.X[:, :, :CLASSES].clone().requires_grad_()
     objective.start([(batch.X, batch)])
     objective.losses(None, batch.X, logits, batch)  # the rates are now those of this batch

@@ -7,7 +7,12 @@ from sklearn.linear_model import LogisticRegression
 from invariant_learn import FairClassifier, InvariantSearchCV
 from invariant_learn.callbacks import LeakMonitor
 from invariant_learn.metrics import InvarianceScorer
-from invariant_learn.plotting import FeatureDisplay, LeakCurveDisplay, TradeoffDisplay, TrainingCurveDisplay
+from invariant_learn.plotting import (
+    FeatureDisplay,
+    LeakCurveDisplay,
+    TradeoffDisplay,
+    TrainingCurveDisplay,
+)
 
 from .helpers import small, table
 from .test_fair import unequal
@@ -44,14 +49,21 @@ def test_curves_show_the_history():
 
 
 def test_features_are_coloured_by_label_and_by_group():
-    shown = FeatureDisplay.from_estimator(small().fit(X, y, groups), X, y, np.array(AWKWARD)[groups])
-    assert [len(np.unique(ax.collections[0].get_facecolors(), axis=0)) for ax in shown.ax_] == [3, 4]
+    shown = FeatureDisplay.from_estimator(
+        small().fit(X, y, groups), X, y, np.array(AWKWARD)[groups]
+    )
+    assert [len(np.unique(ax.collections[0].get_facecolors(), axis=0)) for ax in shown.ax_] == [
+        3,
+        4,
+    ]
     assert legend_of(shown.ax_[1]) == sorted(AWKWARD)
 
 
 def test_the_tradeoff_of_a_search_marks_the_floor_the_raw_data_and_the_choice():
     scoring = {"accuracy": "accuracy", "hidden": InvarianceScorer(**LINEAR)}
-    search = InvariantSearchCV(small(), {"lambda_": [0, 1]}, scoring=scoring, verbose=0).fit(X, y, groups)
+    search = InvariantSearchCV(small(), {"lambda_": [0, 1]}, scoring=scoring, verbose=0).fit(
+        X, y, groups
+    )
     shown = TradeoffDisplay.from_search(search)
     assert_allclose(shown.line_.get_xdata(), 1 - search.cv_results_["mean_test_hidden"])
     assert legend_of(shown.ax_) == ["label alone", "raw data", "chosen"]

@@ -32,7 +32,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:Training collapsed")
 
 def search(estimator=None, grid=GRID, **settings):
     estimator = small(max_epochs=4) if estimator is None else estimator
-    return InvariantSearchCV(estimator, grid, **{"verbose": 0, "scoring": "neg_log_loss"} | settings)
+    return InvariantSearchCV(
+        estimator, grid, **{"verbose": 0, "scoring": "neg_log_loss"} | settings
+    )
 
 
 def scores(fitted):
@@ -42,7 +44,9 @@ def scores(fitted):
 @pytest.fixture
 def stacks(monkeypatch):
     sizes, train = [], _members.train_stack
-    monkeypatch.setattr(_members, "train_stack", lambda jobs: (sizes.append(len(jobs)), train(jobs)))
+    monkeypatch.setattr(
+        _members, "train_stack", lambda jobs: (sizes.append(len(jobs)), train(jobs))
+    )
     return sizes
 
 
@@ -50,7 +54,9 @@ CASES = {
     "estimator": (small(max_epochs=4), GRID, True),
     "shapes": (small(max_epochs=4), [{"n_components": [4, 8]}, {"max_epochs": [1, 3]}], True),
     "pipeline": (
-        Pipeline([("s", StandardScaler()), ("m", small(max_epochs=4)), ("c", LogisticRegression())]),
+        Pipeline(
+            [("s", StandardScaler()), ("m", small(max_epochs=4)), ("c", LogisticRegression())]
+        ),
         {"m__lambda_": [0.5, 2], "s": ["passthrough", StandardScaler()]},
         True,
     ),
@@ -68,7 +74,9 @@ CASES = {
 def test_results_are_those_of_grid_search(case, stacks):
     estimator, grid, stacked = CASES[case]
     ours = search(estimator, grid, return_train_score=True).fit(X, y, groups)
-    theirs = GridSearchCV(estimator, grid, cv=LeaveOneGroupOut(), scoring="neg_log_loss", return_train_score=True)
+    theirs = GridSearchCV(
+        estimator, grid, cv=LeaveOneGroupOut(), scoring="neg_log_loss", return_train_score=True
+    )
     with sklearn.config_context(enable_metadata_routing=True):
         theirs.fit(X, y, groups=groups)
     assert (max(stacks, default=1) > 1) == stacked
@@ -85,7 +93,9 @@ def test_results_are_those_of_grid_search(case, stacks):
 def test_nothing_of_a_test_fold_reaches_its_member():
     other_X, other_y = np.where((groups == 1)[:, None], 1e6, X), np.where(groups == 1, 7, y)
     fixed = lambda model, *_: model.transform(X).sum()  # noqa: E731
-    first, second = (scores(search(scoring=fixed).fit(*data, groups)) for data in ((X, y), (other_X, other_y)))
+    first, second = (
+        scores(search(scoring=fixed).fit(*data, groups)) for data in ((X, y), (other_X, other_y))
+    )
     assert_allclose(first[1], second[1], rtol=1e-4)
     assert not np.allclose(first[0], second[0], rtol=1e-2)
 
@@ -112,12 +122,22 @@ def test_a_diverging_candidate_gets_error_score():
 
 def test_least_leak_chooses_a_penalty_where_accuracy_would_not_have_to():
     watch = il.datasets.load_watch(as_frame=True)
-    frame, estimator = watch.data.assign(user=watch.groups), il.APMClassifier(group_column="user", max_epochs=60, random_state=0)
-    fitted = search(estimator, {"lambda_": [0, 3]}, cv=2, scoring=PROBED, refit="least_leak", tolerance=0.1)
+    frame, estimator = (
+        watch.data.assign(user=watch.groups),
+        il.APMClassifier(group_column="user", max_epochs=60, random_state=0),
+    )
+    fitted = search(
+        estimator, {"lambda_": [0, 3]}, cv=2, scoring=PROBED, refit="least_leak", tolerance=0.1
+    )
     plain, penalised = fitted.fit(frame, watch.target).cv_results_["mean_test_invariance"]
     assert penalised > plain + 0.1
     assert fitted.best_params_ == {"lambda_": 3}
-    assert fitted.invariance_baselines_["raw input"] < 0.4 < 0.7 < fitted.invariance_baselines_["label alone"]
+    assert (
+        fitted.invariance_baselines_["raw input"]
+        < 0.4
+        < 0.7
+        < fitted.invariance_baselines_["label alone"]
+    )
     assert_array_equal(pickle.loads(pickle.dumps(fitted)).transform(frame), fitted.transform(frame))
 
 
@@ -133,7 +153,9 @@ def test_invariance_is_scored_on_training_groups_rows_that_fit_never_saw():
             seen.append(set(X[:, 2]))
             return X
 
-    search(Spy(), {"C": [1]}, cv=[(groups != 3, groups == 3)], scoring=PROBED, refit=False).fit(X, y, groups)
+    search(Spy(), {"C": [1]}, cv=[(groups != 3, groups == 3)], scoring=PROBED, refit=False).fit(
+        X, y, groups
+    )
     fitted, probed = seen
     assert not fitted & probed
     assert fitted | probed == set(X[groups != 3, 2])
@@ -142,16 +164,31 @@ def test_invariance_is_scored_on_training_groups_rows_that_fit_never_saw():
 @pytest.mark.parametrize("seed", range(10))
 def test_the_papers_rule_is_the_largest_lambda_not_significantly_worse(seed):
     rng, lambdas = np.random.default_rng(seed), np.repeat([0, 0.1, 1, 10], 2)
-    table = rng.normal(0, 0.02, (8, 6)) + rng.normal(size=6) - 0.01 * np.arange(8)[:, None] * rng.random()
+    table = (
+        rng.normal(0, 0.02, (8, 6))
+        + rng.normal(size=6)
+        - 0.01 * np.arange(8)[:, None] * rng.random()
+    )
     top = table.mean(1).argmax()
-    fine = [i for i in range(8) if i == top or ttest_rel(table[top], table[i], alternative="greater").pvalue > 0.05]
-    assert _results.largest_lambda(table, lambdas) == max(fine, key=lambda i: (lambdas[i], table[i].mean()))
+    fine = [
+        i
+        for i in range(8)
+        if i == top or ttest_rel(table[top], table[i], alternative="greater").pvalue > 0.05
+    ]
+    assert _results.largest_lambda(table, lambdas) == max(
+        fine, key=lambda i: (lambdas[i], table[i].mean())
+    )
 
 
 def test_the_rules_pass_over_a_collapsed_model():
-    assert _results.least_leak(np.array([0.9, 0.895, 0.5, np.nan]), np.array([0.2, 0.8, 1, 1]), 0.01) == 1
+    assert (
+        _results.least_leak(np.array([0.9, 0.895, 0.5, np.nan]), np.array([0.2, 0.8, 1, 1]), 0.01)
+        == 1
+    )
     estimator = make_pipeline(StandardScaler(), small(il.AMClassifier, max_epochs=20))
-    fitted = search(estimator, {"amclassifier__lambda_": [1e-9, 0, 1e4]}, refit="largest_lambda", scoring=None)
+    fitted = search(
+        estimator, {"amclassifier__lambda_": [1e-9, 0, 1e4]}, refit="largest_lambda", scoring=None
+    )
     assert fitted.fit(X, y, groups).best_params_ == {"amclassifier__lambda_": 1e-9}
 
 
@@ -168,14 +205,21 @@ def test_it_nests_and_shows_progress(capsys):
     X, y, groups = table()
     inner = search(grid={"lambda_": [0.5, 1]}, cv=2, scoring=None, verbose=1)
     with sklearn.config_context(enable_metadata_routing=True):
-        outer = cross_validate(inner, X, y, cv=KFold(2), params={"groups": groups}, error_score="raise")
+        outer = cross_validate(
+            inner, X, y, cv=KFold(2), params={"groups": groups}, error_score="raise"
+        )
     assert is_classifier(inner)
     assert outer["test_score"].min() > 0.5
     assert "4/4" in capsys.readouterr().err
 
 
 def resumable(folder, **settings):
-    return search(small(max_epochs=30, backbone=nn.LazyLinear(4)), {"lambda_": [0.5, 2]}, checkpoint=folder, **settings)
+    return search(
+        small(max_epochs=30, backbone=nn.LazyLinear(4)),
+        {"lambda_": [0.5, 2]},
+        checkpoint=folder,
+        **settings,
+    )
 
 
 def test_a_killed_search_resumes_and_repeats_no_finished_fit(tmp_path, monkeypatch):

@@ -74,7 +74,9 @@ def test_a_diverging_member_harms_no_other():
         assert_close(weights(wild[position]), weights(calm[position]), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("change", [{"kappa": 2}, {"distance": "l2"}, {"learning_rate": 0.1}, {"conditional": False}])
+@pytest.mark.parametrize(
+    "change", [{"kappa": 2}, {"distance": "l2"}, {"learning_rate": 0.1}, {"conditional": False}]
+)
 def test_settings_that_are_not_vectors_keep_members_apart(change):
     keys = [small(**c)._prepare(X, y, groups, None).stack_key() for c in ({}, change)]
     assert keys[0] != keys[1]
@@ -82,12 +84,19 @@ def test_settings_that_are_not_vectors_keep_members_apart(change):
 
 @pytest.mark.parametrize(
     "model",
-    [*map(small, ESTIMATORS), small(il.Anonymizer, keep="signal"), small(il.FairClassifier, max_gap=0.1)],
+    [
+        *map(small, ESTIMATORS),
+        small(il.Anonymizer, keep="signal"),
+        small(il.FairClassifier, max_gap=0.1),
+    ],
     ids=lambda model: type(model).__name__,
 )
 def test_replaying_a_step_equals_running_it(model, monkeypatch):
     taped = []
-    monkeypatch.setattr("invariant_learn._training.net.TapedStep", lambda step: taped.append(TapedStep(step)) or taped[-1])
+    monkeypatch.setattr(
+        "invariant_learn._training.net.TapedStep",
+        lambda step: taped.append(TapedStep(step)) or taped[-1],
+    )
     replayed = weights(model.fit(X, y, groups))
     assert all(step.recorder.replayable and step.recorder.calls for step in taped) and taped  # noqa: PT018
     monkeypatch.setattr("invariant_learn._training.net.TapedStep", lambda step: step)
@@ -158,7 +167,9 @@ def test_warm_start_goes_on_exactly(optimizer):
     halves = small(max_epochs=5, warm_start=True, optimizer=optimizer)
     halves.fit(X, y, groups).fit(X, y, groups)
     assert halves.history_[:, "epoch"] == list(range(1, 11))
-    assert_array_equal(halves.transform(X), small(optimizer=optimizer).fit(X, y, groups).transform(X))
+    assert_array_equal(
+        halves.transform(X), small(optimizer=optimizer).fit(X, y, groups).transform(X)
+    )
 
 
 def test_a_plain_network_can_go_on_with_a_penalty():
@@ -180,7 +191,9 @@ def test_partial_fit_on_the_whole_data_is_one_epoch_of_fit():
 
 def test_partial_fit_takes_classes_and_groups_that_come_later():
     early = (groups < 2) & (y < 2)
-    model = small().partial_fit(X[early], y[early], groups[early], classes=range(3), all_groups=range(4))
+    model = small().partial_fit(
+        X[early], y[early], groups[early], classes=range(3), all_groups=range(4)
+    )
     assert model.net_.module_.objective.centroids.present.sum() == 4
     for _ in range(30):
         model.partial_fit(X, y, groups)
@@ -272,7 +285,8 @@ def test_importing_and_fitting_change_nothing_global():
         w = il.datasets.load_watch()
         X, y, a = w.data[::6], w.target[::6], w.groups[::6]
         dropout = torch.nn.Sequential(torch.nn.LazyLinear(8), torch.nn.Dropout())
-        for model in (il.APMClassifier(backbone=dropout), il.Anonymizer("signal"), il.AFLClassifier(optimizer="adam")):
+        adam = il.AFLClassifier(optimizer="adam")
+        for model in (il.APMClassifier(backbone=dropout), il.Anonymizer("signal"), adam):
             model.set_params(max_epochs=3).fit(X, y, groups=a).transform(X)
         model.invariance_score(w.data[1::9], w.groups[1::9])
         changed = [i for i, (old, new) in enumerate(zip(before, state())) if old != new]

@@ -40,7 +40,9 @@ class Snapshots(Callback):
 class Run:
     """One fit with the first domain held out, as in Table 1."""
 
-    def __init__(self, options: Options, dataset: str, method: str, weight: float, plan: Budget) -> None:
+    def __init__(
+        self, options: Options, dataset: str, method: str, weight: float, plan: Budget
+    ) -> None:
         X, y, groups = load(dataset, options.data)
         train, valid = split(groups, groups == np.unique(groups)[0], seed=0)
         order = np.random.default_rng(0).permutation(len(y))
@@ -62,7 +64,9 @@ class Run:
         known, unknown = np.split(np.arange(len(self.groups)), [self.n_known])
         epochs = 1 if self.quick else ceil(1000 / ceil(len(known) / 128))
         paper = APMClassifier(0, hidden_layer_sizes=(), n_components=800, max_epochs=epochs)
-        paper.set_params(learning_rate=0.001, preprocess=False, weight_averaging=False, random_state=0)
+        paper.set_params(
+            learning_rate=0.001, preprocess=False, weight_averaging=False, random_state=0
+        )
         for step, features in self.features.items():
             guessed = paper.fit(features[known], self.groups[known]).predict(features[unknown])
             ours = invariance_report(

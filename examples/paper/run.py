@@ -17,7 +17,9 @@ EXPERIMENTS = ("toy", "table1", "figure3", "wearables")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("experiments", nargs="*", help=f"any of {', '.join(EXPERIMENTS)}")
     parser.add_argument("--data", type=Path, default=Path("data"), help="the data folder")
     parser.add_argument("--out", type=Path, help="folder for results.csv, tables and figures")

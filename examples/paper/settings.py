@@ -53,7 +53,12 @@ def budget(dataset: str, options: Options) -> Budget:
     backbone = _BACKBONES.get(dataset)
     if options.quick:
         return Budget(2, 32, (1.0,), (0.5,), backbone)
-    steps, batch_size, lambdas, alphas = _SHORT_STEPS.get(dataset, 1500), 64, (0.1, 1.0), (0.25, 0.5)
+    steps, batch_size, lambdas, alphas = (
+        _SHORT_STEPS.get(dataset, 1500),
+        64,
+        (0.1, 1.0),
+        (0.25, 0.5),
+    )
     if options.full:
         steps, batch_size, alphas = 5000, 128, (0.1, 0.25, 0.5, 0.75, 0.9)
         lambdas = (0.01, 0.1, 1.0, 2.0) if dataset == "mnist_r" else (0.001, 0.01, 0.1, 1.0)
@@ -67,7 +72,9 @@ def make_model(
     method: str, weight: float, plan: Budget, n_rows: int, seed: int, **changes: Any
 ) -> InvariantClassifier:
     """Return a method's estimator, set to train for the whole epochs that cover its steps."""
-    model = APMClassifier() if method == "plain" else getattr(invariant_learn, f"{method}Classifier")()
+    model = (
+        APMClassifier() if method == "plain" else getattr(invariant_learn, f"{method}Classifier")()
+    )
     parameters = {
         "alpha" if method == "CrossGrad" else "lambda_": weight,
         "backbone": plan.backbone() if plan.backbone else "auto",

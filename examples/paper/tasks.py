@@ -49,6 +49,8 @@ def run_tasks(tasks: list[Task], options: Options, path: Path, jobs: int) -> Non
     for rows in tqdm(finished, total=len(waiting), unit="task"):
         # Written beside the file and renamed, so that a kill never leaves half a task in it.
         before = path.read_text(encoding="utf-8") if path.exists() else ""
-        added = rows.to_csv(header=not before, index=False, float_format="%.5g", lineterminator="\n")
+        added = rows.to_csv(
+            header=not before, index=False, float_format="%.5g", lineterminator="\n"
+        )
         path.with_suffix(".tmp").write_text(before + added, encoding="utf-8")
         path.with_suffix(".tmp").replace(path)

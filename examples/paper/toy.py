@@ -90,7 +90,9 @@ def tasks(dataset: str, options: Options) -> Iterator[Task]:
         yield Task("toy", run, key)
 
 
-def run(options: Options, dataset: str, domain: str, method: str, seed: int, steps: int) -> Iterator[Row]:
+def run(
+    options: Options, dataset: str, domain: str, method: str, seed: int, steps: int
+) -> Iterator[Row]:
     for moment in play(method, domain, seed, steps):
         if moment.step in PROBED:
             nll = post_hoc_nll(moment, epochs=2 if options.quick else 25)
@@ -108,7 +110,9 @@ def draw_moment(ax: plt.Axes, moment: Moment) -> None:
     fine, coarse = grid(120), grid(11).reshape(-1, 2)
     regions = moment.objective.adversary(torch.tensor(fine).float().view(1, -1, 2)).argmax(2)
     levels = [-0.5, 0.5, 1.5, 2.5]
-    ax.contourf(*fine.transpose(2, 0, 1), regions.view(120, 120), levels, colors=COLOURS, alpha=0.15)
+    ax.contourf(
+        *fine.transpose(2, 0, 1), regions.view(120, 120), levels, colors=COLOURS, alpha=0.15
+    )
     shown = np.random.default_rng(0).permutation(len(moment.groups))[:450]
     ax.scatter(*moment.points[shown].T, c=COLOURS[moment.groups[shown]], s=4)
     probe = as_batch(coarse, np.zeros(len(coarse), dtype=int))

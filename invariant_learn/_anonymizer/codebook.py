@@ -46,7 +46,9 @@ def learn(features: np.ndarray, predicted: np.ndarray, size: int, seed: int) -> 
     return Codebook(np.vstack(found), labels.repeat([len(vectors) for vectors in found]))
 
 
-def learn_sized(features: np.ndarray, predicted: np.ndarray, groups: np.ndarray, seed: int) -> Codebook:
+def learn_sized(
+    features: np.ndarray, predicted: np.ndarray, groups: np.ndarray, seed: int
+) -> Codebook:
     """Grow a codebook until it explains the features, or until more codes would name the group.
 
     These are training rows, so the leak found here guides the size and certifies nothing.

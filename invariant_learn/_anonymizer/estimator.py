@@ -106,7 +106,7 @@ class Anonymizer(NetworkEstimator):
     }
 
     def transform(self, X: Any) -> Any:
-        """Return the rows to release. Their order and index are those of X: shuffle and drop them."""
+        """Return the rows to release. They keep the order and index of X: hide both."""
         check_is_fitted(self)
         release = self._release_function()
         if self._fitted_with["output"] == "features":
@@ -143,14 +143,18 @@ class Anonymizer(NetworkEstimator):
         names = super().get_feature_names_out(input_features)
         if self._fitted_with["output"] == "features":
             return names
-        return OneToOneFeatureMixin.get_feature_names_out(self, self._features_among(input_features))
+        return OneToOneFeatureMixin.get_feature_names_out(
+            self, self._features_among(input_features)
+        )
 
     def make_objective(self, setup: Setup) -> Objective:
         kind = Reconstruction if self.keep == "signal" else APM
         return kind(setup, gamma=self.gamma, kappa=self.kappa)
 
     def _make_objective(self, setup: Setup) -> Objective:
-        return self.make_objective(setup) if self.keep == "signal" else super()._make_objective(setup)
+        return (
+            self.make_objective(setup) if self.keep == "signal" else super()._make_objective(setup)
+        )
 
     def _penalty_weight(self) -> float:
         return _LAMBDA[self.keep] if isinstance(self.lambda_, str) else float(self.lambda_)
@@ -171,7 +175,9 @@ class Anonymizer(NetworkEstimator):
             return np.zeros(n_rows, dtype=np.int32), np.array([None])
         codes, classes = super()._read_labels(y, n_rows)
         if len(classes) < 2 and self.keep == "label":
-            raise ValueError("y holds only one class, so there is no label to keep. Use keep='signal'.")
+            raise ValueError(
+                "y holds only one class, so there is no label to keep. Use keep='signal'."
+            )
         return codes, classes
 
     def _inspect(self, data: Data) -> None:
@@ -185,7 +191,9 @@ class Anonymizer(NetworkEstimator):
         if rows.weight is not None:  # k-means and the choice of size then need no weights
             weight = rows.weight.cpu().numpy()[index].astype(np.float64)
             count = max(len(index), 100)
-            drawn = np.searchsorted(weight.cumsum(), (np.arange(count) + 0.5) * weight.sum() / count)
+            drawn = np.searchsorted(
+                weight.cumsum(), (np.arange(count) + 0.5) * weight.sum() / count
+            )
             features, index = features[drawn], index[drawn]
         variance = features.var(0).sum() / max(1, features.any(0).sum())  # of the live features
         self._noise_scale = float(self.noise * np.sqrt(variance))
@@ -226,7 +234,9 @@ class Anonymizer(NetworkEstimator):
             code, released = self._code_function(), decode(self.codebook_)
             return lambda rows: released[code(rows)]
         encode = feature_function(self.net_.module_)
-        return lambda rows: decode((z := encode(rows)) + self._noise_scale * _secret_normal(z.shape))
+        return lambda rows: decode(
+            (z := encode(rows)) + self._noise_scale * _secret_normal(z.shape)
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

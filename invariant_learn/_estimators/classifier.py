@@ -56,7 +56,9 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
             )
         model = self.net_.module_
         scale = Standardize(self._preprocessor) if self._preprocessor.enabled else nn.Identity()
-        parts = OrderedDict(scale=scale, encoder=model.encoder.plain(), head=model.head.plain())
+        parts = OrderedDict[str, nn.Module](
+            scale=scale, encoder=model.encoder.plain(), head=model.head.plain()
+        )
         return nn.Sequential(parts).cpu().eval()
 
     def _logit_function(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -142,11 +144,15 @@ class InvariantClassifier(NetworkClassifier):
         -------
         self
         """
-        piece = Piece(targets.declared(classes, "classes"), targets.declared(all_groups, "all_groups"))
+        piece = Piece(
+            targets.declared(classes, "classes"), targets.declared(all_groups, "all_groups")
+        )
         if self.__sklearn_is_fitted__():
             for new, old in ((piece.classes, self.classes_), (piece.groups, self.groups_)):
                 if len(new) and new.tolist() != old.tolist():
-                    raise ValueError(f"{new} is not the same as at the first call, which had {old}.")
+                    raise ValueError(
+                        f"{new} is not the same as at the first call, which had {old}."
+                    )
         elif classes is None or (all_groups is None and self._needs_groups()):
             raise ValueError(
                 "classes and all_groups must be passed on the first call to partial_fit: every "

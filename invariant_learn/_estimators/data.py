@@ -62,7 +62,9 @@ class Data:
         whole = np.column_stack([y, groups, X.reshape(len(y), -1)])
         _, first, merged = np.unique(whole, axis=0, return_index=True, return_inverse=True)
         weight = np.bincount(merged.ravel(), weight).astype(np.float64)
-        return Rows(X[first].__getitem__, shape, y[first], groups[first], weight, class_weight, device)
+        return Rows(
+            X[first].__getitem__, shape, y[first], groups[first], weight, class_weight, device
+        )
 
 
 def hold_out(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:

@@ -23,7 +23,9 @@ def of_training_rows(rows: Rows) -> list[int]:
     count = min(len(rows), max(_KEPT, chunk_rows(rows.shape)))
     sample = rows.take(np.linspace(0, len(rows) - 1, count).astype(int)[None]).X[0]
     checksums = _checksums(sample.cpu().numpy())
-    return checksums[:: max(1, count // _KEPT)][:_KEPT] if len(set(checksums)) > 0.95 * count else []
+    return (
+        checksums[:: max(1, count // _KEPT)][:_KEPT] if len(set(checksums)) > 0.95 * count else []
+    )
 
 
 def found_in(X: Table, preprocessor: Preprocessor, kept: Sequence[int]) -> bool:

@@ -19,7 +19,7 @@ SIZES = [COUNT, "array-like"]
 def layer_sizes(sizes: Any, name: str) -> list[int]:
     """Return a parameter that lists layer widths as a list."""
     sizes = [sizes] if isinstance(sizes, Integral) else list(sizes)
-    if not all(isinstance(size, Integral) and size > 0 for size in sizes):
+    if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
         raise ValueError(f"{name} must hold positive integers, such as (256, 64); got {sizes}.")
     return [int(size) for size in sizes]
 

@@ -45,7 +45,7 @@ def save(estimator: "NetworkEstimator") -> dict[str, Any]:
 
 def load(estimator: "NetworkEstimator", state: dict[str, Any]) -> None:
     check_format(state)
-    vars(estimator).update(state["attributes"])
+    estimator.__dict__.update(state["attributes"])
     if "net" not in state:
         return
     estimator._preprocessor = Preprocessor(**state["preprocessor"])

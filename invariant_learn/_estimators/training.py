@@ -66,7 +66,7 @@ class Training(Parameters):
 
     def _shallow_copy(self, **changes: Any) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self) | changes)
+        twin.__dict__.update(vars(self) | changes)
         return twin
 
     def _as_fitted(self) -> Self:
@@ -78,8 +78,8 @@ class Training(Parameters):
         """Give a copy to fit, and take over its state only if the block succeeds."""
         draft = self._shallow_copy()
         yield draft
-        vars(self).clear()
-        vars(self).update(vars(draft))
+        self.__dict__.clear()
+        self.__dict__.update(vars(draft))
 
     def _separate(self, X: Any, groups: Any, reset: bool = False) -> tuple[Table, Any]:
         """Return the checked feature columns, and the groups from wherever they are."""
@@ -119,6 +119,8 @@ class Training(Parameters):
         n_rows = X.shape[0]
         y_codes, classes = self._read_labels(y, n_rows)
         weight = targets.check_weights(sample_weight, n_rows)
+        if piece and not self._needs_groups() and not len(self.groups_ if resume else piece.groups):
+            groups = None  # a plain network that was told of no groups has no use for them
         if groups is not None:
             codes, found = targets.encode_groups(groups, n_rows, check=not (piece or resume))
             targets.warn_if_group_is_a_column(X, groups)
@@ -128,7 +130,9 @@ class Training(Parameters):
             codes, found = np.zeros(n_rows, dtype=np.int32), np.empty(0)
 
         if not resume:
-            self.classes_, self.groups_ = (piece.classes, piece.groups) if piece else (classes, found)
+            self.classes_, self.groups_ = (
+                (piece.classes, piece.groups) if piece else (classes, found)
+            )
         elif not len(self.groups_):  # a plain network that now goes on with a penalty
             self.groups_ = found
         if piece or resume:
@@ -226,9 +230,12 @@ class Training(Parameters):
         shared = self._preprocessor, self._class_weights(data, train), device
         rows = data.rows(train, *shared, one_batch=self.batch_size)
         batch_size = min(int(self.batch_size), len(rows))
-        epochs = auto_epochs(len(rows), batch_size) if self.max_epochs == "auto" else self.max_epochs
-        schedule = Schedule(rows, batch_size, 1 if piece else int(epochs), self._seed, len(net.history))
-        net.max_epochs, net.batch_size = schedule.epochs, batch_size
+        epochs = (
+            auto_epochs(len(rows), batch_size) if self.max_epochs == "auto" else self.max_epochs
+        )
+        schedule = Schedule(
+            rows, batch_size, 1 if piece else int(epochs), self._seed, len(net.history)
+        )
         return Job(net, schedule, None if valid is None else data.rows(valid, *shared))
 
     def _train(self, job: Job) -> None:
@@ -254,7 +261,9 @@ class Training(Parameters):
         """Return the features of at most ``limit`` of the rows, and which rows those are."""
         index = np.arange(len(rows))
         if len(rows) > limit:
-            index = np.sort(np.random.default_rng(self._seed).choice(len(rows), limit, replace=False))
+            index = np.sort(
+                np.random.default_rng(self._seed).choice(len(rows), limit, replace=False)
+            )
         features, size = feature_function(self.net_.module_), chunk_rows(rows.shape)
         parts = np.split(index, range(size, len(index), size))
         return np.vstack([features(rows.take(p[None]).X[0].cpu().numpy()) for p in parts]), index

@@ -50,7 +50,9 @@ class Preprocessor:
                         f"Column {name!r} holds text or categories, which preprocess=False "
                         "leaves unencoded. Encode it yourself, or set preprocess=True."
                     )
-                self.categories[position] = _categories(column if rows is None else column.iloc[rows])
+                self.categories[position] = _categories(
+                    column if rows is None else column.iloc[rows]
+                )
         if not enabled or not self.numeric:
             return self
         scaler = StandardScaler()

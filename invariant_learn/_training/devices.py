@@ -9,7 +9,7 @@ import torch
 def choose_device(device: str | torch.device) -> torch.device:
     """Return the device that the ``device`` parameter names, if this machine has it."""
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         chosen = torch.device(device)
     except RuntimeError:
@@ -22,6 +22,8 @@ def choose_device(device: str | torch.device) -> torch.device:
             f"{torch.cuda.device_count()} CUDA devices. Use device='auto' or 'cpu', or install "
             "a CUDA build of torch."
         )
+    if chosen.type == "cuda" and chosen.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
     return chosen
 
 

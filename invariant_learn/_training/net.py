@@ -63,10 +63,9 @@ class Net(NeuralNetClassifier):
         self.optimizer_ = make(ours)
         # Not registered with skorch: a schedule or checkpoint concerns optimizer_ alone.
         self.adversary_optimizers_ = [make(theirs)] if theirs else []
-        flat = isinstance(self.optimizer_, FlatRMSprop)
-        self.average_ = None
-        if self.averaging:
-            self.average_ = Average([self.optimizer_.flat] if flat else list(ours))
+        optimizer = self.optimizer_
+        weights: list[Tensor] = [optimizer.flat] if isinstance(optimizer, FlatRMSprop) else [*ours]
+        self.average_ = Average(weights) if self.averaging else None
         return self
 
     def train_step(self, batch: Batch) -> Step:
@@ -87,7 +86,8 @@ class Net(NeuralNetClassifier):
             self.notify("on_grad_computed", named_parameters=ours, batch=batch, training=True)
         self.optimizer_.step()
         losses |= adversary
-        return Step(list(losses), torch.stack([loss.detach() for loss in losses.values()]), logits)
+        values = torch.stack([loss.detach() for loss in losses.values()])
+        return Step(list(losses), values, logits.detach())
 
     def step_function(self) -> Callable[[Batch], Step]:
         """Return ``train_step``, to be recorded once and replayed where that is safe."""
@@ -98,7 +98,9 @@ class Net(NeuralNetClassifier):
             return TapedStep(self.train_step)
         return GraphedStep(self.train_step, device) if self.cuda_graph else self.train_step
 
-    def run_steps(self, step: Callable[[Batch], Step], stream: Iterable[Batch]) -> dict[str, Tensor]:
+    def run_steps(
+        self, step: Callable[[Batch], Step], stream: Iterable[Batch]
+    ) -> dict[str, Tensor]:
         """Train on each batch, and return each member's mean losses."""
         self.module_.train()
         total: Any = 0
@@ -125,6 +127,7 @@ class Net(NeuralNetClassifier):
 
     def train(self, schedule: Schedule, valid: Rows | None) -> None:
         """Run a schedule, with callbacks. Only `EarlyStopping` may end it quietly."""
+        self.max_epochs, self.batch_size = schedule.epochs, schedule.batch_size
         with seeded(schedule.seed + schedule.first_epoch, torch.device(self.device)):
             self.start(schedule.rows)
             self.notify("on_train_begin", X=schedule.rows, y=None)

@@ -21,7 +21,7 @@ class FlatRMSprop(Optimizer):
     def __init__(self, parameters: list[nn.Parameter], lr: float) -> None:
         super().__init__(parameters, {"lr": lr})
         self.flat = torch.cat([p.detach().flatten() for p in parameters])
-        self.square, self.scratch = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
+        self.square = torch.zeros_like(self.flat)
         self.floor = self.flat.new_tensor((1 - SMOOTHING) * EPSILON**2)
         sizes = [p.numel() for p in parameters]
         pieces = zip(parameters, self.flat.split(sizes), self.square.split(sizes), strict=True)
@@ -44,7 +44,7 @@ class FlatRMSprop(Optimizer):
         gradient = torch.cat([p.grad.flatten() for p in group["params"]])
         torch.add(self.floor, self.square, alpha=SMOOTHING, out=self.square)
         self.square.addcmul_(gradient, gradient, value=1 - SMOOTHING)
-        self.flat.addcdiv_(gradient, torch.sqrt(self.square, out=self.scratch), value=-group["lr"])
+        self.flat.addcdiv_(gradient, self.square.sqrt(), value=-group["lr"])
 
 
 def make_optimizer(

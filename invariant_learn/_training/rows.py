@@ -7,7 +7,6 @@ from math import ceil, prod
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..objectives import Batch
 
@@ -42,13 +41,15 @@ class Rows:
         self.y, self.groups = (torch.as_tensor(a, device=device).int() for a in (y, groups))
         self.weight = None
         if weight is not None:
-            self.weight = torch.as_tensor(weight / weight.mean(), device=device).float()
+            self.weight = (
+                torch.as_tensor(weight / weight.mean(), device=device).float().clamp_min(1e-20)
+            )
         class_weight = class_weight / np.average(class_weight[y], weights=weight)
         self.class_weight = torch.as_tensor(class_weight, device=device).float()
         self.X = None
         room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _RESIDENT_BYTES
         if 4 * len(self) * prod(shape) <= room:
-            self.X = torch.empty(len(self), *shape, device=device)
+            self.X = torch.empty(len(self), *shape, dtype=torch.float32, device=device)
             for index in self._positions():
                 self.X[index[0] : index[-1] + 1] = torch.from_numpy(read(index))
 

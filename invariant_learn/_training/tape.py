@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..objectives import Batch
+from .buffers import Use, address, share_memory
 
 Result = TypeVar("Result")
 _aten = torch.ops.aten
@@ -35,12 +36,14 @@ def _out_variant(operator: Any) -> tuple[Any, list[str]] | None:
 
 
 def _copy_result(call: Callable[[], Any], outputs: list[Tensor]) -> None:
-    for output, value in zip(outputs, _listed(call()), strict=True):
+    for output, value in zip(outputs, _tensors(call()), strict=True):
         output.copy_(value)
 
 
-def _listed(result: Any) -> list[Any]:
-    return list(result) if isinstance(result, tuple | list) else [result]
+def _tensors(value: Any) -> list[Tensor]:
+    if isinstance(value, tuple | list):
+        return [tensor for item in value for tensor in _tensors(item)]
+    return [value] if isinstance(value, Tensor) else []
 
 
 def _alias(value: Any) -> Any:
@@ -54,6 +57,7 @@ class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Callable[[], Any]] = []
+        self.uses: list[Use] = []
         self.replayable = True
 
     @classmethod
@@ -62,12 +66,17 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        is_view = func.is_view or torch.Tag.inplace_view in func.tags
-        if _READS_VALUES.intersection(func.tags):
+        if func.namespace == "profiler" or torch.Tag.inplace_view in func.tags:
+            return result
+        args, keywords = _alias(args), {k: _alias(v) for k, v in (kwargs or {}).items()}
+        inputs, outputs = _tensors([args, list(keywords.values())]), _alias(_tensors(result))
+        given = set(map(address, inputs))
+        outputs = [output for output in outputs if address(output) not in given]  # not views
+        if _READS_VALUES.intersection(func.tags) or (func._schema.is_mutable and outputs):
             self.replayable = False
-        elif func.namespace == "aten" and not is_view and func is not _aten._unsafe_view.default:
-            keywords = {name: _alias(value) for name, value in (kwargs or {}).items()}
-            self.calls.append(_replay(func, _alias(args), keywords, _alias(_listed(result))))
+        elif outputs or func._schema.is_mutable:
+            self.calls.append(_replay(func, args, keywords, outputs))
+            self.uses.append(Use(inputs, outputs, torch.Tag.pointwise in func.tags))
         return result
 
 
@@ -78,7 +87,7 @@ def _replay(operator: Any, args: list[Any], kwargs: dict[str, Any], outputs: lis
         return partial(outputs[0].copy_, args[0])
     if not operator._schema.is_mutable:
         variant = _out_variant(operator)
-        if variant is None:
+        if variant is None or len(variant[1]) != len(outputs):
             return partial(_copy_result, partial(operator, *args, **kwargs), outputs)
         operator, kwargs = variant[0], kwargs | dict(zip(variant[1], outputs, strict=True))
     return partial(operator.op, *args, **kwargs)
@@ -104,6 +113,7 @@ class TapedStep(Generic[Result]):
             self.inputs = _alias(batch)
             with self.recorder:
                 self.result = self.step(batch)
+            share_memory(self.recorder.uses, keep=_tensors(self.result))
             return self.result
         with torch.inference_mode():
             for held, field in zip(self.inputs, batch, strict=True):

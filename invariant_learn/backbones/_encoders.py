@@ -34,7 +34,7 @@ class ModuleEncoder(nn.Module):
         self.backbone = copy.deepcopy(backbone).cpu().float().eval()
         try:
             with torch.no_grad():  # also gives lazy layers their size
-                output = self.backbone(torch.zeros(2, *shape))
+                output = self.backbone(torch.zeros(2, *shape, dtype=torch.float32))
         except (RuntimeError, ValueError, TypeError, IndexError) as error:
             raise ValueError(
                 f"The backbone cannot take float32 rows of shape {shape}, which is X after "

@@ -24,7 +24,7 @@ class StackedLinear(nn.Module):
 
     def plain(self) -> nn.Linear:
         """Return a copy of the first member as an ordinary layer."""
-        layer = nn.Linear(*self.weight[0].shape, device="meta")
+        layer = nn.Linear(self.weight.shape[1], self.weight.shape[2], device="meta")
         layer.weight = nn.Parameter(self.weight[0].detach().T.clone().contiguous())
         layer.bias = nn.Parameter(self.bias[0].detach().flatten().clone())
         return layer

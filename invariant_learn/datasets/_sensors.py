@@ -147,4 +147,7 @@ def read_uci_har(folder: Folder) -> Bunch:
         groups = wearers[:, 0].astype(int)
         splits.append((np.stack(signals, 1), features, target, groups, np.full(len(y), split)))
     keys = ("data", "features", "target", "groups", "split")
-    return Bunch(**dict(zip(keys, map(np.concatenate, zip(*splits, strict=True)), strict=True)), sample_rate=50)
+    return Bunch(
+        **dict(zip(keys, map(np.concatenate, zip(*splits, strict=True)), strict=True)),
+        sample_rate=50,
+    )

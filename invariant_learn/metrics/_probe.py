@@ -63,7 +63,9 @@ class Guesses:
     nll: float
 
 
-def guess(X: np.ndarray, codes: np.ndarray, splits: Splits, attackers: Any, seed: int) -> dict[str, Guesses]:
+def guess(
+    X: np.ndarray, codes: np.ndarray, splits: Splits, attackers: Any, seed: int
+) -> dict[str, Guesses]:
     """Return each attacker's guesses over all splits."""
     n_groups = int(codes.max()) + 1
     parts: dict[str, list[tuple[np.ndarray, ...]]] = {}

@@ -107,7 +107,9 @@ class InvarianceReport:
 
     def _repr_html_(self) -> str:
         # The two classes keep a notebook from reading dollar signs in names as mathematics.
-        tables = "".join(f"<p>{title}</p>{table.to_html()}" for title, table in self._tables().items())
+        tables = "".join(
+            f"<p>{title}</p>{table.to_html()}" for title, table in self._tables().items()
+        )
         notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{self._headline()}</b>'

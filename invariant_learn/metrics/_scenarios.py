@@ -150,7 +150,9 @@ class _Probe:
                 for size in sorted(set(sizes) - {1}):
                     pooled = pooled_accuracy(guesses, size, self.seed)
                     if pooled is None:
-                        self.notes.append(f"Not measured: {size} rows. Too few groups have as many.")
+                        self.notes.append(
+                            f"Not measured: {size} rows. Too few groups have as many."
+                        )
                     else:
                         self._add(f"{size} rows of one group", source, name, pooled, np.nan)
         return min(scores)

@@ -17,7 +17,7 @@ class _Hasher(NumpyHasher):
     """joblib's hash, extended to what it refuses or would hash by its address in memory."""
 
     def save(self, obj: Any) -> None:
-        if isinstance(obj, torch.nn.parameter.UninitializedTensorMixin):
+        if isinstance(obj, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer):
             obj = "uninitialized"
         elif isinstance(obj, torch.Tensor):
             obj = obj.detach().cpu().double().numpy(), obj.requires_grad
@@ -26,8 +26,14 @@ class _Hasher(NumpyHasher):
             obj = type(obj), settings, obj._parameters, obj._buffers, obj._modules
         elif isinstance(obj, CodeType):
             obj = obj.co_code, obj.co_consts, obj.co_names
-        elif isinstance(obj, FunctionType) and (obj.__module__ == "__main__" or "<" in obj.__qualname__):
-            obj = obj.__code__, obj.__defaults__, [cell.cell_contents for cell in obj.__closure__ or ()]
+        elif isinstance(obj, FunctionType) and (
+            obj.__module__ == "__main__" or "<" in obj.__qualname__
+        ):
+            obj = (
+                obj.__code__,
+                obj.__defaults__,
+                [cell.cell_contents for cell in obj.__closure__ or ()],
+            )
         super().save(obj)
 
 

@@ -15,7 +15,7 @@ from ._members import Outcome, Pair, Problem, evaluate
 from ._steps import steps_of
 
 # A CPU is fastest while a stack's tensors stay in its cache; a GPU wants all it can hold.
-_CPU_MEMBERS, _CUDA_MEMBERS = 6, 1024
+_CPU_MEMBERS, _CUDA_MEMBERS = 12, 1024
 _PER_MEMBER = {"lambda_", "gamma", "alpha", "epsilon", "max_epochs", "random_state"}
 _RESENDS = 3
 
@@ -28,7 +28,7 @@ def _stack_size(model: Any, X: Any, workers: int) -> int:
         if step.backbone == "mlp" or (step.backbone == "auto" and getattr(X, "ndim", 2) <= 2):
             if str(step.device) != "cpu" and torch.cuda.is_available():
                 return _CUDA_MEMBERS
-            return _CPU_MEMBERS * (1 if workers > 1 else 2 * torch.get_num_threads())
+            return _CPU_MEMBERS * (1 if workers > 1 else torch.get_num_threads())
     return 1
 
 
@@ -63,10 +63,14 @@ def run(problem: Problem, pairs: Sequence[Pair], n_jobs: int | None) -> Iterator
     left, resends = dict.fromkeys(pairs), 0
     while left:
         # joblib would leave the only copy with one worker, and lose it if that one dies.
-        shared = client.scatter([problem], broadcast=True, hash=False)[0] if client else problem
+        shared: Any = (
+            client.scatter([problem], broadcast=True, hash=False)[0] if client else problem
+        )
         parallel = Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
         try:
-            for done in parallel(delayed(_evaluate)(shared, t) for t in plan(problem, [*left], workers)):
+            for done in parallel(
+                delayed(_evaluate)(shared, t) for t in plan(problem, [*left], workers)
+            ):
                 for outcome in done:
                     del left[outcome.pair]
                     yield outcome

@@ -1,4 +1,4 @@
-"""What one worker does: fit some (candidate, split) pairs, stacked where possible, and score them."""
+"""A worker's job: fit some (candidate, split) pairs, stacked where possible, and score them."""
 
 import traceback
 from collections.abc import Hashable, Iterator, Sequence
@@ -108,7 +108,7 @@ def _guarded(members: Sequence[_Member], clock: str) -> Iterator[None]:
 
 def evaluate(problem: Problem, pairs: Sequence[Pair]) -> list[Outcome]:
     """Fit and score the pairs, never holding more members than the memory budget allows."""
-    outcomes, waiting, held = [], [], 0
+    outcomes, waiting, held = [], list[_Member](), 0
     for pair in pairs:
         member = _Member(problem, pair)
         outcomes.append(member.outcome)

@@ -197,7 +197,7 @@ class InvariantSearchCV(MetaEstimatorMixin, BaseEstimator):
             found |= {"best_estimator_": model, "refit_time_": perf_counter() - start}
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        vars(self).update(found)
+        self.__dict__.update(found)
         return self
 
     def _scorers(self) -> dict[str, Any]:
@@ -251,7 +251,9 @@ class InvariantSearchCV(MetaEstimatorMixin, BaseEstimator):
         kept = None if self.checkpoint is None else Checkpoint(Path(self.checkpoint), problem)
         outcomes = {pair: done for pair in pairs if kept and (done := kept.load(pair))}
         left = [pair for pair in pairs if pair not in outcomes]
-        with tqdm(total=len(pairs), initial=len(outcomes), unit="fit", disable=not self.verbose) as bar:
+        with tqdm(
+            total=len(pairs), initial=len(outcomes), unit="fit", disable=not self.verbose
+        ) as bar:
             for outcome in _dispatch.run(problem, left, self.n_jobs):
                 if kept:
                     kept.store(outcome)
@@ -291,7 +293,7 @@ class InvariantSearchCV(MetaEstimatorMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state)
-        vars(self).update(state["attributes"])
+        self.__dict__.update(state["attributes"])
 
 
 def _invariance_name(scorers: dict[str, Any]) -> str | None:

@@ -50,9 +50,9 @@ def make_splits(
     splitter = LeaveOneGroupOut() if cv is None else GroupKFold(cv) if by_group else check_cv(cv)
     # scikit-learn's splitters say whether they use groups, and warn if given them in vain.
     routing = getattr(splitter, "get_metadata_routing", None)
-    by = by if routing is None or routing().consumes("split", ["groups"]) else None
+    wanted = routing is None or routing().consumes("split", ["groups"])
     splits, rows = [], np.arange(len(groups))
-    for train, test in splitter.split(X, y, by):
+    for train, test in splitter.split(X, y, by if wanted else None):
         held = hold_out(codes[train], probe_share, seed=0)
         splits.append(Split(rows[train][~held], rows[test], rows[train][held]))
     if not splits:

@@ -35,13 +35,13 @@ class Centroids(nn.Module):
                 f"x {width:,} values, and the limit is {MAX_ENTRIES:,} entries. Merge groups, "
                 "set conditional=False, or match something narrower (perception='hidden')."
             )
-        self.register_buffer("rate", torch.tensor([[[1.0 - gamma]]]), persistent=False)
-        self.register_buffer("table", torch.zeros(1, width, cells))
+        self.register_buffer("rate", torch.tensor([[[1.0 - gamma]]]).float(), persistent=False)
+        self.register_buffer("table", torch.zeros(1, width, cells, dtype=torch.float32))
         self.register_buffer("present", torch.zeros(1, cells, dtype=torch.bool))
         # Updated by differences, so float32 would drift over a long fit.
         self.register_buffer("totals", torch.zeros(1, width, n_labels, dtype=torch.float64))
         # One over the number of other groups in a label, or 0 where there is none.
-        self.register_buffer("share", torch.zeros(1, n_labels))
+        self.register_buffer("share", torch.zeros(1, n_labels, dtype=torch.float32))
 
     def locate(self, batch: Batch) -> tuple[Tensor, Tensor]:
         label = batch.y if self.conditional else torch.zeros_like(batch.y)

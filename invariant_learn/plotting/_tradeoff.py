@@ -81,7 +81,9 @@ class TradeoffDisplay:
     ) -> Self:
         """Score and probe fitted classifiers or pipelines, by name, on rows they did not see."""
         first, *rest = estimators.values()
-        report = invariance_report(X, groups, y, transformer=first, rows_per_group=(), verbose=False)
+        report = invariance_report(
+            X, groups, y, transformer=first, rows_per_group=(), verbose=False
+        )
         scores = [report.score, *(invariance_score(X, groups, transformer=model) for model in rest)]
         floor, raw = (report.best(source=source) for source in (LABEL, RAW))
         return cls(
@@ -113,7 +115,11 @@ class TradeoffDisplay:
         """Draw. Call it with the same axes for several curves."""
         (self.ax_,) = get_axes(ax)
         self.figure_ = self.ax_.figure
-        marks = (self.floor, LABEL, ":"), (self.raw, "raw data", "--"), (self.target, "target", "-.")
+        marks = (
+            (self.floor, LABEL, ":"),
+            (self.raw, "raw data", "--"),
+            (self.target, "target", "-."),
+        )
         for value, name, style in marks:
             if value is not None:
                 reference(self.ax_, self.ax_.axvline, value, name, style)

@@ -1,0 +1,136 @@
+"""Accuracy against residual leak, for our estimators and their peers. See protocol.py.
+
+python examples/benchmarks/anonymization.py headline     # four folds
+python examples/benchmarks/anonymization.py undeclared   # fit sees only "still or moving"
+python examples/benchmarks/anonymization.py curves       # one fold, and a figure
+
+Finished cases are cached in --out, so a run can be resumed. Delete the cache to measure again.
+"""
+
+from itertools import product
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import protocol
+import torch
+from common import WEARABLE, fairlearn_network, load, parser
+from joblib import Memory, Parallel, delayed
+from sklearn.preprocessing import StandardScaler
+
+import invariant_learn
+from invariant_learn.plotting import TradeoffDisplay
+
+Case = tuple[str, dict[str, Any]]
+SIGNAL = {"keep": "signal"}
+SIZES = ("auto", 16, 32, 64)
+SUITES: dict[str, dict[str, list[Case]]] = {
+    "headline": {
+        "plain network": [("APMClassifier", {"lambda_": 0})],
+        "AFLClassifier()": [("AFLClassifier", {})],
+        "APMClassifier()": [("APMClassifier", {})],
+        "Anonymizer()": [("Anonymizer", {})],
+        "predicted label alone": [("label", {})],
+    },
+    "undeclared": {
+        "Anonymizer()": [("Anonymizer", {})],
+        "signal": [("Anonymizer", SIGNAL)],
+        "signal, as a table": [("Anonymizer", SIGNAL | {"output": "table"})],
+        "signal, with noise": [("Anonymizer", SIGNAL | {"release": "noise"})],
+    },
+    "curves": {
+        "APM, by lambda": [("APMClassifier", {"lambda_": value}) for value in (0, 0.3, 1, 3, 10)],
+        "Anonymizer, by codes": [("Anonymizer", {"n_codes": size}) for size in SIZES],
+        "plain network, by codes": [("Anonymizer", {"lambda_": 0, "n_codes": n}) for n in SIZES],
+        "Anonymizer, by noise": [
+            ("Anonymizer", {"release": "noise", "noise": s}) for s in (0.3, 1)
+        ],
+        "fairlearn, by alpha": [("fairlearn", {"alpha": value}) for value in (0.1, 1, 3, 10)],
+        "LEACE": [("LEACE", {})],
+        "predicted label alone": [("label", {})],
+    },
+}
+
+
+def release(
+    case: Case, X: np.ndarray, train: np.ndarray, *fit: np.ndarray, seed: int, quick: bool
+) -> np.ndarray:
+    """Fit a method on the training rows, and return what it releases for all rows."""
+    (name, settings), (y, wearers) = case, fit
+    scaled = torch.tensor(StandardScaler().fit(X[train]).transform(X))
+    if name == "LEACE":
+        from concept_erasure import LeaceEraser
+
+        concept = torch.tensor(protocol.one_hot(wearers)).float()
+        return LeaceEraser.fit(scaled[train], concept)(scaled).numpy()
+    if name == "fairlearn":
+        epochs = 1 if quick else ceil(3000 / ceil(len(y) / 128))
+        model = fairlearn_network(epochs, random_state=seed, **settings)
+        model.fit(scaled[train].numpy(), y, sensitive_features=wearers)
+        layers = model.backendEngine_.predictor_model.layers_
+        return torch.nn.Sequential(*layers[:4])(scaled).detach().numpy()  # its 16 hidden features
+    model = (
+        invariant_learn.APMClassifier(0)
+        if name == "label"
+        else getattr(invariant_learn, name)(**settings)
+    )
+    model.set_params(random_state=seed, max_epochs=2 if quick else "auto").fit(X[train], y, wearers)
+    return protocol.one_hot(model.predict(X)) if name == "label" else model.transform(X)
+
+
+def measure(
+    case: Case, name: str, fold: int, undeclared: bool, data: Path, cache: Path, quick: bool
+) -> dict[str, float]:
+    X, y, wearers = (column[:: 8 if quick else 1] for column in load(name, data))
+    role = protocol.roles(wearers, fold)
+    train, told = role == "train", protocol.coarse_label(y) if undeclared else y
+    released = release(case, X, train, told[train], wearers[train], seed=fold, quick=quick)
+    attack = Memory(cache, verbose=0).cache(protocol.best_attack)
+    return protocol.judge(released, X, y, wearers, role, attack)
+
+
+def draw(means: pd.DataFrame, path: Path) -> None:
+    figure, axes = plt.subplots(1, 2, figsize=(11, 4.4), sharex=True, layout="constrained")
+    for ax, part in zip(axes, ("known", "new"), strict=True):
+        for name, curve in means.groupby("method", sort=False):
+            points = curve[f"residual_{part}"], curve[f"accuracy_{part}"]
+            TradeoffDisplay(*points, name=name, floor=0, raw=1, xlabel="residual leak").plot(ax)
+        ax.set_title(f"{part} wearers")
+    axes[1].get_legend().remove()
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("suite", choices=SUITES)
+    options.add_argument("--sets", nargs="+")
+    options.add_argument("--jobs", type=int, default=2)
+    args = options.parse_args()
+    undeclared, cache = args.suite == "undeclared", args.out / "cache"
+    sets = args.sets or (("hapt", "motionsense") if undeclared else WEARABLE)
+    folds = range(1 if args.quick or args.suite == "curves" else protocol.FOLDS)
+    cases = [(method, case) for method, own in SUITES[args.suite].items() for case in own]
+    runs = list(product(cases, sets, folds))
+    cached = Memory(cache, verbose=0).cache(measure)
+    table = pd.DataFrame(
+        Parallel(args.jobs)(
+            delayed(cached)(case, name, fold, undeclared, args.data, cache, args.quick)
+            for (_, case), name, fold in runs
+        )
+    )
+    keys = [
+        (method, " ".join(map(str, case[1].values())), name) for (method, case), name, _ in runs
+    ]
+    table.index = pd.MultiIndex.from_tuples(keys, names=["method", "setting", "set"])
+    means = table.groupby(["method", "setting"], sort=False).mean()
+    print(table.groupby(["method", "setting", "set"], sort=False).mean().round(3).to_string())
+    print(f"\nMean of {', '.join(sets)}\n{means.round(3).to_string()}")
+    if args.suite == "curves":
+        draw(means, args.out / "tradeoff.png")
+
+
+if __name__ == "__main__":
+    main()
