@@ -1,0 +1,50 @@
+"""Every Python block in the docs runs, in order, with "auto" training cut short."""
+
+import importlib
+import re
+import sys
+from types import ModuleType
+
+import matplotlib.pyplot as plt
+import pytest
+import sklearn
+
+from .helpers import ESTIMATORS, ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(text_of(p))], ids=lambda p: p.name)
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("invariant_learn._estimators.training.auto_epochs", lambda *_: 4)
+    monkeypatch.setitem(sys.modules, "page", module := ModuleType("page"))
+    with sklearn.config_context():
+        for block in BLOCK.findall(text_of(page)):
+            exec(compile(block, str(page), "exec"), vars(module))
+    plt.close("all")
+    assert any(not name.startswith("__") for name in vars(module))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target).lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_reference_names_the_whole_public_surface():
+    reference = text_of(ROOT / "docs" / "api.md")
+    parts = ".backbones", ".callbacks", ".datasets", ".metrics", ".objectives", ".plotting", ""
+    names = [n for part in parts for n in importlib.import_module(f"invariant_learn{part}").__all__]
+    names += [name for kind in ESTIMATORS for name in kind().get_params()]
+    assert [n for n in names if f"`{n}" not in reference] == ["__version__"]
