@@ -118,3 +118,23 @@ def test_set_output_names_the_columns_of_an_array():
 def test_bad_requests_are_named(settings, data, message):
     with pytest.raises(ValueError, match=message):
         small(Anonymizer, **settings).fit(*data)
+
+
+def test_a_table_keeps_dates_flags_and_order_but_nobodys_own_values():
+    levels = ["low", "mid", "high", "only hers"]
+    frame = pd.DataFrame(
+        {
+            "day": pd.date_range("2024-01-01", periods=600).date,
+            "flag": np.array([True, False, None] * 200, dtype=object),
+            "level": pd.Categorical(np.array(levels)[np.r_[3, y[1:]]], levels, ordered=True),
+            "account": np.where(np.arange(600) == 5, 123456789.0, np.nan),
+        }
+    )
+    model = small(Anonymizer, keep="signal", output="table").fit(frame, y, groups)
+    released = model.transform(frame)
+    assert type(released["day"][0]) is type(frame["day"][0])
+    assert {type(flag) for flag in released["flag"]} == {bool}
+    assert released["level"].dtype == pd.CategoricalDtype(levels[:3], ordered=True)
+    assert released["account"].isna().all()
+    with pytest.warns(UserWarning, match="index of X.*reset_index"):
+        model.transform(frame.set_axis(groups))

@@ -1,6 +1,7 @@
 """The contract that every method shares."""
 
 import copy
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -182,3 +183,7 @@ def test_scoring_the_training_rows_warns():
     model, quick = small().fit(X, y, groups), {"attackers": LogisticRegression()}
     with pytest.warns(UserWarning, match="rows that fit saw"):
         model.invariance_score(np.vstack([X, X + 1]), np.tile(groups, 2), **quick)
+    with pytest.warns(UserWarning, match="rows that fit saw"):
+        model.invariance_score(X[:40], groups[:40], **quick)
+    with warnings.catch_warnings(action="error"):
+        model.invariance_score(X + 1, groups, **quick)

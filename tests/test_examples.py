@@ -21,8 +21,12 @@ def run(script, *arguments, cwd):
 
 def test_the_quick_start_shows_the_leak_falling(tmp_path):
     printed = run("quickstart.py", cwd=tmp_path)
-    rows = {line.split()[0]: line.split()[-4:] for line in printed.splitlines() if line.count("%") == 4}
-    exercise, wearer = ({k: float(rows[k][i][:-1]) for k in ("plain", "APM", "Anonymizer")} for i in (0, 1))
+    rows = {
+        line.split()[0]: line.split()[-4:] for line in printed.splitlines() if line.count("%") == 4
+    }
+    exercise, wearer = (
+        {k: float(rows[k][i][:-1]) for k in ("plain", "APM", "Anonymizer")} for i in (0, 1)
+    )
     assert min(exercise.values()) > 92
     assert wearer["plain"] > wearer["APM"] + 15
     assert wearer["Anonymizer"] < 22
@@ -34,7 +38,10 @@ def test_the_paper_runs_in_quick_mode_and_resumes(tmp_path):
     out = tmp_path / "results" / "quick"
     results = pd.read_csv(out / "results.csv")
     assert set(results["experiment"]) == {"toy", "table1", "figure3", "wearables"}
-    assert results.query("experiment == 'table1'").groupby("dataset")["method"].nunique().tolist() == [7] * 3
+    assert (
+        results.query("experiment == 'table1'").groupby("dataset")["method"].nunique().tolist()
+        == [7] * 3
+    )
     assert results["value"].notna().all()
     assert "rank-sum p" in printed
     assert sorted(path.name for path in out.glob("*.png")) == [f"figure{i}.png" for i in (1, 2, 3)]

@@ -54,3 +54,11 @@ def test_a_target_that_only_collapse_would_meet_warns():
 def test_too_few_rows_to_validate_on_warns():
     with pytest.warns(UserWarning, match="measured on the training rows"):
         small(FairClassifier).fit(*unequal(60, 2, 0))
+
+
+def test_a_cell_with_no_validation_row_is_not_passed_as_fair():
+    groups, y = np.arange(4000) // 2000, np.r_[np.arange(2000) % 2, np.zeros(1999), 1]
+    with pytest.warns(UserWarning, match="0 validation rows, too few to confirm"):
+        small(FairClassifier, constraint="equalized_odds").fit(
+            (y * (1 - groups))[:, None], y, groups
+        )

@@ -99,7 +99,8 @@ def test_a_mixed_frame_fits_and_new_categories_predict():
     assert model.score(mixed, y) > 0.9
     # A single row, or a missing value, makes pandas choose other dtypes.
     assert_allclose(model.transform(mixed.astype({"category": float})), model.transform(mixed))
-    assert np.isfinite(model.predict_proba(mixed.assign(text="dog"))).all()
+    with pytest.warns(UserWarning, match="'text', such as 'dog', were not seen"):
+        assert np.isfinite(model.predict_proba(mixed.assign(text="dog"))).all()
 
 
 def test_preprocessing_in_chunks_is_scikit_learns(monkeypatch):

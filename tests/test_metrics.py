@@ -213,3 +213,23 @@ def test_gaps_are_fairlearns(seed):
         assert ours == pytest.approx(
             theirs(y, predicted, sensitive_features=groups, sample_weight=weight)
         )
+
+
+def test_shuffling_only_one_pandas_input_warns():
+    groups = pd.Series(TWO)
+    shuffled = groups.sample(frac=1, random_state=0)
+    for measure in (
+        lambda: invariance_score(shuffled.to_frame(), groups, attackers=LogisticRegression()),
+        lambda: certify_codes(shuffled, groups),
+        lambda: fairness_gap(shuffled, shuffled, groups),
+    ):
+        with pytest.warns(UserWarning, match="same index in different orders"):
+            measure()
+
+
+def test_options_that_would_mislead_are_refused():
+    with pytest.raises(ValueError, match="not scores"):
+        fairness_gap(TWO, 0.1 + 0.5 * TWO, TWO)
+    for options in ({"attackers": "linear"}, {"max_rows": 0.5}, {"attributes": ["sex"]}):
+        with pytest.raises(ValueError, match=f"{next(iter(options))} must"):
+            invariance_report(NOISE, TWO, **options)

@@ -4,6 +4,7 @@ import sys
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
@@ -247,3 +248,17 @@ def test_a_checkpoint_serves_a_wider_grid_but_not_other_data_or_scorers(tmp_path
     assert trained({"lambda_": [1]}, X + 1) == 4
     assert trained({"lambda_": [1]}, X, lambda *_: 1.0) == 4
     assert trained({"lambda_": [1]}, X, lambda *_: 2.0) == 4
+
+
+def test_a_group_column_is_what_is_scored_when_other_groups_are_passed():
+    frame, site = pd.DataFrame(X, columns=list("abcde")).assign(user=groups), np.arange(300) % 2
+    model = small(lambda_=0, group_column="user", max_epochs=1, n_components=32)
+    fitted = search(model, {"gamma": [0.5]}, scoring=PROBED).fit(frame, y, groups=site)
+    assert fitted.n_splits_ == 2
+    assert fitted.cv_results_["mean_test_invariance"] < 0.7
+    routed = {"cv": LeaveOneGroupOut(), "scoring": PROBED, "params": {"groups": site}}
+    with (
+        sklearn.config_context(enable_metadata_routing=True),
+        pytest.warns(UserWarning, match="only the column"),
+    ):
+        assert cross_validate(model, frame, y, **routed)["test_invariance"].max() < 0.7

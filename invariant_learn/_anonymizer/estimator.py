@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
@@ -108,6 +109,13 @@ class Anonymizer(NetworkEstimator):
     def transform(self, X: Any) -> Any:
         """Return the rows to release. They keep the order and index of X: hide both."""
         check_is_fitted(self)
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        if index is not None and (index.has_duplicates or index.dtype.kind not in "iu"):
+            warnings.warn(
+                "The index of X is not a plain row number and may say who a row is from. pandas "
+                "output keeps it: release only after reset_index(drop=True).",
+                stacklevel=3,
+            )
         release = self._release_function()
         if self._fitted_with["output"] == "features":
             return self._map(release, X)

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
 from .. import metrics
+from .._inputs.targets import warn_if_misaligned
 from . import fingerprints, saving
 from .inference import feature_function, map_rows
 from .training import Training
@@ -88,12 +89,13 @@ class NetworkEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Traini
 
     def _scored_rows(self, X: Any, groups: Any) -> tuple[Any, Any]:
         check_is_fitted(self)
+        warn_if_misaligned(X, groups)
         X, groups = self._separate(X, groups)
         if groups is None:
             raise ValueError("This needs the groups of these rows. Pass groups=a.")
-        if fingerprints.found_in(X, self._preprocessor, self._fingerprints):
+        if fingerprints.found_in(X, self._preprocessor, *self._fingerprints):
             warnings.warn(
-                "X holds the rows that fit saw. Their features were trained to look alike, so "
+                "X seems to hold rows that fit saw. Their features were trained to look alike, so "
                 "the result may understate the leak. Pass held-out rows.",
                 stacklevel=3,
             )

@@ -152,20 +152,27 @@ class FairClassifier(NetworkClassifier):
 
     def _warn_about(self, best: _Trial, job: Job) -> None:
         assert job.valid is not None
-        counts = np.bincount(_columns(job.valid)[1], minlength=len(self.groups_))
+        fewest = self._cell_sizes(job.valid)[self._cell_sizes(job.schedule.rows) > 0].min()
         if best.gap > self.max_gap:
             warnings.warn(
                 f"max_gap={self.max_gap} could not be met without collapse. The model kept has a "
                 f"validation gap of {best.gap:.3f}. Raise max_gap, or pass more rows: the "
-                f"smallest group has {counts.min():,} for validation.",
+                f"smallest group compared has {fewest:,} for validation.",
                 stacklevel=4,
             )
-        elif counts.min() == 0:
+        elif 2 * self.max_gap * fewest**0.5 < 1:  # a rate's standard error is up to 0.5 / sqrt(n)
             warnings.warn(
-                f"gap_ leaves out the groups {self.groups_[counts == 0][:5].tolist()}, which have "
-                "no validation rows. Merge small groups, or pass more rows.",
+                f"The smallest group compared has {fewest:,} validation rows, too few to confirm "
+                f"max_gap={self.max_gap}: on new rows the gap may be much larger than gap_. Pass "
+                "more rows, or merge small groups.",
                 stacklevel=4,
             )
+
+    def _cell_sizes(self, rows: Rows) -> np.ndarray:
+        """Count the rows of each group, within each label if the constraint looks there."""
+        y, groups, _ = _columns(rows)
+        cells = groups + len(self.groups_) * y * (self.constraint == "equalized_odds")
+        return np.bincount(cells, minlength=len(self.groups_) * len(self.classes_))
 
 
 def _columns(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -47,7 +47,7 @@ class Training(Parameters):
     _preprocessor: Preprocessor
     _fitted_with: dict[str, Any]
     _seed: int
-    _fingerprints: Sequence[int] = ()
+    _fingerprints: tuple[Sequence[int], int] = ((), 0)
     # Whether `_train` is one run of its job, which a stack can do in its place.
     _trains_once: ClassVar[bool] = True
 
@@ -115,7 +115,11 @@ class Training(Parameters):
     def _read(
         self, X: Any, y: Any, groups: Any, sample_weight: Any, resume: bool, piece: Piece | None
     ) -> Data:
-        X, groups = self._separate(X, None if self.group_column else groups, reset=not resume)
+        targets.warn_if_misaligned(X, y, groups, sample_weight)
+        X, column = self._separate(X, None, reset=not resume)
+        if column is not None and groups is not None:
+            self._warn_if_ignored(groups, column)
+        groups = groups if column is None else column
         n_rows = X.shape[0]
         y_codes, classes = self._read_labels(y, n_rows)
         weight = targets.check_weights(sample_weight, n_rows)
@@ -141,6 +145,15 @@ class Training(Parameters):
                 codes = targets.recode(codes, found, self.groups_, "groups")
         self._check_variety(y_codes, codes, weight, partial=piece is not None)
         return Data(X, y_codes, codes, weight)
+
+    def _warn_if_ignored(self, groups: Any, column: pd.DataFrame) -> None:
+        codes = (targets.encode_groups(g, len(column), check=False)[0] for g in (groups, column))
+        if not np.array_equal(*(pd.factorize(each)[0] for each in codes)):
+            warnings.warn(
+                f"groups differs from group_column={self.group_column!r}, and only the column is "
+                "removed. If groups is meant for a splitter, call set_fit_request(groups=False).",
+                stacklevel=2,
+            )
 
     def _check_variety(
         self, y: np.ndarray, groups: np.ndarray, weight: np.ndarray | None, partial: bool

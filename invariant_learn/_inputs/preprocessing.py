@@ -96,7 +96,22 @@ class Preprocessor:
         encoder = OneHotEncoder(
             categories=list(self.categories.values()), handle_unknown="ignore", sparse_output=False
         ).set_output(transform="default")
-        return np.hstack([values, encoder.fit_transform(names)])
+        one_hot = encoder.fit_transform(names)
+        self._warn_if_new(part, names, one_hot)
+        return np.hstack([values, one_hot])
+
+    def _warn_if_new(self, part: pd.DataFrame, names: np.ndarray, one_hot: np.ndarray) -> None:
+        sizes = [len(known) for known in self.categories.values()]
+        blocks = np.split(one_hot, np.cumsum(sizes)[:-1], axis=1)
+        for position, block, values in zip(self.categories, blocks, names.T, strict=True):
+            new = block.sum(1) == 0
+            if len(new) >= 20 and block.shape[1] < MAX_CATEGORIES and new.mean() > 0.5:
+                warnings.warn(
+                    f"Most values of column {part.columns[position]!r}, such as "
+                    f"{values[new][0]!r}, were not seen in fit and are ignored. Check their "
+                    "spelling and spaces.",
+                    stacklevel=2,
+                )
 
     def _numbers(self, part: Any) -> np.ndarray:
         names = None

@@ -43,6 +43,9 @@ def as_table(X: Any) -> Table:
         raise ValueError(
             f"Found array with 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required."
         )
+    if isinstance(X, pd.DataFrame) and X.columns.has_duplicates:
+        repeated = X.columns[X.columns.duplicated()].unique().tolist()
+        raise ValueError(f"X has several columns named {repeated}. Rename or drop them.")
     dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {X.dtype}
     if any(dtype.kind == "c" for dtype in dtypes):
         raise ValueError("Complex data not supported. Pass real and imaginary parts as columns.")

@@ -1,6 +1,7 @@
 """Labels, groups and weights as checked integer codes and floats."""
 
 import warnings
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,20 @@ def as_columns(values: Any, name: str, n_rows: int) -> pd.DataFrame:
     return frame.infer_objects()
 
 
+def warn_if_misaligned(*columns: Any) -> None:
+    """Warn if pandas objects hold the same rows in different orders, which hides any link."""
+    indexes = [column.index for column in columns if isinstance(column, pd.DataFrame | pd.Series)]
+    for first, other in pairwise(indexes):
+        if len(first) == len(other) and not first.equals(other) and first.isin(other).all():
+            warnings.warn(
+                "These pandas inputs have the same index in different orders, and rows are paired "
+                "by position. If one was shuffled or sorted, the result is meaningless: align "
+                "them first, for example with groups.loc[X.index].",
+                stacklevel=3,
+            )
+            return
+
+
 def _factorize(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     codes, found = pd.factorize(column)
     values = np.asarray(found)
@@ -59,7 +74,7 @@ def _factorize(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return np.argsort(order).astype(np.int32)[codes], values[order]
 
 
-def _fractional(values: np.ndarray) -> bool:
+def is_fractional(values: np.ndarray) -> bool:
     return values.dtype.kind == "f" and bool((values != values.round()).any())
 
 
@@ -76,10 +91,10 @@ def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
             stacklevel=2,
         )
     codes, classes = _factorize(frame.iloc[:, 0])
-    if _fractional(classes):
+    if is_fractional(classes):
         raise ValueError(
             "Unknown label type: continuous. y must hold classes; bin it, for example with "
-            "pd.qcut, or pass it as strings if these numbers are classes."
+            "pd.qcut(y, 4, labels=False), or pass it as strings if these numbers are classes."
         )
     return codes, classes
 
@@ -95,7 +110,7 @@ def encode_groups(
     columns = [_factorize(column) for _, column in as_columns(groups, name, n_rows).items()]
     for _, values in columns if check else ():
         nearly_all = n_rows >= 50 and len(values) > 0.8 * n_rows
-        if nearly_all or (_fractional(values) and len(values) > min(50, max(n_rows / 5, 5))):
+        if nearly_all or (is_fractional(values) and len(values) > min(50, max(n_rows / 5, 5))):
             raise ValueError(
                 f"{name} has {len(values):,} different values in {n_rows:,} rows, like a "
                 "continuous attribute or a row number. Bin it, for example with pd.qcut(a, 5), "

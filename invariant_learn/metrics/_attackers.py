@@ -6,7 +6,7 @@ from math import ceil
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -24,10 +24,13 @@ def choose_attackers(attackers: Any, X: np.ndarray, codes: np.ndarray, seed: int
     if attackers is None:
         return _four_families(X, len(np.unique(codes)), seed)
     if not isinstance(attackers, Mapping):
-        listed = [attackers] if hasattr(attackers, "fit") else list(attackers)
+        listed = list(attackers) if isinstance(attackers, list | tuple) else [attackers]
         attackers = {f"{i}: {type(a).__name__}": a for i, a in enumerate(listed, 1)}
-    if not attackers:
-        raise ValueError("attackers is empty. Pass classifiers, or None for the built-in ones.")
+    if not attackers or not all(hasattr(a, "fit") and is_classifier(a) for a in attackers.values()):
+        raise ValueError(
+            "attackers must be scikit-learn classifiers, such as LogisticRegression(), or None "
+            "for the built-in ones."
+        )
     return {str(name): clone(attacker) for name, attacker in attackers.items()}
 
 

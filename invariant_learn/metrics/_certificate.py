@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from .._inputs.targets import encode_groups
+from .._inputs.targets import encode_groups, warn_if_misaligned
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,6 +73,7 @@ def certify_codes(codes: Any, groups: Any, *, confidence: float = 0.95) -> Certi
     """
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must lie between 0 and 1, such as 0.95; got {confidence}.")
+    warn_if_misaligned(codes, groups)
     code, n_rows = encode_groups(codes, len(codes), "codes", check=False)[0], len(codes)
     group, found = encode_groups(groups, n_rows)
     if len(found) < 2:

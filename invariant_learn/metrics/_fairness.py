@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs.targets import check_weights, encode_groups
+from .._inputs.targets import check_weights, encode_groups, is_fractional, warn_if_misaligned
 
 CONSTRAINTS = ("demographic_parity", "equalized_odds")
 
@@ -40,7 +40,11 @@ def fairness_gap(
         raise ValueError(f"constraint must be one of {CONSTRAINTS}, not {constraint!r}.")
     n_rows = len(y_pred)
     truth = encode_groups(y_true, n_rows, "y_true", check=False)[0]
-    predicted, group = encode_groups(y_pred, n_rows, "y_pred")[0], encode_groups(groups, n_rows)[0]
+    predicted, classes = encode_groups(y_pred, n_rows, "y_pred", check=False)
+    if is_fractional(classes) or np.ndim(y_pred) > 1:
+        raise ValueError("y_pred must hold one predicted class for each row, not scores.")
+    warn_if_misaligned(y_true, y_pred, groups, sample_weight)
+    group = encode_groups(groups, n_rows)[0]
     if not group.any():
         raise ValueError("The rows hold one group, so there is no gap to measure. Pass several.")
     return gap_of_codes(truth, predicted, group, check_weights(sample_weight, n_rows), constraint)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.model_selection import PredefinedSplit, check_cv
 from sklearn.pipeline import Pipeline
 
 from .._inputs.tables import Table, as_array, as_table, category_names, is_text, numbers, take
-from .._inputs.targets import encode_groups
+from .._inputs.targets import encode_groups, warn_if_misaligned
 from ._probe import Splits, dealt_folds, subsample
 
 
@@ -36,11 +37,18 @@ def apply(transformer: Any, X: Any) -> Any:
     )
 
 
+def group_column_of(X: Any, transformer: Any) -> Any:
+    """Return the transformer's ``group_column`` of X, or None."""
+    column = getattr(final_step(transformer), "group_column", None)
+    if column is None or not isinstance(X, pd.DataFrame):
+        return None
+    return X.get(list(column) if isinstance(column, tuple) else column)
+
+
 def groups_for(X: Any, groups: Any, transformer: Any) -> Any:
     """Return the groups that were passed, or else the transformer's ``group_column`` of X."""
-    column = getattr(final_step(transformer), "group_column", None)
-    if groups is None and column is not None and isinstance(X, pd.DataFrame):
-        groups = X.get(list(column) if isinstance(column, tuple) else column)
+    warn_if_misaligned(X, groups)
+    groups = group_column_of(X, transformer) if groups is None else groups
     if groups is None:
         raise ValueError(
             "Invariance cannot be scored without groups. Pass groups=a; a scorer gets them only "
@@ -83,6 +91,8 @@ class Sample:
     def draw(
         cls, X: Any, groups: Any, transformer: Any, cv: Any, max_rows: int | None, seed: int
     ) -> "Sample":
+        if max_rows is not None and not (isinstance(max_rows, Integral) and int(max_rows) > 0):
+            raise ValueError(f"max_rows must be a positive integer or None, not {max_rows!r}.")
         table = as_table(X)
         codes, found = encode_groups(groups_for(X, groups, transformer), table.shape[0])
         rows = subsample(codes, max_rows, seed)

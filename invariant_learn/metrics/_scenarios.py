@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import entropy
 
-from .._inputs.targets import declared, encode_groups, positions_in
+from .._inputs.targets import declared, encode_groups, positions_in, warn_if_misaligned
 from ._probe import Accuracy, Splits, balanced_accuracy, dealt_folds, guess, pooled_accuracy
 from ._report import FEATURES, LABEL, RAW, SINGLE_ROW, Attack, InvarianceReport
 from ._sample import Sample, as_matrix, final_step
@@ -63,18 +63,20 @@ def invariance_report(
     -------
     InvarianceReport
     """
-    if not all(isinstance(size, int | np.integer) and size > 0 for size in rows_per_group):
+    rows_per_group = np.atleast_1d(rows_per_group).tolist()
+    if not all(isinstance(size, int) and size > 0 for size in rows_per_group):
         raise ValueError(f"rows_per_group must hold positive integers, got {rows_per_group}.")
     sample = Sample.draw(X, groups, transformer, cv, max_rows, random_state)
     model = final_step(transformer)
 
     def codes_of(values: Any, name: str, check: bool = False) -> np.ndarray:
+        warn_if_misaligned(X, values)
         return encode_groups(values, sample.n_rows, name, check)[0][sample.rows]
 
     if isinstance(attributes, pd.Series):
         attributes = {attributes.name or "attribute": attributes}
     if attributes is not None and not hasattr(attributes, "items"):
-        attributes = {"attribute": attributes}
+        raise ValueError("attributes must map names to values, such as {'gender': gender}.")
     named = () if attributes is None else attributes.items()
     others = {name: codes_of(values, f"attribute {name!r}", True) for name, values in named}
     sessions = None if recordings is None else codes_of(recordings, "recordings")
@@ -165,7 +167,7 @@ class _Probe:
         if seen.all():
             self.notes.append("All these groups were seen in fit. New ones usually leak more.")
         elif not seen.any():
-            self.notes.append("None of these groups was seen in fit.")
+            self.notes.append("No group here has a name that fit saw, so all count as new.")
         else:
             for scenario, part in (("groups seen in fit", seen), ("groups not seen in fit", ~seen)):
                 self.across(scenario, codes, np.arange(len(codes)), "rows", keep=part)

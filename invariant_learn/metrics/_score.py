@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from ._probe import balanced_accuracy, guess
-from ._sample import Sample
+from ._sample import Sample, group_column_of
 
 
 def invariance_score(
@@ -60,7 +60,7 @@ def invariance_score(
 class InvarianceScorer:
     """`invariance_score` as a scorer, for ``scoring={"invariance": InvarianceScorer(), ...}``.
 
-    It gets the groups through metadata routing, or from the estimator's ``group_column``.
+    It gets the groups from the estimator's ``group_column``, or else through metadata routing.
     Each test fold must hold several groups, which rules out ``LeaveOneGroupOut``.
 
     Parameters
@@ -73,6 +73,8 @@ class InvarianceScorer:
         self.options = options
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
+        column = group_column_of(X, estimator)  # as in fit: routed groups are then the splitter's
+        groups = groups if column is None else column
         return invariance_score(X, groups, transformer=estimator, **self.options)
 
     def get_metadata_routing(self) -> MetadataRequest:

@@ -149,7 +149,8 @@ class InvariantSearchCV(MetaEstimatorMixin, BaseEstimator):
         ----------
         X, y : array-like
         groups : array-like
-            The attribute to remove. Optional if the estimator has a ``group_column``.
+            The attribute to remove. If the estimator has a ``group_column``, that is the
+            attribute, and these are optional groups to split by.
         split_groups : array-like, optional
             The groups to split by, if they are not that attribute.
         sample_weight : array-like, optional
@@ -160,7 +161,9 @@ class InvariantSearchCV(MetaEstimatorMixin, BaseEstimator):
         self
         """
         validate(self)
-        X, y, groups, weight = read_inputs(self.estimator, X, y, groups, sample_weight)
+        X, y, groups, split_groups, weight = read_inputs(
+            self.estimator, X, y, groups, split_groups, sample_weight
+        )
         scorers = self._scorers()
         probing = any(isinstance(scorer, InvarianceScorer) for scorer in scorers.values())
         share = self.invariance_fraction if probing else 0.0

@@ -10,17 +10,20 @@ from sklearn.utils import indexable
 
 from .._estimators.data import hold_out
 from .._inputs.tables import as_array
-from .._inputs.targets import as_columns, check_weights, encode_groups
+from .._inputs.targets import as_columns, check_weights, encode_groups, warn_if_misaligned
 from ._members import Split
 from ._steps import group_columns
 
 
-def read_inputs(estimator: Any, X: Any, y: Any, groups: Any, sample_weight: Any) -> list[Any]:
-    """Return X, y, groups and weights in forms whose rows can be picked."""
+def read_inputs(
+    estimator: Any, X: Any, y: Any, groups: Any, split_groups: Any, sample_weight: Any
+) -> list[Any]:
+    """Return X, y, both kinds of groups and the weights, in forms whose rows can be picked."""
+    warn_if_misaligned(X, y, groups, split_groups, sample_weight)
     (X,) = indexable(as_array(X))
     n_rows, names = X.shape[0] if hasattr(X, "shape") else len(X), group_columns(estimator)
-    if groups is None and names and isinstance(X, pd.DataFrame) and set(names) <= set(X.columns):
-        groups = X[names]
+    if names and isinstance(X, pd.DataFrame) and set(names) <= set(X.columns):
+        groups, split_groups = X[names], groups if split_groups is None else split_groups
     if groups is None:
         raise ValueError(
             "InvariantSearchCV got no groups. Call fit(X, y, groups=a), or give the estimator a "
@@ -30,7 +33,7 @@ def read_inputs(estimator: Any, X: Any, y: Any, groups: Any, sample_weight: Any)
         as_columns(y, "y", n_rows)
     groups = as_columns(groups, "groups", n_rows)
     groups = groups if groups.shape[1] > 1 else groups.iloc[:, 0]
-    return [X, *indexable(as_array(y)), groups, check_weights(sample_weight, n_rows)]
+    return [X, *indexable(as_array(y)), groups, split_groups, check_weights(sample_weight, n_rows)]
 
 
 def make_splits(
