@@ -82,6 +82,8 @@ def test_intervals_cover_the_true_accuracy():
 def test_subsampling_keeps_small_groups_whole():
     codes = np.repeat([0, 1, 2, 3], [5000, 900, 40, 1])
     assert np.bincount(codes[subsample(codes, 1001, 0)]).tolist() == [480, 480, 40]
+    many = np.arange(50_000) % 1000
+    assert np.unique(many[subsample(many, 300, 0)], return_counts=True)[1].tolist() == [30] * 10
 
 
 def test_meaningless_probes_are_errors_that_explain():

@@ -238,7 +238,7 @@ def test_a_schedule_changes_the_learning_rate():
 def test_checkpoint_scoring_and_clipping_work(tmp_path):
     callbacks = [
         EpochScoring("accuracy", lower_is_better=False),
-        ("saver", Checkpoint(dirname=tmp_path, load_best=True)),
+        ("saver", Checkpoint(dirname=tmp_path, load_best=True, f_pickle="net.pickle")),
         GradientNormClipping(1.0),
     ]
     model = small(callbacks=callbacks).fit(X, y, groups)

@@ -215,7 +215,9 @@ class Training(Parameters):
             device=device,
             verbose=self.verbose,
         )
-        net.encode = _Encode(self._shallow_copy(net_=None), model)
+        reader = self._shallow_copy()
+        reader.__dict__.pop("net_", None)  # or each net would keep the one before it alive
+        net.encode = _Encode(reader, model)
         return net.initialize()
 
     def _prepare(

@@ -34,18 +34,21 @@ def dealt_folds(units: np.ndarray, strata: np.ndarray, seed: int) -> Splits:
 def subsample(codes: np.ndarray, max_rows: int | None, seed: int) -> np.ndarray:
     """Return rows to probe: all of a small group, and an equal cap on the large ones.
 
-    A group of one row cannot be both learned and scored, and is left out. The cap is never
-    below 30 rows.
+    A group of one row cannot be both learned and scored, and is left out. Where the cap would
+    fall below 30 rows, too few to learn from, a random choice of the groups is probed.
     """
-    counts = np.bincount(codes)
-    if np.count_nonzero(counts > 1) < 2:
+    rng, counts = np.random.default_rng(seed), np.bincount(codes)
+    probed, cap = counts > 1, len(codes)
+    if probed.sum() < 2:
         raise ValueError(ONE_GROUP)
-    order = np.lexsort((np.random.default_rng(seed).random(len(codes)), codes))
+    order = np.lexsort((rng.random(len(codes)), codes))
     rank = np.arange(len(codes)) - np.repeat(np.cumsum(counts) - counts, counts)
-    cap = len(codes)
     if max_rows is not None and len(codes) > max_rows:
         cap = max(30, int(np.searchsorted(np.cumsum(np.bincount(rank)), max_rows, side="right")))
-    return np.sort(order[(rank < cap) & (counts[codes[order]] > 1)])
+        drawn = rng.permutation(np.flatnonzero(probed))
+        fitting = np.searchsorted(np.minimum(counts[drawn], cap).cumsum(), max_rows, side="right")
+        probed[drawn[max(2, int(fitting)) :]] = False
+    return np.sort(order[(rank < cap) & probed[codes[order]]])
 
 
 @dataclass(frozen=True)

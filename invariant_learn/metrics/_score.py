@@ -37,7 +37,7 @@ def invariance_score(
     cv : int, splitter or iterable of splits, optional
         The default is three folds, stratified by group.
     max_rows : int or None, default=10_000
-        Larger inputs are subsampled, to no fewer than 30 rows of a group.
+        Larger inputs are subsampled: first rows, down to 30 of a group, and then groups.
     random_state : int, default=0
 
     Returns

@@ -23,7 +23,8 @@ class _Hasher(NumpyHasher):
             obj = obj.detach().cpu().double().numpy(), obj.requires_grad
         elif isinstance(obj, torch.nn.Module):
             settings = {k: v for k, v in vars(obj).items() if not k.startswith("_")}
-            obj = type(obj), settings, obj._parameters, obj._buffers, obj._modules
+            tensors = [*obj.named_parameters(recurse=False), *obj.named_buffers(recurse=False)]
+            obj = type(obj), settings, tensors, [*obj.named_children()]
         elif isinstance(obj, CodeType):
             obj = obj.co_code, obj.co_consts, obj.co_names
         elif isinstance(obj, FunctionType) and (
