@@ -86,6 +86,9 @@ def tasks(dataset: str, options: Options) -> Iterator[Task]:
     if dataset == "mnist_r":
         for weight, steps in ((10.0, 3),) if options.quick else PUSHED:
             yield Task("figure3", pushed, {"dataset": dataset, "weight": weight, "steps": steps})
+        if not options.quick:
+            key = {"dataset": dataset, "weight": 10.0, "steps": 10_000, "kappa": 4}
+            yield Task("figure3", pushed, key)
 
 
 def curves(options: Options, dataset: str, steps: int) -> Iterator[Row]:
@@ -101,13 +104,16 @@ def curves(options: Options, dataset: str, steps: int) -> Iterator[Row]:
         yield from run.rows(name)
 
 
-def pushed(options: Options, dataset: str, weight: float, steps: int) -> Iterator[Row]:
-    plan = replace(budget(dataset, options), steps=steps)
-    return Run(options, dataset, "APM", weight, plan).rows("APM, pushed")
+def pushed(
+    options: Options, dataset: str, weight: float, steps: int, kappa: int = 1
+) -> Iterator[Row]:
+    plan = replace(budget(dataset, options), steps=steps, kappa=kappa)
+    name = "APM, pushed" if kappa == 1 else f"APM, pushed, kappa {kappa}"
+    return Run(options, dataset, "APM", weight, plan).rows(name)
 
 
 def report(results: pd.DataFrame, options: Options) -> Iterator[tuple[str, pd.DataFrame]]:
-    is_pushed = results["method"] == "APM, pushed"
+    is_pushed = results["method"].str.contains("pushed")
     sets = list(results[~is_pushed].groupby("dataset"))
     size = 8, 2.6 * len(sets)
     figure, axes = plt.subplots(len(sets), 2, figsize=size, squeeze=False, layout="constrained")
@@ -125,6 +131,6 @@ def report(results: pd.DataFrame, options: Options) -> Iterator[tuple[str, pd.Da
 
     index = ["dataset", "method", "weight", "step"]
     table = 100 * results.astype({"step": int}).pivot_table("value", index, "metric")
-    longer = table.index.get_level_values("method") == "APM, pushed"
+    longer = table.index.get_level_values("method").str.contains("pushed")
     yield "Figure 3, at the end of training (%)", table[~longer].dropna().round(1)
     yield "APM on MNIST-R, longer and heavier (%)", table[longer].round(1)
