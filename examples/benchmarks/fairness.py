@@ -26,7 +26,7 @@ def cases() -> Iterator[tuple[str, Any]]:
     for name in ("FairClassifier", "FairClassifier, money as categories", "ExponentiatedGradient"):
         for constraint in MOMENTS if "," not in name else ["demographic_parity"]:
             yield name, constraint
-    for alpha in (1.0, 3.0):
+    for alpha in (1.0, 3.0, 6.0):
         yield "fairlearn adversarial", alpha
 
 

@@ -102,7 +102,7 @@ class TradeoffDisplay:
         return cls(
             trials["gap"],
             trials["accuracy"],
-            labels=[f"{weight:.3g}" for weight in trials["lambda_"]],
+            labels=[f"{weight:.4g}" for weight in trials["lambda_"]],
             name="lambda_",
             raw=trials["gap"][0],
             target=estimator.max_gap,
