@@ -17,7 +17,11 @@ def tasks(dataset: str, options: Options) -> Iterator[Task]:
     for seed in range(options.seeds):
         for domain in domains[: 1 if options.quick else None]:
             for method in METHODS:
-                for weight in plan.weights(method):
+                weights = plan.weights(method)
+                if (dataset, method) == ("speech", "AM") and not options.quick:
+                    # Its distance sums over 640 features, so the short grid is all too heavy.
+                    weights = tuple(sorted({0.001, *weights}))
+                for weight in weights:
                     key = {"dataset": dataset, "domain": str(domain), "method": method}
                     key |= {"weight": weight, "seed": seed, "steps": plan.steps}
                     yield Task("table1", run, key)
