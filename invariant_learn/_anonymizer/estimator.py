@@ -27,6 +27,7 @@ from . import codebook, tables
 
 _CODEBOOK_ROWS = 20_000
 _LAMBDA = {"label": 3.0, "signal": 1.0}
+_NOISE = {"label": 0.3, "signal": 1.0}
 
 
 def _secret_normal(shape: tuple[int, ...]) -> np.ndarray:
@@ -57,8 +58,9 @@ class Anonymizer(NetworkEstimator):
     n_codes : int or "auto", default="auto"
         Size of the codebook; each predicted label gets at least one code. "auto" grows it
         until it explains 90% of the features' variance or starts to name the group.
-    noise : float, default=1.0
-        Standard deviation of the released noise, relative to the features' own.
+    noise : float or "auto", default="auto"
+        Standard deviation of the released noise, relative to the features' own: 0.3 for
+        "label" and 1 for "signal".
     output : "features" or "table", default="features"
         "table" decodes each released row into the input's columns, units and types. It
         needs ``keep="signal"``.
@@ -89,7 +91,7 @@ class Anonymizer(NetworkEstimator):
     _: KW_ONLY
     release: str = "codebook"
     n_codes: int | str = "auto"
-    noise: float = 1.0
+    noise: float | str = "auto"
     output: str = "features"
     lambda_: float | str = "auto"
     gamma: float = 0.7
@@ -99,7 +101,7 @@ class Anonymizer(NetworkEstimator):
         "keep": [one_of("label", "signal")],
         "release": [one_of("codebook", "noise")],
         "n_codes": [COUNT, one_of("auto")],
-        "noise": [POSITIVE],
+        "noise": [POSITIVE, one_of("auto")],
         "output": [one_of("features", "table")],
         "lambda_": [NON_NEGATIVE, one_of("auto")],
         "gamma": [fraction("left")],
@@ -204,7 +206,8 @@ class Anonymizer(NetworkEstimator):
             )
             features, index = features[drawn], index[drawn]
         variance = features.var(0).sum() / max(1, features.any(0).sum())  # of the live features
-        self._noise_scale = float(self.noise * np.sqrt(variance))
+        noise = _NOISE[self.keep] if isinstance(self.noise, str) else self.noise
+        self._noise_scale = float(noise * np.sqrt(variance))
         self.codebook_: np.ndarray | None = None
         if self.release == "codebook":
             predicted = self._label_function()(features)
