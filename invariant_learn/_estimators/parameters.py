@@ -11,6 +11,7 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import nn
 
+from .._inputs.tables import column_names
 from .._sklearn import COUNT, POSITIVE, fraction, one_of, validate
 
 SIZES = [COUNT, "array-like"]
@@ -101,5 +102,4 @@ class Parameters(BaseEstimator):
         return 0.1 if wanted else 0.0
 
     def _group_columns(self) -> list[Any]:
-        names = self.group_column
-        return [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
+        return column_names(self.group_column)

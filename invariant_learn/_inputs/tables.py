@@ -61,6 +61,11 @@ def take(X: Table, rows: np.ndarray | slice) -> Any:
     return X[rows].toarray() if sparse.issparse(X) else X[rows]
 
 
+def column_names(names: Any) -> list[Any]:
+    """Return a parameter that names no column, one or several as a list."""
+    return [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
+
+
 def is_text(column: pd.Series) -> bool:
     """Say whether a column holds categories rather than quantities."""
     if column.dtype != object:

@@ -10,7 +10,8 @@ import pandas as pd
 from sklearn.model_selection import PredefinedSplit, check_cv
 from sklearn.pipeline import Pipeline
 
-from .._inputs.tables import Table, as_array, as_table, category_names, is_text, numbers, take
+from .._inputs.splitting import splits_of
+from .._inputs.tables import Table, as_table, category_names, column_names, is_text, numbers, take
 from .._inputs.targets import encode_groups, warn_if_misaligned
 from ._probe import Splits, dealt_folds, subsample
 
@@ -39,10 +40,8 @@ def apply(transformer: Any, X: Any) -> Any:
 
 def group_column_of(X: Any, transformer: Any) -> Any:
     """Return the transformer's ``group_column`` of X, or None."""
-    column = getattr(final_step(transformer), "group_column", None)
-    if column is None or not isinstance(X, pd.DataFrame):
-        return None
-    return X.get(list(column) if isinstance(column, tuple) else column)
+    names = column_names(getattr(final_step(transformer), "group_column", None))
+    return X.get(names) if names and isinstance(X, pd.DataFrame) else None
 
 
 def groups_for(X: Any, groups: Any, transformer: Any) -> Any:
@@ -100,7 +99,7 @@ class Sample:
         rows = np.arange(len(codes)) if by_position else rows
         part = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
         features = part if transformer is None else apply(transformer, part)
-        return cls(len(codes), rows, codes[rows], found, part, as_matrix(as_array(features)))
+        return cls(len(codes), rows, codes[rows], found, part, as_matrix(features))
 
     def raw(self, raw: Any, group_column: Any) -> Any:
         """Return the probed rows of the raw input (by default X), without the group column."""
@@ -110,14 +109,13 @@ class Sample:
             if table.shape[0] != self.n_rows:
                 raise ValueError(f"raw has {table.shape[0]:,} rows and X has {self.n_rows:,}.")
             table = take(table, self.rows)
-        if group_column is None or not isinstance(table, pd.DataFrame):
+        if not isinstance(table, pd.DataFrame):
             return table
-        return table.drop(columns=np.atleast_1d(group_column), errors="ignore")
+        return table.drop(columns=column_names(group_column), errors="ignore")
 
     def splits(self, cv: Any, seed: int) -> Splits:
         if cv is None:
             return dealt_folds(np.arange(len(self.rows)), self.codes, seed)
         splitter = check_cv(cv, self.codes, classifier=True)
         # A splitter by group is given these groups, and `guess` then explains why it is wrong.
-        wanted = splitter.get_metadata_routing().consumes("split", ["groups"])
-        return list(splitter.split(self.features, self.codes, self.codes if wanted else None))
+        return splits_of(splitter, self.features, self.codes, groups=self.codes)

@@ -23,6 +23,7 @@ from .. import metrics
 from .._estimators.saving import FORMAT, check_format
 from .._sklearn import NON_NEGATIVE, POSITIVE, fraction, one_of, validate
 from ..metrics import InvarianceScorer
+from ..metrics._report import LABEL, RAW
 from . import _dispatch, _results
 from ._checkpoint import Checkpoint
 from ._members import Outcome, Pair, Problem
@@ -307,8 +308,8 @@ def _baselines(problem: Problem) -> dict[str, float]:
     X, y, groups, _ = problem.rows(problem.splits[0].probe)
     if isinstance(X, pd.DataFrame):
         X = X.drop(columns=group_columns(problem.estimator), errors="ignore")
-    sources = {"raw input": X}
+    sources = {RAW: X}
     if y is not None:
-        sources["label alone"] = pd.get_dummies(np.ravel(y))
+        sources[LABEL] = pd.get_dummies(np.ravel(y))
     options = problem.scorers[_invariance_name(problem.scorers) or ""].options
     return {name: metrics.invariance_score(s, groups, **options) for name, s in sources.items()}

@@ -9,6 +9,7 @@ from sklearn.model_selection import GroupKFold, LeaveOneGroupOut, check_cv
 from sklearn.utils import indexable
 
 from .._estimators.data import hold_out
+from .._inputs.splitting import splits_of
 from .._inputs.tables import as_array
 from .._inputs.targets import as_columns, check_weights, encode_groups, warn_if_misaligned
 from ._members import Split
@@ -51,11 +52,8 @@ def make_splits(
             "split_groups= to split by something else, or cv=StratifiedKFold(5, shuffle=True)."
         )
     splitter = LeaveOneGroupOut() if cv is None else GroupKFold(cv) if by_group else check_cv(cv)
-    # scikit-learn's splitters say whether they use groups, and warn if given them in vain.
-    routing = getattr(splitter, "get_metadata_routing", None)
-    wanted = routing is None or routing().consumes("split", ["groups"])
     splits, rows = [], np.arange(len(groups))
-    for train, test in splitter.split(X, y, by if wanted else None):
+    for train, test in splits_of(splitter, X, y, by):
         held = hold_out(codes[train], probe_share, seed=0)
         splits.append(Split(rows[train][~held], rows[test], rows[train][held]))
     if not splits:
