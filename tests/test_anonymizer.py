@@ -68,8 +68,8 @@ def test_nobody_can_regenerate_the_noise():
         np.random.seed(0)
         releases.append(each.transform(X))
     difference = releases[0] - releases[1]
-    assert difference.std() == pytest.approx(np.sqrt(2) * model._noise_scale, rel=0.1)
-    assert model._noise_scale > 0
+    assert difference.std() == pytest.approx(np.sqrt(2) * model._release.scale, rel=0.1)
+    assert model._release.scale > 0
     assert recoverable(model, y, y_new) > 0.85
     with pytest.raises(ValueError, match="needs discrete codes"):
         model.certify(X_new, groups_new)

@@ -25,7 +25,7 @@ def text_of(page):
 )
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("invariant_learn._estimators.training.auto_epochs", lambda *_: 4)
+    monkeypatch.setattr("invariant_learn._estimators.data.auto_epochs", lambda *_: 4)
     monkeypatch.setitem(sys.modules, "page", module := ModuleType("page"))
     with sklearn.config_context():
         for block in BLOCK.findall(text_of(page)):

@@ -31,12 +31,14 @@ def groups_of(X):
     return sums >= values[len(values) // 2]
 
 
+def supplied(X):
+    groups = groups_of(X)
+    return np.arange(len(X)) % 2 if groups is None and hasattr(X, "__len__") else groups
+
+
 class SuppliesGroups:
-    def _prepare(self, X, y, groups, sample_weight, piece=None):
-        groups = groups_of(X)
-        if groups is None:
-            groups = np.arange(len(X)) % 2 if hasattr(X, "__len__") else None
-        return super()._prepare(X, y, groups, sample_weight, piece)
+    def fit(self, X, y=None, groups=None, sample_weight=None):
+        return super().fit(X, y, supplied(X), sample_weight)
 
 
 def with_groups(kind):
@@ -45,7 +47,7 @@ def with_groups(kind):
 
         def partial_fit(self, X, y, sample_weight=None, classes=None):
             declared = {"classes": classes, "all_groups": [False, True]}
-            return kind.partial_fit(self, X, y, sample_weight=sample_weight, **declared)
+            return kind.partial_fit(self, X, y, supplied(X), sample_weight, **declared)
 
         members["partial_fit"] = partial_fit
     subclass = type(f"Grouped{kind.__name__}", (SuppliesGroups, kind), members)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from skorch.callbacks import EarlyStopping, LRScheduler
 
 import invariant_learn as il
-from invariant_learn._estimators.saving import FORMAT
+from invariant_learn._saving import FORMAT
 from invariant_learn.backbones import ImageCNN
 
 from .helpers import ESTIMATORS, python, small, table

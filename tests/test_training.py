@@ -50,10 +50,14 @@ def test_a_member_matches_the_model_fitted_alone_after_each_of_its_steps(kind, o
         settings |= {"optimizer": optimizer, "learning_rate": 0.001}
         cases.append((settings, X * (i + 1), y, groups + 10 * i))
     members = [small(kind, **settings) for settings, *_ in cases]
-    jobs = [model._prepare(*data, None) for model, (_, *data) in zip(members, cases, strict=True)]
+    staged = [model._stage(*data, None) for model, (_, *data) in zip(members, cases, strict=True)]
+    jobs = [fit.job for fit in staged]
     assert len({job.stack_key() for job in jobs} - {None}) == 1
-    untrained = members[0].transform(cases[0][1])
+    untrained = jobs[0].net.encode(cases[0][1])
     train_stack(jobs)
+    assert not hasattr(members[0], "net_")
+    for fit in staged:
+        fit.finish()
     assert not np.allclose(untrained, members[0].transform(cases[0][1]), atol=1e-3)
     for member, (settings, *data) in zip(members, cases, strict=True):
         alone = small(kind, **settings).fit(*data)
@@ -63,13 +67,14 @@ def test_a_member_matches_the_model_fitted_alone_after_each_of_its_steps(kind, o
 def test_a_diverging_member_harms_no_other():
     def stack(middle):
         models = [small(il.AFLClassifier, lambda_=value) for value in (0.5, middle, 2)]
-        jobs = [model._prepare(X, y, groups, None) for model in models]
-        train_stack(jobs)
-        return models, jobs
+        staged = [model._stage(X, y, groups, None) for model in models]
+        train_stack([fit.job for fit in staged])
+        staged[0].finish(), staged[2].finish()
+        return models, staged
 
-    (calm, _), (wild, jobs) = stack(1), stack(1e39)
+    (calm, _), (wild, staged) = stack(1), stack(1e39)
     with pytest.raises(ValueError, match="diverged"):
-        wild[1]._finish(jobs[1])
+        staged[1].finish()
     for position in (0, 2):
         assert_close(weights(wild[position]), weights(calm[position]), rtol=0, atol=0)
 
@@ -78,7 +83,7 @@ def test_a_diverging_member_harms_no_other():
     "change", [{"kappa": 2}, {"distance": "l2"}, {"learning_rate": 0.1}, {"conditional": False}]
 )
 def test_settings_that_are_not_vectors_keep_members_apart(change):
-    keys = [small(**c)._prepare(X, y, groups, None).stack_key() for c in ({}, change)]
+    keys = [small(**c)._stage(X, y, groups, None).job.stack_key() for c in ({}, change)]
     assert keys[0] != keys[1]
 
 
@@ -124,7 +129,7 @@ def test_a_step_that_reads_values_is_not_replayed():
 @pytest.mark.parametrize("kind", METHODS)
 def test_a_step_runs_on_a_device_that_holds_no_values(kind):
     """So it never waits for a GPU, makes no tensor on the host, and has fixed shapes."""
-    job = small(kind)._prepare(X, y, groups, None)
+    job = small(kind)._stage(X, y, groups, None).job
     job.net.device = "meta"
     job.net.initialize()
     batch = next(batches([job.schedule]))
@@ -133,7 +138,7 @@ def test_a_step_runs_on_a_device_that_holds_no_values(kind):
 
 
 def test_an_epoch_shows_every_row_in_batches_of_one_size():
-    schedule = small(batch_size=100)._prepare(X, y, groups, None).schedule
+    schedule = small(batch_size=100)._stage(X, y, groups, None).job.schedule
     first, second = np.reshape(list(islice(schedule.positions(), 6)), (2, 300))
     assert set(first) == set(second) == set(range(240))
     assert not np.array_equal(first, second)
@@ -158,7 +163,7 @@ def test_a_memory_map_that_is_streamed_gives_the_same_model(tmp_path, monkeypatc
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     resident = small().fit(X, y, groups)
     monkeypatch.setattr(rows_module, "_RESIDENT_BYTES", 0)
-    assert small()._prepare(mapped, y, groups, None).schedule.rows.X is None
+    assert small()._stage(mapped, y, groups, None).job.schedule.rows.X is None
     assert_array_equal(small().fit(mapped, y, groups).transform(mapped), resident.transform(X))
 
 

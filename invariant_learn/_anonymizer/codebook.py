@@ -1,31 +1,17 @@
-"""A small set of vectors that every released row is snapped to."""
+"""Learn the small set of vectors that every released row is snapped to."""
 
 import warnings
-from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
+
+from .releases import Codebook
 
 _EXPLAINED = 0.9
 _MOST_LEAK = 0.05
 _ROWS_PER_CODE = 20
-
-
-@dataclass(frozen=True)
-class Codebook:
-    """Each code belongs to one predicted label, so snapping never changes a prediction."""
-
-    vectors: np.ndarray
-    labels: np.ndarray
-
-    def encode(self, features: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Return each row's nearest code among those of its label, or of all if that has none."""
-        distances = cdist(features, self.vectors, "sqeuclidean")
-        own = predicted[:, None] == self.labels
-        return np.where(own | ~own.any(1, keepdims=True), distances, np.inf).argmin(1)
 
 
 def learn(features: np.ndarray, predicted: np.ndarray, size: int, seed: int) -> Codebook:

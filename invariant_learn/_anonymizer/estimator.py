@@ -1,39 +1,37 @@
 """The anonymizer's scikit-learn contract."""
 
-import os
 import warnings
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._estimators.base import NetworkEstimator
-from .._estimators.data import Data
+from .._estimators.building import Method
 from .._estimators.docstrings import documented
-from .._estimators.inference import feature_function, map_rows
-from .._sklearn import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of
-from .._training.stack import Job
+from .._estimators.network import FittedNetwork
+from .._estimators.reading import Reader
+from .._estimators.staging import StagedFit, checked, prepare
+from .._estimators.tasks import Classification, Targets
+from .._inputs.targets import warn_if_misaligned
+from .._sklearn import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of, validate
+from .._training.rows import Rows
 from ..metrics import Certificate, certify_codes
 from ..objectives import Objective, Setup
 from ..objectives._apm import APM
 from ..objectives._reconstruction import Reconstruction
-from . import codebook, tables
+from . import codebook
+from .releases import Codebook, Noise
+from .tables import Layout
 
 _CODEBOOK_ROWS = 20_000
 _LAMBDA = {"label": 3.0, "signal": 1.0}
 _NOISE = {"label": 0.3, "signal": 1.0}
-
-
-def _secret_normal(shape: tuple[int, ...]) -> np.ndarray:
-    """Draw from the operating system: noise that a seed can regenerate can be subtracted."""
-    bits = np.frombuffer(os.urandom(8 * int(np.prod(shape))), dtype=np.uint64) >> np.uint64(12)
-    return ndtri((bits + 0.5) / 2**52).reshape(shape)
+_NO_LABEL = Classification(np.array([None]))
 
 
 @documented
@@ -43,8 +41,9 @@ class Anonymizer(NetworkEstimator):
 
     Continuous features leak however they are trained. So after training an APM encoder,
     this limits what each row can carry. Check the result with ``certify`` and
-    ``invariance_report``, and read the threat model in docs/anonymize.md: several rows
-    known to come from one person leak more than one.
+    ``invariance_report``, and read the threat model in docs/codes.md: several rows
+    known to come from one person leak more than one. To publish a table, use
+    `SurrogateAnonymizer`.
 
     Parameters
     ----------
@@ -63,7 +62,7 @@ class Anonymizer(NetworkEstimator):
         "label" and 1 for "signal".
     output : "features" or "table", default="features"
         "table" decodes each released row into the input's columns, units and types. It
-        needs ``keep="signal"``.
+        needs ``keep="signal"``, and warns, since such a table is not fit to publish.
     lambda_ : float or "auto", default="auto"
         Weight of APM's penalty: 3 for "label" and 1 for "signal". 0 trains with none.
     gamma : float, default=0.7
@@ -74,6 +73,7 @@ class Anonymizer(NetworkEstimator):
     Attributes
     ----------
     codebook_ : ndarray of shape (n_codes, n_components), or None with noise
+    <classes>
     <attributes>
 
     Examples
@@ -97,6 +97,9 @@ class Anonymizer(NetworkEstimator):
     gamma: float = 0.7
     kappa: int = 1
 
+    _release: ClassVar[Codebook | Noise]
+    _layout: ClassVar[Layout | None]
+    _results: ClassVar = {"_release": (Codebook, Noise), "_layout": (Layout,)}
     _parameter_constraints: ClassVar = NetworkEstimator._parameter_constraints | {
         "keep": [one_of("label", "signal")],
         "release": [one_of("codebook", "noise")],
@@ -118,14 +121,19 @@ class Anonymizer(NetworkEstimator):
                 "output keeps it: release only after reset_index(drop=True).",
                 stacklevel=3,
             )
-        release = self._release_function()
-        if self._fitted_with["output"] == "features":
-            return self._map(release, X)
-        X, _ = self._separate(X, None)
-        decoded = map_rows(release, X, self._preprocessor, np.float64)
-        return tables.restore(decoded, X, self._preprocessor, self._columns)
+        network, layout = self._network, self._layout
+        objective: Any = network.net.module_.objective
+        decode = np.asarray if layout is None else objective.rebuild
+        features = network.feature_function()
+        release = self._release.function(network.head_function(), decode)
+        if layout is None:
+            return network.map(lambda rows: release(features(rows)), X)
+        scaled = network.map(lambda rows: release(features(rows)), X, np.float64)
+        return layout.restore(scaled, network.schema.columns.read(X)[0], network.preprocessor)
 
-    def certify(self, X: Any, groups: Any = None, confidence: float = 0.95) -> Certificate:
+    def certify(
+        self, X: Any, groups: Any = None, confidence: float = 0.95, *, y: Any = None
+    ) -> Certificate:
         """Bound the accuracy of every attacker who sees one released row.
 
         Parameters
@@ -134,70 +142,71 @@ class Anonymizer(NetworkEstimator):
             Independent rows that were used neither in ``fit`` nor to choose parameters. The
             bound is for these groups, and tightens with more rows.
         confidence : float, default=0.95
+        y : array-like, optional
+            The labels, to show beside the bound what they alone give away.
 
         Returns
         -------
         invariant_learn.metrics.Certificate
         """
+        warn_if_misaligned(X, y)
         X, groups = self._scored_rows(X, groups)
-        if self.codebook_ is None:
-            raise ValueError(
-                "A certificate needs discrete codes. Fit with release='codebook', or measure "
-                "noisy features with invariance_report."
-            )
-        codes = self._map(self._code_function(), X, np.intp)
-        return certify_codes(codes, groups, confidence=confidence)
+        features = self._network.feature_function()
+        code = self._release.code_function(self._network.head_function())
+        codes = self._network.map(lambda rows: code(features(rows)), X, np.intp)
+        return certify_codes(codes, groups, confidence=confidence, y=y)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns of ``transform``."""
         names = super().get_feature_names_out(input_features)
-        if self._fitted_with["output"] == "features":
+        if self._layout is None:
             return names
-        return OneToOneFeatureMixin.get_feature_names_out(
-            self, self._features_among(input_features)
-        )
+        columns = self._network.schema.columns.without_groups(input_features)
+        return OneToOneFeatureMixin.get_feature_names_out(self, columns)
+
+    @property
+    def codebook_(self) -> np.ndarray | None:
+        return getattr(self._release, "vectors", None)
 
     def make_objective(self, setup: Setup) -> Objective:
         kind = Reconstruction if self.keep == "signal" else APM
         return kind(setup, gamma=self.gamma, kappa=self.kappa)
 
-    def _make_objective(self, setup: Setup) -> Objective:
-        return (
-            self.make_objective(setup) if self.keep == "signal" else super()._make_objective(setup)
-        )
-
-    def _penalty_weight(self) -> float:
-        return _LAMBDA[self.keep] if isinstance(self.lambda_, str) else float(self.lambda_)
-
-    def _needs_groups(self) -> bool:
-        return True
-
-    def _bounded_features(self) -> bool:
-        return self.keep == "signal"  # or the features would outgrow the training noise
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        if self.output == "table" and self.keep != "signal":
+    def _stage(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> StagedFit:
+        validate(self)
+        signal, earlier = self.keep == "signal", self._earlier(self.warm_start)
+        if self.output == "table" and not signal:
             raise ValueError("output='table' rebuilds X, which needs keep='signal'.")
-
-    def _read_labels(self, y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        if y is None and self.keep == "signal":
-            return np.zeros(n_rows, dtype=np.int32), np.array([None])
-        codes, classes = super()._read_labels(y, n_rows)
-        if len(classes) < 2 and self.keep == "label":
+        known = earlier.schema if earlier else None
+        reader = Reader(
+            type(self).__name__, Classification.read, self.group_column, True, known=known
+        )
+        if y is None and signal:
+            reader, y = replace(reader, read_targets=_no_labels), ()
+        data = reader.read(X, y, groups, sample_weight)
+        if data.schema.task.n_outputs < 2 and not signal:
             raise ValueError(
                 "y holds only one class, so there is no label to keep. Use keep='signal'."
             )
-        return codes, classes
+        data.schema.attributes.warn_if_one_decides()
 
-    def _inspect(self, data: Data) -> None:
-        wanted = self.output == "table"
-        self._columns = tables.describe(data.X, self._preprocessor) if wanted else {}
+        lambda_ = _LAMBDA[self.keep] if isinstance(self.lambda_, str) else float(self.lambda_)
+        # The signal's features are bounded, or they would outgrow the training noise.
+        method = Method(lambda_, plain=lambda_ == 0 and not signal, bounded=signal)
+        network, job = prepare(self, data, method, earlier)
+        layout = Layout.of(data, network.preprocessor) if self.output == "table" else None
 
-    def _finish(self, job: Job) -> None:
-        super()._finish(job)
-        rows = job.schedule.rows
-        features, index = self._sample_features(rows, _CODEBOOK_ROWS)
+        def finish() -> None:
+            trained = checked(network, job)
+            release = self._learn_release(trained, job.schedule.rows)
+            if layout is not None:
+                _warn_about_table(release)
+            self._commit(trained, _release=release, _layout=layout)
+
+        return StagedFit(job, finish)
+
+    def _learn_release(self, network: FittedNetwork, rows: Rows) -> Codebook | Noise:
+        features, index = network.sample_features(rows, _CODEBOOK_ROWS)
         if rows.weight is not None:  # k-means and the choice of size then need no weights
             weight = rows.weight.cpu().numpy()[index].astype(np.float64)
             count = max(len(index), 100)
@@ -205,52 +214,43 @@ class Anonymizer(NetworkEstimator):
                 weight.cumsum(), (np.arange(count) + 0.5) * weight.sum() / count
             )
             features, index = features[drawn], index[drawn]
-        variance = features.var(0).sum() / max(1, features.any(0).sum())  # of the live features
-        noise = _NOISE[self.keep] if isinstance(self.noise, str) else self.noise
-        self._noise_scale = float(noise * np.sqrt(variance))
-        self.codebook_: np.ndarray | None = None
-        if self.release == "codebook":
-            predicted = self._label_function()(features)
-            if isinstance(self.n_codes, str):
-                groups = rows.groups.cpu().numpy()[index]
-                book = codebook.learn_sized(features, predicted, groups, self._seed)
-            else:
-                book = codebook.learn(features, predicted, self.n_codes, self._seed)
-            self.codebook_, self._code_labels = book.vectors, book.labels
-            if len(book.vectors) == 1:
-                warnings.warn(
-                    "The codebook has one code, so every row is released as the same vector. "
-                    "Raise lambda_, so that more codes do not name the group, or set n_codes.",
-                    stacklevel=2,
-                )
-
-    def _code_function(self) -> Callable[[np.ndarray], np.ndarray]:
-        assert self.codebook_ is not None
-        book = codebook.Codebook(self.codebook_, self._code_labels)
-        encode, label = feature_function(self.net_.module_), self._label_function()
-        return lambda rows: book.encode(features := encode(rows), label(features))
-
-    def _release_function(self) -> Callable[[np.ndarray], np.ndarray]:
-        """Return the function from scaled rows to released ones, decoded if that was asked for."""
-        objective, shape = self.net_.module_.objective, self._preprocessor.shape
-
-        def decode(features: np.ndarray) -> np.ndarray:
-            if self._fitted_with["output"] == "features":
-                return features
-            assert isinstance(objective, Reconstruction)
-            return objective.rebuild(features).reshape(-1, *shape)
-
-        if self.codebook_ is not None:
-            # Decoded once, so that rows with one code are equal to the last bit.
-            code, released = self._code_function(), decode(self.codebook_)
-            return lambda rows: released[code(rows)]
-        encode = feature_function(self.net_.module_)
-        return lambda rows: decode(
-            (z := encode(rows)) + self._noise_scale * _secret_normal(z.shape)
-        )
+        if self.release == "noise":
+            size = _NOISE[self.keep] if isinstance(self.noise, str) else self.noise
+            return Noise.relative_to(features, size)
+        predicted = network.head_function()(features).argmax(1)
+        if isinstance(self.n_codes, str):
+            groups = rows.groups.cpu().numpy()[index]
+            book = codebook.learn_sized(features, predicted, groups, network.seed)
+        else:
+            book = codebook.learn(features, predicted, self.n_codes, network.seed)
+        if len(book.vectors) == 1:
+            warnings.warn(
+                "The codebook has one code, so every row is released as the same vector. "
+                "Raise lambda_, so that more codes do not name the group, or set n_codes.",
+                stacklevel=2,
+            )
+        return book
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = self.keep == "label"
         tags.non_deterministic = self.release == "noise"
         return tags
+
+
+def _no_labels(y: Any, n_rows: int, weight: Any, known: Any) -> tuple[Classification, Targets]:
+    if known is not None and known.classes.tolist() != [None]:
+        raise ValueError(
+            "The first fit had labels, so pass y, or fit afresh with warm_start=False."
+        )
+    return _NO_LABEL, Targets(np.zeros(n_rows, dtype=np.int32))
+
+
+def _warn_about_table(release: Codebook | Noise) -> None:
+    codes = f"only {len(release.vectors)} distinct rows, " if isinstance(release, Codebook) else ""
+    warnings.warn(
+        f"output='table' gives {codes}flattened spreads and windows, and wrong correlations, and "
+        "many rows of one person can still name them. To publish a table, use "
+        "SurrogateAnonymizer, after datasets.window_features if you have windows.",
+        stacklevel=2,
+    )

@@ -6,17 +6,30 @@ from math import ceil
 import numpy as np
 import torch
 
+from .._inputs.attributes import Attributes
+from .._inputs.columns import Columns
 from .._inputs.preprocessing import Preprocessor
 from .._inputs.tables import Table, take
 from .._training.rows import Rows
+from .tasks import Targets, Task
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a fit learned about the form of X, y and the groups."""
+
+    columns: Columns
+    task: Task
+    attributes: Attributes
 
 
 @dataclass(frozen=True)
 class Data:
-    """X as it came, with labels and groups as codes. No weights means equal weights."""
+    """X as it came, with targets and groups encoded. No weights means equal weights."""
 
+    schema: Schema
     X: Table
-    y: np.ndarray
+    targets: Targets
     groups: np.ndarray
     weight: np.ndarray | None
 
@@ -28,10 +41,11 @@ class Data:
         all_count = self.weight is None or self.weight.all()
         if all_count and not fraction:
             return None, None
-        rows = np.arange(len(self.y)) if self.weight is None else np.flatnonzero(self.weight)
+        y = self.targets.strata
+        rows = np.arange(len(y)) if self.weight is None else np.flatnonzero(self.weight)
         if not fraction:
             return rows, None
-        cell = self.y[rows].astype(np.int64) * (self.groups.max() + 1) + self.groups[rows]
+        cell = y[rows].astype(np.int64) * (self.groups.max() + 1) + self.groups[rows]
         held = hold_out(cell, fraction, seed)
         return rows[~held], rows[held] if held.any() else None
 
@@ -52,19 +66,23 @@ class Data:
             positions = positions if index is None else index[positions]
             return preprocessor.transform(take(self.X, positions))
 
-        y, groups = (codes if index is None else codes[index] for codes in (self.y, self.groups))
+        y, target, groups = (
+            column if index is None or column is None else column[index]
+            for column in (*self.targets, self.groups)
+        )
+        assert y is not None
+        assert groups is not None
         weight, shape = self.weight_of(index), preprocessor.shape
         if len(y) > one_batch:
-            return Rows(read, shape, y, groups, weight, class_weight, device)
+            return Rows(read, shape, y, groups, weight, class_weight, device, target)
         # Equal rows are merged and sorted, so that a full-batch fit depends neither on the
         # order of the rows nor on whether one is repeated or weighted.
         X = read(np.arange(len(y))).astype(np.float32)
-        whole = np.column_stack([y, groups, X.reshape(len(y), -1)])
+        whole = np.column_stack([y, groups, X.reshape(len(y), -1), y if target is None else target])
         _, first, merged = np.unique(whole, axis=0, return_index=True, return_inverse=True)
         weight = np.bincount(merged.ravel(), weight).astype(np.float64)
-        return Rows(
-            X[first].__getitem__, shape, y[first], groups[first], weight, class_weight, device
-        )
+        kept = y[first], groups[first], weight, class_weight, device
+        return Rows(X[first].__getitem__, shape, *kept, None if target is None else target[first])
 
 
 def hold_out(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:

@@ -18,6 +18,16 @@ _PARTS = {
         Steps of the discriminator, on the current batch, for each step of the encoder.""",
     "class_weight": """class_weight : dict or "balanced", optional
         Weights of the classes in the label loss.""",
+    "several": """continuous : "auto", bool, or column names, default="auto"
+        Which attributes are quantities, such as age. Training cuts those into quantile bins,
+        and the probe attacks their true values. "auto" picks numbers that are too varied to be
+        categories: nearly one a row, or fractions with many values.
+    attribute_weights : "equal", dict or list, optional
+        Remove each attribute column on its own, with this weight times ``lambda_``. By
+        default several columns stand for their combinations.""",
+    "loss": """loss : "squared_error", "huber" or "absolute_error", default="squared_error"
+        The loss on the scaled targets. The last two resist outliers in y; "huber" is linear
+        beyond one robust standard deviation of y.""",
     "common": """backbone : "auto", "mlp" or torch.nn.Module, default="auto"
         The encoder. "auto" is an MLP for tables, a 1-D CNN for (rows, channels, time) and
         a 2-D CNN for (rows, channels, height, width). A module is copied, and its
@@ -50,7 +60,7 @@ _PARTS = {
     warm_start : bool, default=False
         Make ``fit`` go on from the last fit, with its scaling, classes and groups.
     device : str or torch.device, default="auto"
-        "auto" uses CUDA when it is there.
+        "auto" uses CUDA when it is there. "mps" is accepted and has not been tested.
     cuda_graph : bool, default=False
         On CUDA, replay the step as a graph. It applies to the built-in MLP with RMSprop
         and no callbacks.
@@ -58,8 +68,12 @@ _PARTS = {
         The same integer gives the same model on the same CPU and number of threads.
     verbose : int, default=0
         Show a progress bar.""",
-    "attributes": """classes_, groups_ : ndarray
-        The sorted labels and groups seen in fit.
+    "classes": """classes_ : ndarray
+        The sorted labels.""",
+    "attributes": """groups_ : ndarray
+        The sorted groups seen in fit. For a continuous attribute they are the bins' numbers.
+    bin_edges_ : dict
+        For each continuous attribute, the upper end of each bin but the last.
     history_ : skorch.history.History
         A list with a dict of losses for each epoch.
     net_ : skorch.NeuralNet
@@ -67,6 +81,7 @@ _PARTS = {
     n_features_in_, feature_names_in_
         The columns seen in fit, without ``group_column``.""",
 }
+_PARTS["classifier"] = f"{_PARTS['several']}\n    {_PARTS['class_weight']}"
 
 
 def documented(cls: Documented) -> Documented:

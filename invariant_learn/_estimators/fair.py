@@ -2,21 +2,24 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 
-from .._sklearn import fraction, one_of
-from .._training.net import Net
+from .._sklearn import fraction, one_of, validate
 from .._training.rows import Rows
 from .._training.stack import Job
-from .._training.state import export_state, import_state
+from .._training.state import export_state
 from ..metrics._fairness import CONSTRAINTS, gap_of_codes
 from ..objectives import Objective, Setup
 from ..objectives._rates import RateMatching
-from .classifier import NetworkClassifier
+from .building import Method
+from .classifier import NetworkClassifier, check_classes
 from .docstrings import documented
+from .network import FittedNetwork
+from .reading import Reader
+from .staging import checked, prepare
+from .tasks import Classification
 
 _LADDER = (0.0, 16.0, 64.0, 256.0, 1024.0)
 _REFINEMENTS = 3
@@ -24,7 +27,7 @@ _REFINEMENTS = 3
 
 @dataclass(frozen=True)
 class _Trial:
-    net: Net
+    network: FittedNetwork
     lambda_: float
     gap: float
     accuracy: float
@@ -58,6 +61,7 @@ class FairClassifier(NetworkClassifier):
         The weight that was found.
     search_results_ : dict of lists
         Each trial's ``lambda_``, validation ``gap`` and ``accuracy``, and whether it ``collapsed``.
+    <classes>
     <attributes>
 
     Examples
@@ -74,7 +78,7 @@ class FairClassifier(NetworkClassifier):
     constraint: str = "demographic_parity"
     max_gap: float = 0.02
 
-    _trains_once: ClassVar = False
+    _results: ClassVar = {"lambda_": (), "gap_": (), "search_results_": ()}
     _parameter_constraints: ClassVar = NetworkClassifier._parameter_constraints | {
         "constraint": [one_of(*CONSTRAINTS)],
         "max_gap": [fraction("both")],
@@ -84,18 +88,24 @@ class FairClassifier(NetworkClassifier):
     def make_objective(self, setup: Setup) -> Objective:
         return RateMatching(setup, conditional=self.constraint == "equalized_odds")
 
-    def _penalty_weight(self) -> float:
-        return vars(self).get("lambda_", 0.0)
-
-    def _needs_groups(self) -> bool:
-        return True
-
-    def _validation_share(self, n_rows: int) -> float:
-        if self.validation_fraction == "auto":
-            return 0.25 if n_rows >= 100 else 0.0
-        return super()._validation_share(n_rows)
-
-    def _train(self, job: Job) -> None:
+    def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Train at several weights, and keep the best. The arguments are `APMClassifier`'s."""
+        validate(self)
+        earlier = self._earlier(self.warm_start)
+        known = earlier.schema if earlier else None
+        reader = Reader(
+            type(self).__name__, Classification.read, self.group_column, True, known=known
+        )
+        data = reader.read(X, y, groups, sample_weight)
+        check_classes(data)
+        network, job = prepare(
+            self,
+            data,
+            earlier.method if earlier else Method.at(0),
+            earlier,
+            class_weight=self.class_weight,
+            validation_share=0.25 if len(data.groups) >= 100 else 0.0,
+        )
         if job.valid is None or len(job.valid.groups.unique()) < 2:
             warnings.warn(
                 "There are too few rows to hold some out, so gap_ is measured on the training "
@@ -109,7 +119,7 @@ class FairClassifier(NetworkClassifier):
             return trial.skill <= max(0.1 * trials[0].skill, 0)
 
         def enough(lambda_: float) -> bool:
-            trials.append(self._try(lambda_, job, start))
+            trials.append(self._try(network.rebuilt(start, Method.at(lambda_)), job))
             return trials[-1].gap <= self.max_gap or collapsed(trials[-1])
 
         high = next((lambda_ for lambda_ in _LADDER if enough(lambda_)), 0.0)
@@ -120,31 +130,29 @@ class FairClassifier(NetworkClassifier):
 
         useful = [trial for trial in trials if not collapsed(trial)] or trials[:1]
         best = max(useful, key=lambda trial: (-max(trial.gap, self.max_gap), trial.accuracy))
-        self.net_, self.lambda_, self.gap_ = best.net, best.lambda_, best.gap
         trials_by_weight = sorted(trials, key=lambda trial: trial.lambda_)
-        self.search_results_ = {
+        results = {
             name: [getattr(trial, name) for trial in trials_by_weight]
             for name in ("lambda_", "gap", "accuracy")
         } | {"collapsed": [collapsed(trial) for trial in trials_by_weight]}
         self._warn_about(best, job)
-        self._finish(job)
+        self._commit(
+            checked(best.network, job), lambda_=best.lambda_, gap_=best.gap, search_results_=results
+        )
+        return self
 
-    def _try(self, lambda_: float, job: Job, start: dict[str, Any]) -> _Trial:
+    def _try(self, network: FittedNetwork, job: Job) -> _Trial:
         assert job.valid is not None
-        self.lambda_ = lambda_
-        self.net_ = self._make_net(torch.device(job.net.device))
-        import_state(self.net_, start)
-        self.net_.train(job.schedule, job.valid if self.callbacks else None)
-
-        features, _ = self._sample_features(job.valid, len(job.valid))
-        predicted = self._label_function()(features)
+        network.net.train(job.schedule, job.valid if self.callbacks else None)
+        features, _ = network.sample_features(job.valid, len(job.valid))
+        predicted = network.head_function()(features).argmax(1)
         y, groups, weight = _columns(job.valid)
         hits, mass = np.bincount(y, weight * (predicted == y)), np.bincount(y, weight)
         recalls = hits[mass > 0] / mass[mass > 0]
         class_weight = job.valid.class_weight.cpu().numpy()[: len(mass)]
         return _Trial(
-            self.net_,
-            lambda_,
+            network,
+            network.method.lambda_,
             gap=gap_of_codes(y, predicted, groups, weight, self.constraint),
             accuracy=float(hits @ class_weight / (mass @ class_weight)),
             skill=float(recalls.mean() - 1 / len(recalls)),
@@ -152,7 +160,9 @@ class FairClassifier(NetworkClassifier):
 
     def _warn_about(self, best: _Trial, job: Job) -> None:
         assert job.valid is not None
-        fewest = self._cell_sizes(job.valid)[self._cell_sizes(job.schedule.rows) > 0].min()
+        fewest = self._cell_sizes(job.valid, best)[
+            self._cell_sizes(job.schedule.rows, best) > 0
+        ].min()
         if best.gap > self.max_gap:
             warnings.warn(
                 f"max_gap={self.max_gap} could not be met without collapse. The model kept has a "
@@ -168,11 +178,13 @@ class FairClassifier(NetworkClassifier):
                 stacklevel=4,
             )
 
-    def _cell_sizes(self, rows: Rows) -> np.ndarray:
+    def _cell_sizes(self, rows: Rows, trial: _Trial) -> np.ndarray:
         """Count the rows of each group, within each label if the constraint looks there."""
         y, groups, _ = _columns(rows)
-        cells = groups + len(self.groups_) * y * (self.constraint == "equalized_odds")
-        return np.bincount(cells, minlength=len(self.groups_) * len(self.classes_))
+        schema = trial.network.schema
+        n_groups = len(schema.attributes.groups)
+        cells = groups + n_groups * y * (self.constraint == "equalized_odds")
+        return np.bincount(cells, minlength=n_groups * schema.task.n_strata)
 
 
 def _columns(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

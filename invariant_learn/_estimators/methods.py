@@ -41,11 +41,12 @@ class APMClassifier(InvariantClassifier):
         Match the discriminator's logits or its last hidden layer.
     <kappa>
     <discriminator>
-    <class_weight>
+    <classifier>
     <common>
 
     Attributes
     ----------
+    <classes>
     <attributes>
 
     Examples
@@ -94,11 +95,12 @@ class AFLClassifier(InvariantClassifier):
     <lambda_>
     <kappa>
     <discriminator>
-    <class_weight>
+    <classifier>
     <common>
 
     Attributes
     ----------
+    <classes>
     <attributes>
     """
 
@@ -120,11 +122,12 @@ class RevGradClassifier(InvariantClassifier):
     ----------
     <lambda_>
     <discriminator>
-    <class_weight>
+    <classifier>
     <common>
 
     Attributes
     ----------
+    <classes>
     <attributes>
     """
 
@@ -152,11 +155,12 @@ class CrossGradClassifier(InvariantClassifier):
         Share of each network's loss that comes from moved inputs.
     epsilon : float, default=1.0
         How far an input moves, as a multiple of its own loss's gradient.
-    <class_weight>
+    <classifier>
     <common>
 
     Attributes
     ----------
+    <classes>
     <attributes>
     """
 
@@ -181,11 +185,12 @@ class AMClassifier(InvariantClassifier):
     ----------
     <lambda_>
     <matching>
-    <class_weight>
+    <classifier>
     <common>
 
     Attributes
     ----------
+    <classes>
     <attributes>
     """
 
@@ -207,11 +212,12 @@ class CORALClassifier(InvariantClassifier):
     Parameters
     ----------
     <lambda_>
-    <class_weight>
+    <classifier>
     <common>
 
     Attributes
     ----------
+    <classes>
     <attributes>
     """
 

@@ -1,6 +1,5 @@
-"""The parameters that all estimators share, and what they build."""
+"""The parameters that all network estimators share."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -11,8 +10,7 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import nn
 
-from .._inputs.tables import column_names
-from .._sklearn import COUNT, POSITIVE, fraction, one_of, validate
+from .._sklearn import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of
 
 SIZES = [COUNT, "array-like"]
 
@@ -74,32 +72,10 @@ class Parameters(BaseEstimator):
         "verbose": ["verbose"],
     }
 
-    def _check_parameters(self) -> None:
-        validate(self)
-        layer_sizes(self.hidden_layer_sizes, "hidden_layer_sizes")
 
-    def _learning_rate(self, built_in_mlp: bool) -> float:
-        if isinstance(self.learning_rate, str):
-            return 0.003 if built_in_mlp else 0.001
-        return float(self.learning_rate)
-
-    def _copied_callbacks(self) -> list[Any]:
-        # Shallow, so that a list which a callback was given to fill is still the user's.
-        return [
-            (item[0], copy.copy(item[1])) if isinstance(item, tuple | list) else copy.copy(item)
-            for item in self.callbacks or ()
-        ]
-
-    def _validation_share(self, n_rows: int) -> float:
-        if not isinstance(self.validation_fraction, str):
-            return self.validation_fraction
-        callbacks = [c[1] if isinstance(c, tuple) else c for c in self._copied_callbacks()]
-        wanted = any(
-            str(getattr(callback, "monitor", "")).startswith("valid")
-            or getattr(callback, "on_train", None) is False
-            for callback in callbacks
-        )
-        return 0.1 if wanted else 0.0
-
-    def _group_columns(self) -> list[Any]:
-        return column_names(self.group_column)
+# On the classifiers and regressors.
+ATTRIBUTE_CONSTRAINTS = {
+    "lambda_": [NON_NEGATIVE],
+    "continuous": ["boolean", str, Integral, list, tuple],
+    "attribute_weights": [one_of("equal"), dict, "array-like", None],
+}

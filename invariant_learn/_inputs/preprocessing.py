@@ -2,19 +2,23 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from .outliers import fences
 from .tables import MISSING, Table, category_names, is_text, numbers, take
 
 CLIP = 8.0
 MAX_CATEGORIES = 256
-_CHUNK_VALUES = 2**18
+_CHUNK_VALUES, _SAMPLE_VALUES = 2**18, 2**19
+# Digits with any separators, perhaps with a currency or a unit: '1,25', '$ 1 200', '5%', a date.
+_NUMBER_LIKE = r"\W{0,3}\d[\d\W]*(?:T\d[\d\W]*)?(?:[eE][-+]?\d+)?\s?[^\d\s]{0,5}"
 
 
 @dataclass
@@ -23,6 +27,7 @@ class Preprocessor:
 
     The output has the numeric columns first and then a one-hot block for each text column.
     Windows and images are scaled by channel. A missing number becomes its column's mean.
+    ``origins`` holds, by position, what is first taken off integers too long for a float.
     """
 
     input_shape: tuple[int, ...]
@@ -30,6 +35,7 @@ class Preprocessor:
     categories: dict[int, list[str]] = field(default_factory=dict)
     mean: np.ndarray = field(default_factory=lambda: np.zeros(0))
     scale: np.ndarray = field(default_factory=lambda: np.ones(0))
+    origins: dict[int, int] = field(default_factory=dict)
 
     @classmethod
     def fit(
@@ -55,17 +61,46 @@ class Preprocessor:
                 )
         if not enabled or not self.numeric:
             return self
-        scaler = StandardScaler()
-        for part in chunks(X.shape[0] if rows is None else len(rows), self.input_shape):
-            values = self._numbers(take(X, part if rows is None else rows[part]))
-            values = np.moveaxis(values, 1, -1).reshape(-1, values.shape[1])
-            weights = None if weight is None else weight[part].repeat(prod(self.input_shape[1:]))
-            _update(scaler, values, weights)
+        index = np.arange(X.shape[0]) if rows is None else rows
+        count = min(len(index), max(64, _SAMPLE_VALUES // prod(self.input_shape)))
+        sample = take(X, np.sort(np.random.default_rng(0).choice(index, count, replace=False)))
+        self.origins = _origins(sample, self.numeric)
+
+        def moments(low: Any = -np.inf, high: Any = np.inf) -> tuple[np.ndarray, np.ndarray]:
+            scaler = StandardScaler()
+            for part in chunks(len(index), self.input_shape):
+                values = _by_column(self._numbers(take(X, part if rows is None else rows[part])))
+                values[(values < low) | (values > high)] = np.nan
+                each = prod(self.input_shape[1:])
+                _update(scaler, values, None if weight is None else weight[part].repeat(each))
+            # scikit-learn takes a small spread far from zero for rounding error.
+            spread = np.sqrt(scaler.var_)
+            return scaler.mean_, np.where(spread > 1e-14 * abs(scaler.mean_), spread, scaler.scale_)
+
+        mean, scale = moments()
+        low, high = fences(_by_column(self._numbers(sample)), scale)
+        if np.isfinite(low).any():
+            mean, scale = moments(low, high)
+            names = X.columns if isinstance(X, pd.DataFrame) else range(self.input_shape[0])
+            warnings.warn(
+                f"The columns {[names[self.numeric[i]] for i in np.flatnonzero(np.isfinite(low))]} "
+                "hold a few values very far from all others. They were left out of the scaling, "
+                "and are clipped. If they stand for a missing value, as -999 may, make them NaN.",
+                stacklevel=2,
+            )
         self.mean, self.scale = (
-            statistic.reshape(-1, *[1] * (len(self.input_shape) - 1))
-            for statistic in (scaler.mean_, scaler.scale_)
+            statistic.reshape(-1, *[1] * (len(self.input_shape) - 1)) for statistic in (mean, scale)
         )
         return self
+
+    @property
+    def true_mean(self) -> np.ndarray:
+        """The mean in the input's own units."""
+        return (
+            self.mean + [float(self.origins.get(i, 0)) for i in self.numeric]
+            if self.origins
+            else self.mean
+        )
 
     @property
     def numeric(self) -> list[int]:
@@ -100,6 +135,18 @@ class Preprocessor:
         self._warn_if_new(part, names, one_hot)
         return np.hstack([values, one_hot])
 
+    def as_numbers(self, part: Any) -> np.ndarray:
+        """Return rows from `take` unscaled, with each category as its position, or -1, or NaN."""
+        values = np.empty(part.shape)
+        part = pd.DataFrame(part) if self.categories else part
+        values[:, self.numeric] = replace(self, origins={})._numbers(part)
+        for position, known in self.categories.items():
+            names = category_names(part.iloc[:, position])
+            values[:, position] = np.where(
+                names == MISSING, np.nan, pd.Index(known).get_indexer(names)
+            )
+        return values
+
     def _warn_if_new(self, part: pd.DataFrame, names: np.ndarray, one_hot: np.ndarray) -> None:
         sizes = [len(known) for known in self.categories.values()]
         blocks = np.split(one_hot, np.cumsum(sizes)[:-1], axis=1)
@@ -115,6 +162,11 @@ class Preprocessor:
 
     def _numbers(self, part: Any) -> np.ndarray:
         names = None
+        if self.origins:
+            part = pd.DataFrame(part).copy(deep=False)
+            for position, origin in self.origins.items():
+                exact = part.iloc[:, position].astype(object)
+                part.isetitem(position, exact.where(exact.notna(), np.nan) - origin)
         if isinstance(part, pd.DataFrame):
             part = part.iloc[:, self.numeric] if self.categories else part
             values, names = numbers(part), part.columns
@@ -129,11 +181,31 @@ class Preprocessor:
         return values
 
 
+def _by_column(values: np.ndarray) -> np.ndarray:
+    """Return a table as it is, and windows or images with one column for each channel."""
+    return np.moveaxis(values, 1, -1).reshape(-1, values.shape[1])
+
+
+def _origins(sample: Any, numeric: list[int]) -> dict[int, int]:
+    """Return a typical value of each column of integers whose differences a float would blur."""
+    if sample.ndim != 2 or (isinstance(sample, np.ndarray) and sample.dtype.kind not in "iu"):
+        return {}
+    frame, origins = pd.DataFrame(sample), {}
+    dtypes = frame.dtypes.tolist()
+    for position in (i for i in numeric if dtypes[i].kind in "iuO"):
+        values = frame.iloc[:, position].dropna()
+        if len(values) and infer_dtype(values) in ("integer", "decimal"):
+            low, high = int(values.min()), int(values.max())
+            if min(abs(low), abs(high)) > max(2**40 * (high - low), 2**45):
+                origins[position] = low
+    return origins
+
+
 def _update(scaler: StandardScaler, values: np.ndarray, weights: np.ndarray | None) -> None:
     """Call ``partial_fit``, which leaves NaN for good where a column has no value in a chunk."""
     empty = np.isnan(values).all(0)
     before = [np.copy(getattr(scaler, name, 0)) for name in ("mean_", "var_")]
-    with np.errstate(invalid="ignore", divide="ignore"):
+    with np.errstate(all="ignore"):
         scaler.partial_fit(values, sample_weight=weights)
     if empty.any():
         scaler.mean_ = np.where(empty, before[0], scaler.mean_)
@@ -151,9 +223,16 @@ def _categories(column: pd.Series) -> list[str]:
     counts = pd.Series(category_names(column), dtype=object).value_counts().sort_index()
     values = counts.drop(MISSING, errors="ignore")
     numeric = pd.to_numeric(values.index, errors="coerce").notna()
-    mostly_numbers = len(values) > 10 and numeric.mean() > 0.8
+    number_like = numeric | values.index.astype(str).str.fullmatch(_NUMBER_LIKE)
+    mostly_numbers = len(values) > 10 and number_like.mean() > 0.8
     advice = "If it holds numbers or dates, convert it with pd.to_numeric or pd.to_datetime."
-    if mostly_numbers and not numeric.all():
+    if mostly_numbers and numeric.mean() <= 0.8:
+        advice = (
+            f"Its values, such as {values.index[number_like & ~numeric][0]!r}, look like numbers "
+            "or dates: read it with decimal=',' or thousands=, strip its unit, or use "
+            "pd.to_datetime."
+        )
+    elif mostly_numbers and not numeric.all():
         advice = (
             f"Most of its values are numbers, but {values.index[~numeric][0]!r} is not: convert "
             "it with pd.to_numeric(column, errors='coerce')."

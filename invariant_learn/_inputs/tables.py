@@ -69,7 +69,7 @@ def column_names(names: Any) -> list[Any]:
 def is_text(column: pd.Series) -> bool:
     """Say whether a column holds categories rather than quantities."""
     if column.dtype != object:
-        return column.dtype.kind not in "biufMm"
+        return column.dtype.kind not in "biufMm" and not types.is_numeric_dtype(column)
     return types.infer_dtype(column, skipna=True) not in _NUMBERS | _TIMES
 
 

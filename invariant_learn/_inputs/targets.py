@@ -1,6 +1,7 @@
 """Labels, groups and weights as checked integer codes and floats."""
 
 import warnings
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -19,8 +20,8 @@ MISSING_GROUPS = (
 )
 
 
-def as_columns(values: Any, name: str, n_rows: int) -> pd.DataFrame:
-    """Return one or more columns of the right length with no missing value."""
+def as_columns(values: Any, name: str, n_rows: int, *, complete: bool = True) -> pd.DataFrame:
+    """Return one or more columns of the right length, by default with no missing value."""
     values = as_array(values)
     if isinstance(values, str) or np.isscalar(values):
         raise ValueError(
@@ -29,6 +30,11 @@ def as_columns(values: Any, name: str, n_rows: int) -> pd.DataFrame:
         )
     if isinstance(values, pd.MultiIndex):
         values = values.to_frame(index=False)
+    elif isinstance(values, Mapping):  # paired by position, like everything else
+        columns = {key: as_columns(v, name, n_rows, complete=False) for key, v in values.items()}
+        values = {key: column.iloc[:, 0].array for key, column in columns.items()}
+    elif hasattr(values, "to_pandas"):  # polars and Arrow
+        values = values.to_pandas()
     elif not isinstance(values, pd.DataFrame | pd.Series | pd.Index | pd.Categorical | list):
         values = np.asarray(values)
     frame = pd.DataFrame(values, copy=False)
@@ -38,12 +44,12 @@ def as_columns(values: Any, name: str, n_rows: int) -> pd.DataFrame:
             f"and {name} has {len(frame):,}. Pass one value for each row."
         )
     missing = frame.isna().to_numpy().any(1)
-    if missing.any():
+    if complete and missing.any():
         raise ValueError(
             f"Input {name} contains NaN: {missing.sum():,} missing values, the first in row "
             f"{missing.argmax()}. Drop those rows, or give them a value of their own."
         )
-    if np.isinf(frame.select_dtypes("floating").to_numpy(dtype=float)).any():
+    if np.isinf(frame.select_dtypes("floating").to_numpy(dtype=float, na_value=0)).any():
         raise ValueError(f"Input {name} contains infinity. Drop those rows.")
     return frame.infer_objects()
 
@@ -78,6 +84,12 @@ def is_fractional(values: np.ndarray) -> bool:
     return values.dtype.kind == "f" and bool((values != values.round()).any())
 
 
+def too_varied(values: np.ndarray, n_rows: int) -> bool:
+    """Say whether these distinct values are too many to be the categories of so many rows."""
+    nearly_all = n_rows >= 50 and len(values) > 0.8 * n_rows
+    return nearly_all or (is_fractional(values) and len(values) > min(50, max(n_rows / 5, 5)))
+
+
 def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's position in the sorted classes, and those classes."""
     frame = as_columns(y, "y", n_rows)
@@ -93,7 +105,7 @@ def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     codes, classes = _factorize(frame.iloc[:, 0])
     if is_fractional(classes):
         raise ValueError(
-            "Unknown label type: continuous. y must hold classes; bin it, for example with "
+            "Unknown label type: continuous. y must hold classes: use a regressor, bin it with "
             "pd.qcut(y, 4, labels=False), or pass it as strings if these numbers are classes."
         )
     return codes, classes
@@ -109,8 +121,7 @@ def encode_groups(
     """
     columns = [_factorize(column) for _, column in as_columns(groups, name, n_rows).items()]
     for _, values in columns if check else ():
-        nearly_all = n_rows >= 50 and len(values) > 0.8 * n_rows
-        if nearly_all or (is_fractional(values) and len(values) > min(50, max(n_rows / 5, 5))):
+        if too_varied(values, n_rows):
             raise ValueError(
                 f"{name} has {len(values):,} different values in {n_rows:,} rows, like a "
                 "continuous attribute or a row number. Bin it, for example with pd.qcut(a, 5), "
@@ -121,6 +132,12 @@ def encode_groups(
     found, codes = np.unique(np.column_stack([c for c, _ in columns]), axis=0, return_inverse=True)
     parts = [values[found[:, i]].tolist() for i, (_, values) in enumerate(columns)]
     return codes.astype(np.int32).ravel(), np.fromiter(zip(*parts, strict=True), dtype=object)
+
+
+def row_codes(frame: pd.DataFrame) -> np.ndarray:
+    """Return a code for each distinct row. A missing value is a value like any other."""
+    columns = np.column_stack([pd.factorize(column)[0] for _, column in frame.items()])
+    return np.unique(columns, axis=0, return_inverse=True)[1].ravel()
 
 
 def positions_in(known: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -143,7 +160,7 @@ def recode(codes: np.ndarray, found: np.ndarray, known: np.ndarray, name: str) -
     if (positions < 0).any():
         raise ValueError(
             f"{name} holds {found[positions < 0][:5].tolist()}, which the first fit did not see "
-            "or declare. Fit afresh, or declare every value at the first call to partial_fit."
+            "or declare. Fit afresh, or make every value known to the first fit."
         )
     return positions[codes]
 

@@ -36,6 +36,19 @@ class Average:
         finally:
             self._swap()
 
+    @contextmanager
+    def following(self, parameters: list[Tensor]) -> Iterator[None]:
+        """Let training go on from whatever the block changes or freezes in the model."""
+        before = [parameter.detach().clone() for parameter in parameters]
+        try:
+            yield
+        finally:
+            after = [parameter.detach().clone() for parameter in parameters]
+            with self.latest(), torch.no_grad():
+                for parameter, old, new in zip(parameters, before, after, strict=True):
+                    untouched = (new == old) & parameter.requires_grad
+                    parameter.copy_(torch.where(untouched, parameter, new))
+
     @torch.no_grad()
     def _swap(self) -> None:
         for position, weight in enumerate(self.weights):

@@ -31,7 +31,7 @@ class GraphedStep(Generic[Result]):
                 torch.cuda.current_stream().wait_stream(self.stream)
                 return result
             if self.calls == _WARM_UP_STEPS + 1:
-                self.batch = Batch(*(field.clone() for field in batch))
+                self.batch = type(batch)(*(field.clone() for field in batch))
                 self.graph = torch.cuda.CUDAGraph()
                 with torch.cuda.graph(self.graph, stream=self.stream):
                     self.result = self.step(self.batch)  # recorded, not run

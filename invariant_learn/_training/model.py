@@ -6,6 +6,8 @@ from ..backbones._encoders import Encoder, TableEncoder
 from ..backbones._stacked import StackedLinear
 from ..objectives import Objective
 
+_PLAIN_PARTS = nn.ModuleList, nn.Sequential, nn.ReLU, nn.Tanh
+
 
 class Model(nn.Module):
     """Encoder, head and objective together, so that a checkpoint restores all of them."""
@@ -21,9 +23,22 @@ class Model(nn.Module):
     def stackable(self) -> bool:
         return isinstance(self.encoder, TableEncoder) and self.objective.stackable
 
+    @property
+    def built_in(self) -> bool:
+        """Whether all of it is the library's own code, which is known to replay and stack."""
+        return all(map(_is_untouched, self.modules()))
+
     def players(self) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
-        """Return the trainable parameters of the encoder's side and of the adversary."""
+        """Return the parameters of the encoder's side, frozen ones last, and of the adversary."""
         adversary = self.objective.adversary
         theirs = [] if adversary is None else list(adversary.parameters())
         taken = set(theirs)
-        return [p for p in self.parameters() if p.requires_grad and p not in taken], theirs
+        ours = [parameter for parameter in self.parameters() if parameter not in taken]
+        return sorted(ours, key=lambda parameter: not parameter.requires_grad), theirs
+
+
+def _is_untouched(module: nn.Module) -> bool:
+    kind = type(module)
+    ours = kind.__module__.startswith("invariant_learn.") or kind in _PLAIN_PARTS
+    hooked = any(value for name, value in vars(module).items() if name.endswith("_hooks"))
+    return ours and not hooked and not any(callable(getattr(kind, n, None)) for n in vars(module))

@@ -1,32 +1,36 @@
 """The skorch net: one step and one loop for every method."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from skorch import NeuralNetClassifier
-from skorch.callbacks import EarlyStopping, EpochTimer
+from skorch.callbacks import EarlyStopping, EpochTimer, PrintLog
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from tqdm.auto import trange
 
 from ..objectives import Batch
 from .averaging import Average
-from .devices import seeded
+from .callbacks import RowsDataset, check_patterns, has
+from .devices import plain_torch, seeded
 from .graph import GraphedStep
 from .model import Model
-from .optimizers import FlatRMSprop, make_optimizer
+from .optimizers import FlatRMSprop, make_optimizer, set_gradients
 from .rows import Rows, Schedule, batches
 from .tape import TapedStep
 
-DIVERGED = (
-    "Training diverged: the weights or losses are no longer finite. Lower learning_rate or "
-    "lambda_, or scale X (preprocess=True)."
-)
+_BETWEEN_EPOCHS = {"on_train_begin", "on_epoch_begin", "on_epoch_end", "on_train_end"}
+
+
+class Diverged(ValueError):
+    """The weights or losses are not finite."""
 
 
 class Step(NamedTuple):
@@ -41,14 +45,27 @@ class Net(NeuralNetClassifier):
     """Trains a `Model` of one member or many."""
 
     module_: Model
-    # Set by the estimator, for callbacks that look at the features of the user's own rows.
+    diverged_ = False
+    # Where a learning-rate schedule had got to in the state that this net was given.
+    schedule_: dict[str, Any] | None = None
+    # Set by the estimator: a user's own rows as scaled chunks, and as features.
+    read: Callable[[Any], Iterator[np.ndarray]]
     encode: Callable[[Any], np.ndarray]
 
     def __init__(
-        self, module: Model, *, averaging: bool = False, cuda_graph: bool = False, **settings: Any
+        self,
+        module: Model,
+        *,
+        averaging: bool = False,
+        cuda_graph: bool = False,
+        progress: bool = False,
+        suspects: str = "learning_rate",
+        **settings: Any,
     ) -> None:
-        super().__init__(module, criterion=nn.CrossEntropyLoss, use_caching=True, **settings)
+        verbose = progress or has(settings.get("callbacks"), PrintLog)
+        super().__init__(module, criterion=nn.CrossEntropyLoss, verbose=verbose, **settings)
         self.averaging, self.cuda_graph = averaging, cuda_graph
+        self.progress, self.suspects = progress, suspects
 
     def get_default_callbacks(self) -> list[tuple[str, Any]]:
         return [("epoch_timer", EpochTimer())]
@@ -60,11 +77,15 @@ class Net(NeuralNetClassifier):
                 return make_optimizer(self.optimizer, parameters, self.lr, self.module_.stackable)
 
         ours, theirs = self.module_.players()
+        if self.module_.stackable:
+            ours = [parameter for parameter in ours if parameter.requires_grad]
         self.optimizer_ = make(ours)
         # Not registered with skorch: a schedule or checkpoint concerns optimizer_ alone.
         self.adversary_optimizers_ = [make(theirs)] if theirs else []
         optimizer = self.optimizer_
-        weights: list[Tensor] = [optimizer.flat] if isinstance(optimizer, FlatRMSprop) else [*ours]
+        # Only a callback can unfreeze a weight, so without one the frozen need no average.
+        weights: list[Tensor] = [p for p in ours if p.requires_grad or self.callbacks]
+        weights = [optimizer.flat] if isinstance(optimizer, FlatRMSprop) else weights
         self.average_ = Average(weights) if self.averaging else None
         return self
 
@@ -72,18 +93,21 @@ class Net(NeuralNetClassifier):
         """Train on one batch. Nothing here waits for the device."""
         model = self.module_
         objective, adversary = model.objective, {}
+        own_memory = bool(self.callbacks) or not isinstance(self.optimizer_, FlatRMSprop)
         features = objective.encode(model.encoder, batch)
         for optimizer in self.adversary_optimizers_:
             for _ in range(objective.kappa):
                 adversary["adversary_loss"] = objective.adversary_loss(features.detach(), batch)
-                _set_gradients(optimizer, adversary["adversary_loss"])
+                set_gradients(optimizer, adversary["adversary_loss"], own_memory)
                 optimizer.step()
         logits = model.head(features)
         losses = objective.losses(model, features, logits, batch)
-        _set_gradients(self.optimizer_, losses["train_loss"])
+        set_gradients(self.optimizer_, losses["train_loss"], own_memory)
         if self.callbacks:
-            ours = [(name, p) for name, p in model.named_parameters() if "adversary" not in name]
-            self.notify("on_grad_computed", named_parameters=ours, batch=batch, training=True)
+            theirs = set(model.players()[1])
+            ours = [(name, p) for name, p in model.named_parameters() if p not in theirs]
+            shown = batch.X[0], self._targets(batch)
+            self.notify("on_grad_computed", named_parameters=ours, batch=shown, training=True)
         self.optimizer_.step()
         losses |= adversary
         values = torch.stack([loss.detach() for loss in losses.values()])
@@ -92,11 +116,13 @@ class Net(NeuralNetClassifier):
     def step_function(self) -> Callable[[Batch], Step]:
         """Return ``train_step``, to be recorded once and replayed where that is safe."""
         device = torch.device(self.device)
-        if self.callbacks or not isinstance(self.optimizer_, FlatRMSprop):
+        flat = isinstance(self.optimizer_, FlatRMSprop)
+        if self.callbacks or not flat or not self.module_.built_in:
             return self.train_step
         if device.type == "cpu":
             return TapedStep(self.train_step)
-        return GraphedStep(self.train_step, device) if self.cuda_graph else self.train_step
+        graphed = self.cuda_graph and device.type == "cuda"
+        return GraphedStep(self.train_step, device) if graphed else self.train_step
 
     def run_steps(
         self, step: Callable[[Batch], Step], stream: Iterable[Batch]
@@ -108,29 +134,51 @@ class Net(NeuralNetClassifier):
             for steps, batch in enumerate(stream, 1):  # noqa: B007
                 self._begin_batch(batch, training=True)
                 names, losses, logits = step(batch)
-                if self.average_:
-                    self.average_.update()
                 total = losses + total
                 if self.callbacks:
                     self._end_batch(batch, losses[names.index("train_loss")], logits, training=True)
+                if self.average_:
+                    self.average_.update()
         self.module_.eval()
         return dict(zip(names, total / steps, strict=True))
 
-    @torch.no_grad()
-    def start(self, rows: Rows) -> None:
-        """Show the objective all training rows."""
-        model = self.module_.eval()
-        model.objective.start((model.encoder(batch.X), batch) for batch in rows.chunks())
+    def notify(self, method_name: str, **keywords: Any) -> None:
+        """Call the callbacks, and let training go on from whatever they do to the weights."""
+        if not self.callbacks:
+            return super().notify(method_name, **keywords)
+        parameters: list[Tensor] = list(self.module_.parameters())
+        homes = [parameter.data for parameter in parameters]
+        average = self.average_ if method_name in _BETWEEN_EPOCHS else None
+        with average.following(parameters) if average else nullcontext():
+            try:
+                return super().notify(method_name, **keywords)
+            finally:  # after ``parameter.data = ...`` the optimizer would train the old memory
+                for parameter, home in zip(parameters, homes, strict=True):
+                    if parameter.data_ptr() != home.data_ptr():
+                        parameter.data = home.copy_(parameter.data)
 
-    def get_iterator(self, dataset: Schedule, training: bool = False) -> Iterator[Batch]:
-        return batches([dataset])
+    def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Tensor]:
+        """Yield the outputs for a callback's data set, or for rows as ``fit`` takes them."""
+        scaled = isinstance(X, RowsDataset)
+        was_training = self.module_.training
+        for rows in X.rows.arrays(np.arange(len(X))) if scaled else self.read(X):
+            with torch.no_grad(), plain_torch():
+                outputs = self.module_.eval()(torch.from_numpy(rows).float().to(self.device)[None])
+            self.module_.train(was_training)
+            yield self._outputs(outputs[0]).to(device)
 
+    def fit_loop(self, *arguments: Any, **keywords: Any) -> None:
+        raise ValueError("This net is trained by its estimator: call the estimator's fit.")
+
+    @plain_torch()
     def train(self, schedule: Schedule, valid: Rows | None) -> None:
         """Run a schedule, with callbacks. Only `EarlyStopping` may end it quietly."""
         self.max_epochs, self.batch_size = schedule.epochs, schedule.batch_size
         with seeded(schedule.seed + schedule.first_epoch, torch.device(self.device)):
-            self.start(schedule.rows)
-            self.notify("on_train_begin", X=schedule.rows, y=None)
+            check_patterns(self)
+            start(self.module_, schedule.rows)
+            train = self._dataset(schedule.rows)
+            self.notify("on_train_begin", X=train, y=train.y)
             try:
                 self._run_epochs(schedule, valid)
             except KeyboardInterrupt:
@@ -138,23 +186,34 @@ class Net(NeuralNetClassifier):
                 stoppers = [c for _, c in self.callbacks_ if isinstance(c, EarlyStopping)]
                 if not any(stopper.misses_ >= stopper.patience for stopper in stoppers):
                     raise
-            self.notify("on_train_end", X=schedule.rows, y=None)
+            self.notify("on_train_end", X=train, y=train.y)
         self.check_finite()
 
     def check_finite(self) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.module_.parameters()):
-            raise ValueError(DIVERGED)
+        finite = all(parameter.isfinite().all() for parameter in self.module_.parameters())
+        if self.diverged_ or not finite:
+            raise self._diverged()
+
+    def _diverged(self) -> Diverged:
+        self.diverged_ = True
+        return Diverged(
+            "Training diverged: the weights or losses are no longer finite. Lower "
+            f"{self.suspects}, or scale X (preprocess=True)."
+        )
 
     def _run_epochs(self, schedule: Schedule, valid: Rows | None) -> None:
-        stream, step = self.get_iterator(schedule, training=True), self.step_function()
-        datasets = {"dataset_train": schedule.rows, "dataset_valid": valid}
-        epochs = trange(schedule.epochs, unit="epoch") if self.verbose else range(schedule.epochs)
+        stream, step = batches([schedule]), self.step_function()
+        datasets = {
+            "dataset_train": self._dataset(schedule.rows),
+            "dataset_valid": None if valid is None else self._dataset(valid),
+        }
+        epochs = trange(schedule.epochs, unit="epoch") if self.progress else range(schedule.epochs)
         for _ in epochs:
             self.notify("on_epoch_begin", **datasets)
             means = self.run_steps(step, islice(stream, schedule.steps_per_epoch))
             losses = {name: mean.item() for name, mean in means.items()}
             if not np.isfinite(list(losses.values())).all():
-                raise ValueError(DIVERGED)
+                raise self._diverged()
             if valid is not None:
                 losses |= self._validate(valid)
             self._record(losses, schedule.steps_per_epoch)
@@ -164,15 +223,28 @@ class Net(NeuralNetClassifier):
 
     @torch.no_grad()
     def _validate(self, rows: Rows) -> dict[str, float]:
-        loss = accuracy = 0.0
+        totals = Counter[str]()
         for batch in rows.chunks():
             self._begin_batch(batch, training=False)
             logits = self.module_(batch.X)
             part = self.module_.objective.validation_loss(self.module_, logits, batch)
-            loss += part.item()
-            accuracy += (batch.weight * (logits.argmax(2) == batch.y)).sum().item()
+            totals.update({"valid_loss": part.item(), **self._scores(logits, batch)})  # type: ignore[arg-type]
             self._end_batch(batch, part / batch.weight.sum(), logits, training=False)
-        return {"valid_loss": loss, "valid_acc": accuracy}
+        return dict(totals)
+
+    def _scores(self, logits: Tensor, batch: Batch) -> dict[str, float]:
+        return {"valid_acc": (batch.weight * (logits.argmax(2) == batch.y)).sum().item()}
+
+    def _targets(self, batch: Any) -> Tensor:
+        """Return the first member's targets, as callbacks should see them."""
+        return batch.y[0]
+
+    def _outputs(self, outputs: Tensor) -> Tensor:
+        """Return one member's outputs, as callbacks should see them."""
+        return outputs
+
+    def _dataset(self, rows: Rows) -> RowsDataset:
+        return RowsDataset(rows, rows.y.cpu().numpy())
 
     def _record(self, losses: dict[str, float], steps: int) -> None:
         row = self.history[-1]
@@ -188,20 +260,33 @@ class Net(NeuralNetClassifier):
     # this bookkeeping, which would wait for the device.
     def _begin_batch(self, batch: Batch, training: bool) -> None:
         if self.callbacks:
-            self.notify("on_batch_begin", batch=(batch.X[0], batch.y[0]), training=training)
+            self.notify(
+                "on_batch_begin", batch=(batch.X[0], self._targets(batch)), training=training
+            )
 
     def _end_batch(self, batch: Batch, loss: Tensor, logits: Tensor, training: bool) -> None:
         if self.callbacks:
             prefix = "train" if training else "valid"
             self.history.record_batch(f"{prefix}_loss", loss.item())
             self.history.record_batch(f"{prefix}_batch_size", batch.y.shape[1])
-            step = {"loss": loss[0].detach(), "y_pred": logits[0].detach()}
-            self.notify("on_batch_end", batch=(batch.X[0], batch.y[0]), training=training, **step)
+            step = {"loss": loss[0].detach(), "y_pred": self._outputs(logits[0].detach())}
+            self.notify(
+                "on_batch_end", batch=(batch.X[0], self._targets(batch)), training=training, **step
+            )
 
 
-def _set_gradients(optimizer: Optimizer, loss: Tensor) -> None:
-    """Give the optimizer's parameters, and no others, the gradient of the members' sum."""
-    parameters = [p for group in optimizer.param_groups for p in group["params"]]
-    gradients = torch.autograd.grad(loss.sum(), parameters, materialize_grads=True)
-    for parameter, gradient in zip(parameters, gradients, strict=True):
-        parameter.grad = gradient
+@dataclass(frozen=True)
+class _Encoded:
+    """The features of all rows in chunks. It can be gone through more than once."""
+
+    model: Model
+    rows: Rows
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Batch]]:
+        return ((self.model.encoder(batch.X), batch) for batch in self.rows.chunks())
+
+
+@torch.no_grad()
+def start(model: Model, rows: Rows) -> None:
+    """Show the objective all training rows."""
+    model.eval().objective.start(_Encoded(model, rows))

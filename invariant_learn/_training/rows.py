@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count, islice, starmap
 from math import ceil, prod
+from typing import Any
 
 import numpy as np
 import torch
 
-from ..objectives import Batch
+from ..objectives import Batch, RegressionBatch
 
 _RESIDENT_BYTES = 512 * 2**20
 _BLOCK_VALUES = 2**19
@@ -24,7 +25,7 @@ class Rows:
 
     ``read`` returns scaled rows by position. They are read once and kept on the device if
     they fit there, and otherwise read again for each block of batches. Weights must be
-    positive; None means that all are equal.
+    positive; None means that all are equal. ``target`` is a regression's.
     """
 
     def __init__(
@@ -36,22 +37,24 @@ class Rows:
         weight: np.ndarray | None,
         class_weight: np.ndarray,
         device: torch.device,
+        target: np.ndarray | None = None,
     ) -> None:
         self.read, self.shape, self.device = read, shape, device
         self.y, self.groups = (torch.as_tensor(a, device=device).int() for a in (y, groups))
         self.weight = None
         if weight is not None:
             self.weight = (
-                torch.as_tensor(weight / weight.mean(), device=device).float().clamp_min(1e-20)
+                torch.as_tensor(weight / weight.mean()).float().clamp_min(1e-20).to(device)
             )
+        self.target = None if target is None else torch.as_tensor(target).float().to(device)
         class_weight = class_weight / np.average(class_weight[y], weights=weight)
-        self.class_weight = torch.as_tensor(class_weight, device=device).float()
+        self.class_weight = torch.as_tensor(class_weight).float().to(device)
         self.X = None
         room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _RESIDENT_BYTES
         if 4 * len(self) * prod(shape) <= room:
             self.X = torch.empty(len(self), *shape, dtype=torch.float32, device=device)
             for index in self._positions():
-                self.X[index[0] : index[-1] + 1] = torch.from_numpy(read(index))
+                self.X[index[0] : index[-1] + 1] = torch.from_numpy(read(index)).float()
 
     def __len__(self) -> int:
         return len(self.y)
@@ -64,21 +67,28 @@ class Rows:
         """Return the rows at a (batches, batch) array of positions."""
         index = torch.from_numpy(positions.ravel()).to(self.device, non_blocking=True)
         if self.X is None:
-            X = torch.from_numpy(self.read(positions.ravel())).to(self.device, torch.float32)
+            X = torch.from_numpy(self.read(positions.ravel())).float().to(self.device)
         else:
             X = self.X.index_select(0, index)
         y, groups = (a.index_select(0, index).long() for a in (self.y, self.groups))
         weight = X.new_ones(len(index)) if self.weight is None else self.weight[index]
         weight /= positions.shape[1]
         fields = X, y, groups, weight, weight * self.class_weight.index_select(0, y)
-        return Batch(*(field.unflatten(0, positions.shape) for field in fields))
+        kind: Any = Batch if self.target is None else RegressionBatch
+        more = () if self.target is None else (self.target.index_select(0, index),)
+        return kind(*(field.unflatten(0, positions.shape) for field in (*fields, *more)))
+
+    def arrays(self, positions: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the scaled rows at these positions, a chunk at a time."""
+        size = chunk_rows(self.shape)
+        for start in range(0, len(positions), size):
+            yield self.take(positions[None, start : start + size]).X[0].cpu().numpy()
 
     def chunks(self) -> Iterator[Batch]:
         """Yield every row once, in order, with weights that sum to one over all chunks."""
         for index in self._positions():
-            X, y, groups, weight, label_weight = self.take(index[None])
-            part = len(index) / len(self)
-            yield Batch(X, y, groups, weight * part, label_weight * part)
+            batch, part = self.take(index[None]), len(index) / len(self)
+            yield batch._replace(weight=batch.weight * part, label_weight=batch.label_weight * part)
 
 
 @dataclass(frozen=True)
@@ -126,4 +136,4 @@ def batches(schedules: Sequence[Schedule]) -> Iterator[Batch]:
             for schedule, stream in zip(schedules, streams, strict=True)
         ]
         fields = (torch.stack(field, 1).unbind() for field in zip(*blocks, strict=True))
-        yield from map(Batch._make, zip(*fields, strict=True))
+        yield from starmap(type(blocks[0]), zip(*fields, strict=True))

@@ -2,15 +2,20 @@
 
 import copy
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from .devices import plain_torch
 from .model import Model
-from .net import Net
+from .net import Diverged, Net, start
 from .rows import Rows, Schedule, batches
+
+_EVERY_MODULE_HAS = frozenset(vars(nn.Module()))
+_TRIAL_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,10 @@ class Job:
     net: Net
     schedule: Schedule
     valid: Rows | None
+
+    def run(self) -> None:
+        """Train alone."""
+        self.net.train(self.schedule, self.valid)
 
     def stack_key(self) -> Hashable | None:
         """Return what jobs must share to train together, or None if this one trains alone."""
@@ -48,34 +57,65 @@ class Job:
 
 
 def _is_setting(name: str) -> bool:
-    return name != "training" and not name.startswith("_")
+    return name not in _EVERY_MODULE_HAS
 
 
 def _tensors(model: Model) -> Iterator[Tensor]:
     return chain(model.parameters(), model.buffers())
 
 
+@plain_torch()
 def train_stack(jobs: Sequence[Job]) -> None:
     """Train jobs with the same key, and leave each result in its own net.
 
     A member's weights are taken out when its own schedule ends. It rides along after that,
     which keeps every shape fixed.
     """
+    if not jobs[0].net.module_.built_in and not _stacks_rightly(jobs):
+        for job in jobs:
+            with suppress(Diverged):  # its own finish reports that, and the others go on
+                job.run()
+        return
     for job in jobs:
-        job.net.start(job.schedule.rows)
-    first = jobs[0].net
-    model = copy.deepcopy(first.module_)
-    members = [list(_tensors(job.net.module_)) for job in jobs]
-    for tensor, *parts in zip(_tensors(model), *members, strict=True):
-        tensor.data = torch.cat([part.detach() for part in parts])
-    shared = ("optimizer", "lr", "averaging", "cuda_graph", "device")
-    net = Net(model, **{name: getattr(first, name) for name in shared}).initialize()
-
+        start(job.net.module_, job.schedule.rows)
+    net = _stacked(jobs[0].net, [job.net.module_ for job in jobs])
     stream, step, done = batches([job.schedule for job in jobs]), net.step_function(), 0
     for position in sorted(range(len(jobs)), key=lambda i: jobs[i].schedule.steps):
         end = jobs[position].schedule.steps
         if end > done:
             net.run_steps(step, islice(stream, end - done))
             done = end
-        for own, stacked in zip(members[position], _tensors(model), strict=True):
-            own.detach().copy_(stacked.detach()[position : position + 1])
+        own = _tensors(jobs[position].net.module_)
+        for tensor, stacked in zip(own, _tensors(net.module_), strict=True):
+            tensor.detach().copy_(stacked.detach()[position : position + 1])
+
+
+def _stacked(like: Net, members: Sequence[Model]) -> Net:
+    """Return a new net, with the settings of ``like``, over copies of the members."""
+    model = copy.deepcopy(members[0])
+    for tensor, *parts in zip(_tensors(model), *map(_tensors, members), strict=True):
+        tensor.data = torch.cat([part.detach() for part in parts])
+    shared = ("optimizer", "lr", "averaging", "cuda_graph", "device")
+    return Net(model, **{name: getattr(like, name) for name in shared}).initialize()
+
+
+def _stacks_rightly(jobs: Sequence[Job]) -> bool:
+    """Say whether a user's objective gives each member the same first steps, stacked or alone."""
+
+    def trial(members: Sequence[Model], schedules: Sequence[Schedule]) -> Tensor:
+        net = _stacked(jobs[0].net, members)
+        net.run_steps(net.train_step, islice(batches(schedules), _TRIAL_STEPS))
+        return torch.cat([p.detach().flatten(1) for p in net.module_.parameters()], 1)
+
+    try:
+        with torch.random.fork_rng(devices=[]):
+            models = [copy.deepcopy(job.net.module_) for job in jobs]
+            for model, job in zip(models, jobs, strict=True):
+                start(model, job.schedule.rows)
+            together = trial(models, [job.schedule for job in jobs])
+            alone = torch.cat([trial([m], [j.schedule]) for m, j in zip(models, jobs, strict=True)])
+    except Exception:  # training alone raises it again, if it is not the stack's doing
+        return False
+    # A weight whose gradient is rounding noise moves by a whole step, so a few may differ.
+    apart = ~torch.isclose(together, alone, rtol=0, atol=jobs[0].net.lr / 100)
+    return bool(apart.float().mean(1).max() < 0.002)

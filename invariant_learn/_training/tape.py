@@ -96,8 +96,9 @@ def _replay(operator: Any, args: list[Any], kwargs: dict[str, Any], outputs: lis
 class TapedStep(Generic[Result]):
     """Run a step as it is, record its second call, and replay that from then on.
 
-    A step that reads a tensor's value in Python is never replayed. Each replay overwrites
-    the tensors that the call before it returned.
+    It is right only for a step that keeps no state in Python and reads no value there, which
+    cannot be seen from its kernels. So it is used for the library's own code alone. Each replay
+    overwrites the tensors that the call before it returned.
     """
 
     def __init__(self, step: Callable[[Batch], Result]) -> None:
@@ -109,7 +110,7 @@ class TapedStep(Generic[Result]):
         if self.count == 1 or not self.recorder.replayable:
             return self.step(batch)
         if self.count == 2:
-            batch = Batch(*(field.clone() for field in batch))
+            batch = type(batch)(*(field.clone() for field in batch))
             self.inputs = _alias(batch)
             with self.recorder:
                 self.result = self.step(batch)

@@ -10,7 +10,7 @@ from joblib import effective_n_jobs
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._estimators.base import NetworkEstimator
+from .._estimators.base import can_stage
 from ._members import Outcome, Pair, Problem, evaluate
 from ._steps import steps_of
 
@@ -23,7 +23,7 @@ _RESENDS = 3
 def _stack_size(model: Any, X: Any, workers: int) -> int:
     """Guess the best size of a task. Each worker decides what really stacks."""
     for step in steps_of(model):
-        if not isinstance(step, NetworkEstimator) or not step._trains_once or step.callbacks:
+        if not can_stage(step) or step.callbacks:
             continue
         if step.backbone == "mlp" or (step.backbone == "auto" and getattr(X, "ndim", 2) <= 2):
             if str(step.device) != "cpu" and torch.cuda.is_available():

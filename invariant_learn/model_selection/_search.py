@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from .. import metrics
-from .._estimators.saving import FORMAT, check_format
+from .._saving import SavedAttributes
 from .._sklearn import NON_NEGATIVE, POSITIVE, fraction, one_of, validate
 from ..metrics import InvarianceScorer
 from ..metrics._report import LABEL, RAW
@@ -48,7 +48,7 @@ def _delegate(name: str) -> Any:
 
 
 @dataclass(eq=False, repr=False)
-class InvariantSearchCV(MetaEstimatorMixin, BaseEstimator):
+class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
     """A grid search that trains folds and candidates together, and can choose by their leak.
 
     Groups reach the splitter and every step that takes them, with no routing setting.
@@ -291,13 +291,6 @@ class InvariantSearchCV(MetaEstimatorMixin, BaseEstimator):
         tags = deepcopy(get_tags(self.estimator))
         tags.transformer_tags = None  # it has no fit_transform, like GridSearchCV
         return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"format": FORMAT, "attributes": dict(vars(self))}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format(state)
-        self.__dict__.update(state["attributes"])
 
 
 def _invariance_name(scorers: dict[str, Any]) -> str | None:

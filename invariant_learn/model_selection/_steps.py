@@ -6,7 +6,8 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from .._estimators.base import NetworkEstimator
+from .._estimators.base import can_stage
+from .._inputs.tables import column_names
 from .._training.stack import Job
 
 
@@ -23,13 +24,13 @@ def fitting(model: Any, X: Any, y: Any, metadata: dict[str, Any], stack: bool) -
     steps = steps_of(model)
     for position, step in enumerate(steps, 1):
         last = position == len(steps)
-        if stack and isinstance(step, NetworkEstimator) and step._trains_once:
-            job = step._prepare(X, y, metadata["groups"], metadata["sample_weight"])
-            if job.stack_key() is None:
-                step._train(job)
+        if stack and can_stage(step):
+            staged = step._stage(X, y, metadata["groups"], metadata["sample_weight"])
+            if staged.job.stack_key() is None:
+                staged.job.run()
             else:
-                yield job
-                step._finish(job)
+                yield staged.job
+            staged.finish()
             X = None if last else step.transform(X)
             continue
         taken = {k: v for k, v in metadata.items() if v is not None and has_fit_parameter(step, k)}
@@ -43,5 +44,5 @@ def fitting(model: Any, X: Any, y: Any, metadata: dict[str, Any], stack: bool) -
 
 def group_columns(model: Any) -> list[Any]:
     """Return the ``group_column`` names of the first step that has any."""
-    named = (s._group_columns() for s in steps_of(model) if isinstance(s, NetworkEstimator))
+    named = (column_names(getattr(step, "group_column", None)) for step in steps_of(model))
     return next(filter(None, named), [])

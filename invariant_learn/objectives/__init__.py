@@ -1,7 +1,7 @@
 """The mathematics of each method, and the base class for your own."""
 
 from .._public import publish
-from ._base import Batch, Objective, Setup
+from ._base import Batch, Objective, RegressionBatch, Setup
 
-__all__ = ["Batch", "Objective", "Setup"]
+__all__ = ["Batch", "Objective", "RegressionBatch", "Setup"]
 publish(globals())

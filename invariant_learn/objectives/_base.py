@@ -30,6 +30,37 @@ class Batch(NamedTuple):
     label_weight: Tensor
 
 
+class RegressionBatch(NamedTuple):
+    """A regressor's `Batch`. Its ``y`` is each row's stratum: a quantile bin of the targets.
+
+    Attributes
+    ----------
+    target : Tensor
+        The scaled targets, as (members, batch, targets).
+    """
+
+    X: Tensor
+    y: Tensor
+    groups: Tensor
+    weight: Tensor
+    label_weight: Tensor
+    target: Tensor
+
+
+LabelLoss = Callable[[Tensor, Any], Tensor]
+
+
+def cross_entropy(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    """Return each member's weighted cross-entropy."""
+    # With the batch axis last, a CPU vectorises the softmax over rows: ten times as fast.
+    picked = logits.mT.log_softmax(1).gather(1, target[:, None]).squeeze(1)
+    return (picked * -weight).sum(1)
+
+
+def classification_loss(logits: Tensor, batch: Batch) -> Tensor:
+    return cross_entropy(logits, batch.y, batch.label_weight)
+
+
 @dataclass(frozen=True)
 class Setup:
     """What an objective needs to know to build itself.
@@ -41,11 +72,13 @@ class Setup:
     input_shape : tuple of int
         Shape of one row of ``Batch.X``.
     n_features, n_classes, n_groups : int
-        Width of the encoder's output, and the numbers of labels and groups.
+        Width of the encoder's output, and the numbers of labels (a regressor's strata) and groups.
     generator : torch.Generator
         The source for initial weights.
     make_encoder : callable
         Returns another encoder of the same architecture.
+    label_loss : callable
+        Takes the head's outputs and the batch, and returns each member's loss on the targets.
     """
 
     lambda_: float
@@ -55,13 +88,7 @@ class Setup:
     n_groups: int
     generator: torch.Generator
     make_encoder: Callable[[], nn.Module]
-
-
-def cross_entropy(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
-    """Return each member's weighted cross-entropy."""
-    # With the batch axis last, a CPU vectorises the softmax over rows: ten times as fast.
-    picked = logits.mT.log_softmax(1).gather(1, target[:, None]).squeeze(1)
-    return (picked * -weight).sum(1)
+    label_loss: LabelLoss = classification_loss
 
 
 class Objective(nn.Module):
@@ -76,10 +103,9 @@ class Objective(nn.Module):
         If set, it is trained on ``adversary_loss`` for ``kappa`` steps before each step of
         the encoder, and the penalty never changes it.
     stackable : bool
-        Declare this if every parameter and buffer has a leading member axis, no member's
-        loss depends on another's, and every step runs the same tensor operations, with no
-        state kept in Python. The step is then recorded and replayed, and a search can train
-        many members at once.
+        Declare this if every parameter and buffer has a leading member axis and no member's
+        loss depends on another's. A search then trains many members at once, after checking
+        on a few steps that each gets what it would get alone.
     random : bool
         Declare this if the loss draws random numbers. Members then train one at a time.
     """
@@ -92,8 +118,10 @@ class Objective(nn.Module):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
-        self.adversary = None
-        self.register_buffer("lambda_", torch.tensor([float(setup.lambda_)]), persistent=False)
+        self.adversary, self._label_loss = None, setup.label_loss
+        self.register_buffer(
+            "lambda_", torch.tensor([float(setup.lambda_)]).float(), persistent=False
+        )
 
     def start(self, chunks: Iterable[tuple[Tensor, Batch]]) -> None:
         """See the features of all training rows, in chunks, before training."""
@@ -115,8 +143,7 @@ class Objective(nn.Module):
         self, network: Any, features: Tensor, logits: Tensor, batch: Batch
     ) -> dict[str, Tensor]:
         """Return the losses for ``history_``. The step minimises ``"train_loss"``."""
-        label = cross_entropy(logits, batch.y, batch.label_weight)
-        return self._combine(label, self.penalty(features, batch))
+        return self._combine(self._label_loss(logits, batch), self.penalty(features, batch))
 
     def _combine(self, label: Tensor, penalty: Tensor) -> dict[str, Tensor]:
         total = torch.addcmul(label, self.lambda_, penalty)
@@ -124,7 +151,7 @@ class Objective(nn.Module):
 
     def validation_loss(self, network: Any, logits: Tensor, batch: Batch) -> Tensor:
         """Return ``"valid_loss"``. It leaves out the penalty, whose scale moves in training."""
-        return cross_entropy(logits, batch.y, batch.label_weight)
+        return self._label_loss(logits, batch)
 
 
 class Plain(Objective):

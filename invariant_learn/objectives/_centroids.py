@@ -10,6 +10,10 @@ from ._base import Batch, Setup
 MAX_ENTRIES = 100_000_000
 
 
+class TableTooLarge(ValueError):
+    """The estimator adds the fix, since that depends on its parameters."""
+
+
 class Centroids(nn.Module):
     """A table of centroids whose cost for a step does not depend on its size.
 
@@ -30,10 +34,9 @@ class Centroids(nn.Module):
         n_labels = setup.n_classes if conditional else 1
         cells = n_labels * setup.n_groups
         if cells * width > MAX_ENTRIES:
-            raise ValueError(
+            raise TableTooLarge(
                 f"The centroid table would hold {n_labels:,} labels x {setup.n_groups:,} groups "
-                f"x {width:,} values, and the limit is {MAX_ENTRIES:,} entries. Merge groups, "
-                "set conditional=False, or match something narrower (perception='hidden')."
+                f"x {width:,} values, and the limit is {MAX_ENTRIES:,} entries."
             )
         self.register_buffer("rate", torch.tensor([[[1.0 - gamma]]]).float(), persistent=False)
         self.register_buffer("table", torch.zeros(1, width, cells, dtype=torch.float32))
@@ -63,7 +66,7 @@ class Centroids(nn.Module):
         torch.where(new[:, None], sums.div_(mass[:, None]), self.table, out=self.table)
         self.present |= new
         added = (self._target(self.table) * new[:, None]).unflatten(2, (-1, self.n_groups))
-        self.totals += added.sum(3, dtype=torch.float64)
+        self.totals += added.sum(3, dtype=self.totals.dtype)
         others = self.present.unflatten(1, (-1, self.n_groups)).sum(2) - 1
         self.share.copy_(torch.where(others > 0, 1 / others, 0))
 
@@ -81,7 +84,8 @@ class Centroids(nn.Module):
         old = self.table.gather(2, cells)
         self.table.scatter_add_(2, cells, (values - old).mul_(part * self.rate))
         own = self._target(self.table.gather(2, cells))
-        self.totals.scatter_add_(2, labels, (own - self._target(old)).mul_(part).double())
+        change = (own - self._target(old)).mul_(part)
+        self.totals.scatter_add_(2, labels, change.to(self.totals.dtype))
         share = self.share.gather(1, label)[:, None]
         others = self.totals.float().gather(2, labels).sub_(own).mul_(share)
         return old, others, share

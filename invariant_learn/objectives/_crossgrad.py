@@ -21,8 +21,8 @@ class CrossGrad(Objective):
         self.group_network = nn.Sequential(
             setup.make_encoder(), StackedLinear(setup.n_features, setup.n_groups, setup.generator)
         )
-        self.register_buffer("alpha", torch.tensor([float(alpha)]), persistent=False)
-        self.register_buffer("epsilon", torch.tensor([float(epsilon)]), persistent=False)
+        self.register_buffer("alpha", torch.tensor([float(alpha)]).float(), persistent=False)
+        self.register_buffer("epsilon", torch.tensor([float(epsilon)]).float(), persistent=False)
 
     def encode(self, encoder: nn.Module, batch: Batch) -> Tensor:
         return encoder(batch.X.requires_grad_())

@@ -26,7 +26,7 @@ class RevGrad(Objective):
         fixed = features.detach()
         reversed_ = fixed - self.lambda_[:, None, None] * (features - fixed)
         group = cross_entropy(self.discriminator(reversed_), batch.groups, batch.weight)
-        label = cross_entropy(logits, batch.y, batch.label_weight)
+        label = self._label_loss(logits, batch)
         return {
             "train_loss": label + group,
             "label_loss": label,

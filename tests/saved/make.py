@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import invariant_learn as il
-from invariant_learn._estimators.saving import FORMAT
+from invariant_learn._saving import FORMAT
 from invariant_learn.backbones import SensorCNN
 
 from ..helpers import ESTIMATORS, small, table
