@@ -50,6 +50,13 @@ def rotate_images(images: Any, y: Any, angles: Sequence[float] = (0, 15, 30, 45,
     )
 
 
+def _eight_bits(grey: np.ndarray) -> np.ndarray:
+    white = 1 if grey.dtype.kind == "f" else 2**16 - 1
+    if not 0 <= grey.min() <= grey.max() <= white:
+        raise ValueError(f"its {grey.dtype} values should lie from 0 to {white}")
+    return (grey * (255 / white)).round().astype(np.uint8)
+
+
 def read_image_folders(folder: Folder, *, size: int = 224) -> Bunch:
     """Read images laid out as PACS is: ``<domain>/<class>/<image>``. Needs pillow.
 
@@ -59,6 +66,7 @@ def read_image_folders(folder: Folder, *, size: int = 224) -> Bunch:
         The folder that holds the domains.
     size : int, default=224
         Each image is turned upright by its EXIF tag and resized to a square of this side.
+        Grey images of 16 bits, or of floats from 0 to 1, are scaled to 8 bits.
 
     Returns
     -------
@@ -71,7 +79,10 @@ def read_image_folders(folder: Folder, *, size: int = 224) -> Bunch:
     data = np.empty((len(files), 3, size, size), dtype=np.uint8)
     for row, path in zip(data, files, strict=True):
         with reading(path, "an image"), pillow.open(path) as image:
-            upright = operations.exif_transpose(image).convert("RGBA")
+            upright = operations.exif_transpose(image)
+            if upright.mode.startswith(("I", "F")):  # convert would clip these at 255
+                upright = pillow.fromarray(_eight_bits(np.asarray(upright)))
+            upright = upright.convert("RGBA")
         # On white, or a sketch drawn on a transparent sheet would come out all black.
         sheet = pillow.alpha_composite(pillow.new("RGBA", upright.size, "white"), upright)
         row[:] = np.asarray(sheet.convert("RGB").resize((size, size))).transpose(2, 0, 1)

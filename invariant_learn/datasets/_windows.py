@@ -1,5 +1,6 @@
 """Cut recordings into windows, and describe each window with a few statistics."""
 
+import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,6 +11,40 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 _BAND_EDGES = (1, 3, 6, 10, 16, 32)
 _FLOOR = 1e-8  # keeps the logarithm of a flat channel finite
+_MOST_MISSING = 0.25
+
+
+def _array(values: Any, if_ragged: str) -> np.ndarray:
+    """Return samples as an array in which a missing one is NaN."""
+    if np.ma.isMaskedArray(values):
+        return np.ma.filled(values.astype(float), np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(if_ragged) from error
+    if array.dtype != object:
+        return array
+    if array.size and np.ndim(array.flat[0]):
+        raise ValueError(if_ragged)
+    return np.where(pd.isna(array), np.nan, array).astype(float)
+
+
+def _fill_gaps(windows: np.ndarray) -> None:
+    """Interpolate samples that are not finite, in place, where a channel has few of them."""
+    missing = ~np.isfinite(windows)
+    share, time = missing.mean(2), np.arange(windows.shape[2])
+    lost = share > _MOST_MISSING
+    for where in zip(*np.nonzero((share > 0) & ~lost), strict=True):
+        present = ~missing[where]
+        windows[where] = np.interp(time, time[present], windows[where][present])
+    if lost.any():
+        windows[lost] = np.nan
+        warnings.warn(
+            f"In {lost.any(1).sum():,} of {len(windows):,} windows a channel is missing more than "
+            "a quarter of its samples, so its features are NaN there. Drop those windows, or let "
+            "the estimator impute them.",
+            stacklevel=3,
+        )
 
 
 def make_windows(recording: Any, size: int, stride: int | None = None) -> np.ndarray:
@@ -33,7 +68,11 @@ def make_windows(recording: Any, size: int, stride: int | None = None) -> np.nda
     >>> make_windows(np.zeros((300, 6)), 128).shape
     (2, 6, 128)
     """
-    recording = np.asarray(recording)
+    recording = _array(
+        recording,
+        "make_windows takes one recording, and got several of different lengths. Cut each on its "
+        "own, and join them: np.concatenate([make_windows(r, size) for r in recordings]).",
+    )
     if recording.ndim == 1:
         recording = recording[:, None]
     if recording.ndim != 2:
@@ -51,7 +90,8 @@ def window_features(windows: Any, channels: Sequence[str] | None = None) -> pd.D
 
     Each channel gives its mean, log standard deviation, minimum, first and third quartile
     and maximum, and its log power in the FFT bins 1-2, 3-5, 6-9, 10-15, 16-31 and from 32
-    up, as far as the window has such bins.
+    up, as far as the window has such bins. Missing samples are interpolated. A channel
+    that misses more than a quarter of a window gets NaN there, with a warning.
 
     Parameters
     ----------
@@ -64,12 +104,16 @@ def window_features(windows: Any, channels: Sequence[str] | None = None) -> pd.D
     >>> window_features(np.ones((2, 1, 128)), ["ax"]).columns[:3].tolist()
     ['ax_mean', 'ax_log_std', 'ax_min']
     """
-    windows = np.asarray(windows, dtype=np.float64)
+    windows = _array(
+        windows,
+        "The windows differ in length or in channels. Cut them to one size with make_windows.",
+    ).astype(np.float64)
     if windows.ndim != 3:
         raise ValueError(f"windows must be (windows, channels, time), not {windows.shape}.")
     names = [f"c{i}" for i in range(windows.shape[1])] if channels is None else list(channels)
     if len(names) != windows.shape[1]:
         raise ValueError(f"Got {len(names)} names for {windows.shape[1]} channels.")
+    _fill_gaps(windows)
     statistics = {"mean": windows.mean(2), "log_std": np.log(windows.std(2) + _FLOOR)}
     for name, quantile in (("min", 0), ("q1", 0.25), ("q3", 0.75), ("max", 1)):
         statistics[name] = np.quantile(windows, quantile, axis=2)
