@@ -12,19 +12,23 @@ from ._estimators.methods import (
     CrossGradClassifier,
     RevGradClassifier,
 )
+from ._estimators.regressor import AFLRegressor, APMRegressor, InvariantRegressor
 from ._public import publish as _publish
 from ._version import __version__
 from .model_selection import InvariantSearchCV
 
 __all__ = [
     "AFLClassifier",
+    "AFLRegressor",
     "AMClassifier",
     "APMClassifier",
+    "APMRegressor",
     "Anonymizer",
     "CORALClassifier",
     "CrossGradClassifier",
     "FairClassifier",
     "InvariantClassifier",
+    "InvariantRegressor",
     "InvariantSearchCV",
     "RevGradClassifier",
     "__version__",

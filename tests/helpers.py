@@ -16,7 +16,8 @@ METHODS = [
     il.AMClassifier,
     il.CORALClassifier,
 ]
-ESTIMATORS = [*METHODS, il.FairClassifier, il.Anonymizer]
+REGRESSORS = [il.APMRegressor, il.AFLRegressor]
+ESTIMATORS = [*METHODS, *REGRESSORS, il.FairClassifier, il.Anonymizer]
 
 
 def small(kind=il.APMClassifier, **parameters):

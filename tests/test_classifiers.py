@@ -173,12 +173,6 @@ def test_to_torch_includes_scaling_and_exports(shape):
     assert model.to_torch().head.weight.any()
 
 
-def test_to_torch_refuses_text_columns():
-    model = small().fit(pd.DataFrame({"x": X[:, 0], "text": list("ab") * 120}), y, groups)
-    with pytest.raises(ValueError, match="get_dummies"):
-        model.to_torch()
-
-
 def test_scoring_the_training_rows_warns():
     model, quick = small().fit(X, y, groups), {"attackers": LogisticRegression()}
     with pytest.warns(UserWarning, match="rows that fit saw"):

@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import (
 import invariant_learn as il
 from invariant_learn._inputs.tables import as_table, take
 
-from .helpers import ESTIMATORS, METHODS, small
+from .helpers import ESTIMATORS, METHODS, REGRESSORS, small
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -50,6 +50,12 @@ def with_groups(kind):
             return kind.partial_fit(self, X, y, supplied(X), sample_weight, **declared)
 
         members["partial_fit"] = partial_fit
+    if kind in REGRESSORS:
+
+        def partial_fit(self, X, y, sample_weight=None):
+            return kind.partial_fit(self, X, y, supplied(X), sample_weight, [False, True])
+
+        members["partial_fit"] = partial_fit
     subclass = type(f"Grouped{kind.__name__}", (SuppliesGroups, kind), members)
     globals()[subclass.__name__] = subclass  # for pickle
     return subclass
@@ -57,16 +63,31 @@ def with_groups(kind):
 
 GROUPED = {kind: with_groups(kind) for kind in ESTIMATORS}
 CHECKED = [
-    *(small(GROUPED[kind], lambda_=0.1) for kind in METHODS),
+    *(small(GROUPED[kind], lambda_=0.1) for kind in METHODS + REGRESSORS),
     small(GROUPED[il.FairClassifier], max_gap=1.0),
     small(GROUPED[il.Anonymizer]),
     small(GROUPED[il.Anonymizer], keep="signal"),
+    small(GROUPED[il.Anonymizer], keep="signal", output="table"),
+    small(GROUPED[il.Anonymizer], release="noise"),
     small(lambda_=0),
+    small(il.APMRegressor, lambda_=0, loss="huber"),
     small(il.AFLClassifier, lambda_=0),
 ]
 
 
-@parametrize_with_checks(CHECKED)
+def expected_failures(estimator):
+    weights = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+    if getattr(estimator, "release", None) == "noise":
+        compared = [*weights, "check_estimators_pickle", "check_fit_idempotent"]
+        return dict.fromkeys(compared, "two releases must differ, or the noise could be removed")
+    if getattr(estimator, "output", None) == "table":
+        return dict.fromkeys(
+            weights, "a value is released if five rows have it, whatever they weigh"
+        )
+    return {}
+
+
+@parametrize_with_checks(CHECKED, expected_failed_checks=expected_failures)
 def test_scikit_learn_check(estimator, check):
     check(estimator)
 

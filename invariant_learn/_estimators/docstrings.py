@@ -12,6 +12,10 @@ _PARTS = {
     conditional : bool, default=True
         Match a row only to centroids of its own label (semantic alignment). That keeps
         what the label itself says about the group; False removes that too.""",
+    "perception": """distance : "kl" or "l2", default="kl"
+        KL from centroid to row, after a softmax of both, or squared Euclidean distance.
+    perception : "output" or "hidden", default="output"
+        Match the discriminator's logits or its last hidden layer.""",
     "discriminator": """discriminator_layer_sizes : sequence of int, default=(128,)
         Hidden layers of the discriminator.""",
     "kappa": """kappa : int, default=1
@@ -68,6 +72,8 @@ _PARTS = {
         The same integer gives the same model on the same CPU and number of threads.
     verbose : int, default=0
         Show a progress bar.""",
+    "outputs": """n_outputs_ : int
+        The number of targets.""",
     "classes": """classes_ : ndarray
         The sorted labels.""",
     "attributes": """groups_ : ndarray

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from .._sklearn import COUNT, NON_NEGATIVE, fraction, one_of
 from ..objectives import Objective, Setup
@@ -19,11 +19,35 @@ from .parameters import SIZES, layer_sizes
 _COMMON = InvariantClassifier._parameter_constraints
 _MATCHING = {"gamma": [fraction("left")], "conditional": ["boolean"]}
 _DISCRIMINATOR = {"discriminator_layer_sizes": SIZES}
-_ADVERSARIAL = _DISCRIMINATOR | {"kappa": [COUNT]}
+ADVERSARIAL = _DISCRIMINATOR | {"kappa": [COUNT]}
+APM_CONSTRAINTS = {
+    **_MATCHING,
+    **ADVERSARIAL,
+    "distance": [one_of("kl", "l2")],
+    "perception": [one_of("output", "hidden")],
+}
 
 
 def _hidden(sizes: Sequence[int]) -> list[int]:
     return layer_sizes(sizes, "discriminator_layer_sizes")
+
+
+def apm_objective(self: Any, setup: Setup) -> Objective:
+    """Return a new APM objective with the estimator's parameters."""
+    return APM(
+        setup,
+        gamma=self.gamma,
+        kappa=self.kappa,
+        conditional=self.conditional,
+        distance=self.distance,
+        perception=self.perception,
+        hidden=_hidden(self.discriminator_layer_sizes),
+    )
+
+
+def afl_objective(self: Any, setup: Setup) -> Objective:
+    """Return a new AFL objective with the estimator's parameters."""
+    return AFL(setup, kappa=self.kappa, hidden=_hidden(self.discriminator_layer_sizes))
 
 
 @documented
@@ -35,10 +59,7 @@ class APMClassifier(InvariantClassifier):
     ----------
     <lambda_>
     <matching>
-    distance : "kl" or "l2", default="kl"
-        KL from centroid to row, after a softmax of both, or squared Euclidean distance.
-    perception : "output" or "hidden", default="output"
-        Match the discriminator's logits or its last hidden layer.
+    <perception>
     <kappa>
     <discriminator>
     <classifier>
@@ -65,24 +86,8 @@ class APMClassifier(InvariantClassifier):
     kappa: int = 1
     discriminator_layer_sizes: Sequence[int] = (128,)
 
-    _parameter_constraints: ClassVar = {
-        **_COMMON,
-        **_MATCHING,
-        **_ADVERSARIAL,
-        "distance": [one_of("kl", "l2")],
-        "perception": [one_of("output", "hidden")],
-    }
-
-    def make_objective(self, setup: Setup) -> Objective:
-        return APM(
-            setup,
-            gamma=self.gamma,
-            kappa=self.kappa,
-            conditional=self.conditional,
-            distance=self.distance,
-            perception=self.perception,
-            hidden=_hidden(self.discriminator_layer_sizes),
-        )
+    _parameter_constraints: ClassVar = _COMMON | APM_CONSTRAINTS
+    make_objective = apm_objective
 
 
 @documented
@@ -107,10 +112,8 @@ class AFLClassifier(InvariantClassifier):
     kappa: int = 1
     discriminator_layer_sizes: Sequence[int] = (128,)
 
-    _parameter_constraints: ClassVar = _COMMON | _ADVERSARIAL
-
-    def make_objective(self, setup: Setup) -> Objective:
-        return AFL(setup, kappa=self.kappa, hidden=_hidden(self.discriminator_layer_sizes))
+    _parameter_constraints: ClassVar = _COMMON | ADVERSARIAL
+    make_objective = afl_objective
 
 
 @documented

@@ -20,10 +20,11 @@ from .building import Method, snapshot
 from .data import Schema
 from .fingerprints import Fingerprints
 from .network import FittedNetwork
+from .regression import Regression
 from .tasks import Classification
 
 Results = dict[str, tuple[type, ...]]
-_TASKS = (Classification,)
+_TASKS = Classification, Regression
 _STATE = "format", "parameters", "network", "results", "extras"
 _VALUES = {
     "method": Method,
@@ -45,9 +46,9 @@ def save(held: dict[str, Any], parameters: list[str], results: Results) -> dict[
     if network is None:
         return state | {"network": None, "results": {}, "extras": extras}
     for name, value in network.attributes().items():
-        if name in ("net_", "n_features_in_", "feature_names_in_", "bin_edges_") or (
-            extras.get(name) is value
-        ):
+        if (
+            name not in ("classes_", "groups_") or extras.get(name) is value
+        ):  # a subclass may rename those
             extras.pop(name, None)
     fitted_with = _taken(dict(vars(network.settings)), parameters) | {"callbacks": None}
     values = vars(network) | vars(network.schema)
