@@ -64,12 +64,12 @@ class Preprocessor:
         index = np.arange(X.shape[0]) if rows is None else rows
         count = min(len(index), max(64, _SAMPLE_VALUES // prod(self.input_shape)))
         sample = take(X, np.sort(np.random.default_rng(0).choice(index, count, replace=False)))
-        self.origins = _origins(sample, self.numeric)
+        self.origins = origins_of(sample, self.numeric)
 
         def moments(low: Any = -np.inf, high: Any = np.inf) -> tuple[np.ndarray, np.ndarray]:
             scaler = StandardScaler()
             for part in chunks(len(index), self.input_shape):
-                values = _by_column(self._numbers(take(X, part if rows is None else rows[part])))
+                values = _by_column(self.numbers(take(X, part if rows is None else rows[part])))
                 values[(values < low) | (values > high)] = np.nan
                 each = prod(self.input_shape[1:])
                 _update(scaler, values, None if weight is None else weight[part].repeat(each))
@@ -78,7 +78,7 @@ class Preprocessor:
             return scaler.mean_, np.where(spread > 1e-14 * abs(scaler.mean_), spread, scaler.scale_)
 
         mean, scale = moments()
-        low, high = fences(_by_column(self._numbers(sample)), scale)
+        low, high = fences(_by_column(self.numbers(sample)), scale)
         if np.isfinite(low).any():
             mean, scale = moments(low, high)
             names = X.columns if isinstance(X, pd.DataFrame) else range(self.input_shape[0])
@@ -117,7 +117,7 @@ class Preprocessor:
         """Return rows from `take` as float64."""
         if self.categories:
             part = pd.DataFrame(part)
-        values = self._numbers(part)
+        values = self.numbers(part)
         if self.enabled:
             values -= self.mean
             values /= self.scale
@@ -139,7 +139,7 @@ class Preprocessor:
         """Return rows from `take` unscaled, with each category as its position, or -1, or NaN."""
         values = np.empty(part.shape)
         part = pd.DataFrame(part) if self.categories else part
-        values[:, self.numeric] = replace(self, origins={})._numbers(part)
+        values[:, self.numeric] = replace(self, origins={}).numbers(part)
         for position, known in self.categories.items():
             names = category_names(part.iloc[:, position])
             values[:, position] = np.where(
@@ -160,7 +160,8 @@ class Preprocessor:
                     stacklevel=2,
                 )
 
-    def _numbers(self, part: Any) -> np.ndarray:
+    def numbers(self, part: Any) -> np.ndarray:
+        """Return the numeric columns of rows from `take` as float64, less their origins."""
         names = None
         if self.origins:
             part = pd.DataFrame(part).copy(deep=False)
@@ -186,7 +187,7 @@ def _by_column(values: np.ndarray) -> np.ndarray:
     return np.moveaxis(values, 1, -1).reshape(-1, values.shape[1])
 
 
-def _origins(sample: Any, numeric: list[int]) -> dict[int, int]:
+def origins_of(sample: Any, numeric: list[int]) -> dict[int, int]:
     """Return a typical value of each column of integers whose differences a float would blur."""
     if sample.ndim != 2 or (isinstance(sample, np.ndarray) and sample.dtype.kind not in "iu"):
         return {}

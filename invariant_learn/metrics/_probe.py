@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.stats import beta
-from sklearn.preprocessing import StandardScaler
 
-from ._attackers import choose_attackers, probabilities
+from ._attackers import classifiers, probabilities, standardised
 
 Splits = Iterable[tuple[np.ndarray, np.ndarray]]
 FOLDS = 3
@@ -27,7 +29,37 @@ def dealt_folds(units: np.ndarray, strata: np.ndarray, seed: int) -> Splits:
     """Deal each stratum's units in turn to the folds. A unit's rows stay together."""
     _, first, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
     order = np.lexsort((np.random.default_rng(seed).random(len(first)), strata[first]))
-    fold = (np.argsort(order) % FOLDS)[unit_of_row]
+    return _splits((np.argsort(order) % FOLDS)[unit_of_row])
+
+
+def recording_folds(
+    units: np.ndarray, groups: np.ndarray, kinds: np.ndarray | None, X: Any, seed: int
+) -> Splits:
+    """Deal each group's recordings to the folds, so that alike ones land in different folds.
+
+    Otherwise a group's held-out recordings show just the activities that its training ones lack,
+    and the attacker does worse than chance. Alike means of one of the ``kinds``, or near in X.
+    """
+    _, first, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
+    rng, fold = np.random.default_rng(seed), np.zeros(len(first), dtype=int)
+    means = sparse.csr_array(
+        (1 / np.bincount(unit_of_row)[unit_of_row], (unit_of_row, np.arange(len(units))))
+    )
+    for group in np.unique(groups):
+        own = rng.permutation(np.flatnonzero(groups[first] == group))
+        if kinds is not None:  # the same in every group, also where a kind has one recording
+            kind = pd.Series(kinds[first[own]])
+            fold[own] = (kind + kind.groupby(kind).cumcount()) % FOLDS
+        if not np.ptp(fold[own]):
+            if 1 < len(own) <= 2000:
+                centres = means[own] @ X
+                centres = centres.toarray() if sparse.issparse(centres) else centres
+                own = own[leaves_list(linkage(centres, "average"))]
+            fold[own] = (group + np.arange(len(own))) % FOLDS
+    return _splits(fold[unit_of_row])
+
+
+def _splits(fold: np.ndarray) -> Splits:
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
 
 
@@ -67,7 +99,7 @@ class Guesses:
 
 
 def guess(
-    X: np.ndarray, codes: np.ndarray, splits: Splits, attackers: Any, seed: int
+    X: Any, codes: np.ndarray, splits: Splits, attackers: Any, seed: int
 ) -> dict[str, Guesses]:
     """Return each attacker's guesses over all splits."""
     n_groups = int(codes.max()) + 1
@@ -79,10 +111,9 @@ def guess(
                 "group, so leaking features would look invariant. Split within groups, for "
                 "example with StratifiedKFold."
             )
-        scaler = StandardScaler().set_output(transform="default").fit(X[train])
-        known, unknown = scaler.transform(X[train]), scaler.transform(X[test])
+        known, unknown = standardised(X, train, test)
         prior = np.bincount(codes[train], minlength=n_groups) / len(train)
-        for name, attacker in choose_attackers(attackers, known, codes[train], seed).items():
+        for name, attacker in classifiers(attackers, known, codes[train], seed).items():
             found = probabilities(attacker, known, codes[train], unknown, n_groups)
             ratio = (1 - _SMOOTHING) * found / np.maximum(prior, 1e-12) + _SMOOTHING
             nll = -np.log(ratio[np.arange(len(test)), codes[test]] * prior[codes[test]])
@@ -92,13 +123,29 @@ def guess(
         rows, evidence, nll = (np.concatenate(column) for column in zip(*own, strict=True))
         if len(np.unique(codes[rows])) < 2:
             raise ValueError(ONE_GROUP)
+        if attackers is not None:
+            evidence = _best_reading(codes[rows], evidence, np.bincount(codes))
         guesses[name] = Guesses(rows, codes[rows], evidence, float(nll.mean()))
     return guesses
 
 
+def _best_reading(truth: np.ndarray, evidence: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Allow for a user's attacker whose probabilities do not follow the groups' frequencies.
+
+    One with class weights has discounted those already, and a boosted one stays near even odds.
+    Dividing by the frequencies then names the rarest group every time. So also read the evidence
+    against its own mean over the groups, and keep the stronger attack.
+    """
+    if counts.max() <= 1.1 * counts[counts > 0].min():
+        return evidence
+    level = np.average(evidence, 0, weights=1 / np.bincount(truth)[truth])
+    readings = evidence, (evidence - level).astype(np.float32)
+    return max(readings, key=lambda e: balanced_accuracy(truth, e, np.arange(len(truth))).value)
+
+
 @dataclass(frozen=True)
 class Accuracy:
-    """Balanced accuracy with a 95% interval."""
+    """Balanced accuracy, or R2, with a 95% interval."""
 
     value: float
     low: float

@@ -27,6 +27,9 @@ class Attack:
         The balanced accuracy of guessing.
     nll : float
         Its negative log-likelihood in nats, an upper estimate of H(A|Z). NaN for several rows.
+    measure : str
+        "balanced accuracy", or "R2" for a continuous attribute. Then ``accuracy``, ``low`` and
+        ``high`` are R2, ``chance`` is 0 and ``nll`` is NaN.
     """
 
     scenario: str
@@ -37,6 +40,10 @@ class Attack:
     high: float
     chance: float
     nll: float
+    measure: str = "balanced accuracy"
+
+    def _figure(self, value: float) -> str:
+        return f"{value:.2f}" if self.measure == "R2" else f"{value:.1%}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,6 +57,7 @@ class InvarianceReport:
     attacks : tuple of Attack
     entropy : float
         H(A) of the probed rows in nats: the NLL of an attacker that learns nothing.
+        NaN for a continuous attribute.
     n_rows, n_groups : int
         How many were probed.
     notes : tuple of str
@@ -76,6 +84,8 @@ class InvarianceReport:
         return pd.DataFrame([asdict(attack) for attack in self.attacks])
 
     def _headline(self) -> str:
+        if self.best().measure == "R2":
+            return f"Invariance score {self.score:.3f} on {self.n_rows:,} rows, as 1 - R2"
         return (
             f"Invariance score {self.score:.3f} on {self.n_rows:,} rows of {self.n_groups:,} "
             f"groups (chance {self.best().chance:.1%}, H(A) {self.entropy:.2f} nats)"
@@ -83,18 +93,23 @@ class InvarianceReport:
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         def interval(attack: Attack) -> str:
-            return f"{attack.accuracy:.1%} ({attack.low:.1%} to {attack.high:.1%})"
+            value, low, high = map(attack._figure, (attack.accuracy, attack.low, attack.high))
+            return f"{value} ({low} to {high})"
 
         attackers = {
-            a.attacker: {"balanced accuracy (95%)": interval(a), "NLL": f"{a.nll:.2f}"}
+            a.attacker: {f"{a.measure} (95%)": interval(a)}
+            | ({} if a.measure == "R2" else {"NLL": f"{a.nll:.2f}"})
             for a in self.attacks
             if (a.scenario, a.source) == (SINGLE_ROW, FEATURES)
         }
         scenarios: dict[str, dict[str, str]] = {}
         for scenario, source in dict.fromkeys((a.scenario, a.source) for a in self.attacks):
             best = self.best(scenario, source)
-            row = scenarios.setdefault(scenario, {"chance": f"{best.chance:.1%}"})
-            row[source] = interval(best) if source == FEATURES else f"{best.accuracy:.1%}"
+            row = scenarios.setdefault(
+                scenario,
+                {"chance": "R2 of 0" if best.measure == "R2" else best._figure(best.chance)},
+            )
+            row[source] = interval(best) if source == FEATURES else best._figure(best.accuracy)
         return {
             "Each attacker, on one row of features": pd.DataFrame(attackers).T,
             "The best attacker in each scenario": pd.DataFrame(scenarios).T,

@@ -10,10 +10,13 @@ import pandas as pd
 from sklearn.model_selection import PredefinedSplit, check_cv
 from sklearn.pipeline import Pipeline
 
+from .._inputs.attributes import which_continuous
 from .._inputs.splitting import splits_of
-from .._inputs.tables import Table, as_table, category_names, column_names, is_text, numbers, take
-from .._inputs.targets import encode_groups, warn_if_misaligned
+from .._inputs.tables import Table, as_table, column_names, is_text, take
+from .._inputs.targets import as_columns, warn_if_misaligned
+from ._matrix import as_matrix
 from ._probe import Splits, dealt_folds, subsample
+from ._targets import Target
 
 
 def final_step(estimator: Any) -> Any:
@@ -41,6 +44,7 @@ def apply(transformer: Any, X: Any) -> Any:
 def group_column_of(X: Any, transformer: Any) -> Any:
     """Return the transformer's ``group_column`` of X, or None."""
     names = column_names(getattr(final_step(transformer), "group_column", None))
+    X = as_table(X) if names and hasattr(X, "to_pandas") else X
     return X.get(names) if names and isinstance(X, pd.DataFrame) else None
 
 
@@ -56,50 +60,69 @@ def groups_for(X: Any, groups: Any, transformer: Any) -> Any:
     return groups
 
 
-def as_matrix(X: Any) -> np.ndarray:
-    """Return all that a table holds as finite floats, including where values are missing."""
-    X = take(as_table(X), slice(None))
-    blocks = []
-    if isinstance(X, pd.DataFrame):
-        text = np.array([is_text(column) for _, column in X.items()])
-        for _, column in X.loc[:, text].items():
-            names = pd.Series(category_names(column))
-            common = names.value_counts().index[:1024]
-            blocks.append(pd.get_dummies(names.where(names.isin(common))).to_numpy(dtype=float))
-        X = numbers(X.loc[:, ~text])
-    values = np.array(X, dtype=np.float64).reshape(len(X), int(np.prod(X.shape[1:])))
-    if np.isinf(values).any():
-        raise ValueError("The features contain infinity. Replace it with a finite value or NaN.")
-    missing = np.isnan(values)
-    means = np.nansum(values, 0) / np.maximum((~missing).sum(0), 1)
-    return np.hstack([np.where(missing, means, values), missing[:, missing.any(0)], *blocks])
+def quantities(
+    frame: pd.DataFrame, continuous: Any, transformer: Any, by_name: bool = False
+) -> list[bool]:
+    """Say which columns are continuous. With "auto", those that were so in the fit stay so."""
+    if not (isinstance(continuous, str) and continuous == "auto"):
+        return which_continuous(frame, continuous)
+    fitted = list(getattr(final_step(transformer), "bin_edges_", ()))
+    if not by_name and len(fitted) == frame.shape[1] == 1 and 0 in (*fitted, *frame.columns):
+        fitted = list(frame.columns)  # one of the two has no name
+    return [
+        (name in fitted and not is_text(column)) or which_continuous(column.to_frame(), "auto")[0]
+        for name, column in frame.items()
+    ]
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The probed rows of X: their positions, their groups and their features."""
+    """The probed ``rows`` of X, their features, and the targets, whose rows are among those.
+
+    Several columns give the combinations of the categorical ones, and then each on its own.
+    """
 
     n_rows: int
     rows: np.ndarray
-    codes: np.ndarray
-    groups: np.ndarray
+    targets: list[Target]
     X: Table
-    features: np.ndarray
+    features: Any
+    by_position: bool
+    caveats: list[str]
 
     @classmethod
     def draw(
-        cls, X: Any, groups: Any, transformer: Any, cv: Any, max_rows: int | None, seed: int
+        cls,
+        X: Any,
+        groups: pd.DataFrame,
+        continuous: list[bool],
+        transformer: Any,
+        cv: Any,
+        max_rows: int | None,
+        seed: int,
     ) -> "Sample":
         if max_rows is not None and not (isinstance(max_rows, Integral) and int(max_rows) > 0):
             raise ValueError(f"max_rows must be a positive integer or None, not {max_rows!r}.")
-        table = as_table(X)
-        codes, found = encode_groups(groups_for(X, groups, transformer), table.shape[0])
-        rows = subsample(codes, max_rows, seed)
-        by_position = isinstance(cv, Iterable | PredefinedSplit)
-        rows = np.arange(len(codes)) if by_position else rows
+        table, caveats = as_table(X), list[str]()
+        targets = [
+            Target.read(name, groups.iloc[:, [i]], continuous[i], "groups")
+            for i, name in enumerate(groups.columns)
+        ]
+        if continuous.count(False) > 1:
+            together = Target.read(None, groups.loc[:, ~np.array(continuous)], False, "groups")
+            targets = [together] * bool(np.sum(np.bincount(together.values) > 1) > 1) + targets
+        if missing := int(groups.isna().any(axis=1).sum()):
+            caveats.append(f"{missing:,} rows with a missing group or attribute were left out.")
+        drawn = [_subsample(target, max_rows, seed, caveats) for target in targets]
+        by_position = isinstance(cv, PredefinedSplit | GivenSplits)
+        targets = targets if by_position else drawn
+        rows = np.unique(np.concatenate([target.rows for target in targets]))
         part = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
-        features = part if transformer is None else apply(transformer, part)
-        return cls(len(codes), rows, codes[rows], found, part, as_matrix(features))
+        features = as_matrix(
+            part if transformer is None else apply(transformer, part), keep_sparse=True
+        )
+        targets = [target.among(rows) for target in targets]
+        return cls(len(groups), rows, targets, part, features, by_position, caveats)
 
     def raw(self, raw: Any, group_column: Any) -> Any:
         """Return the probed rows of the raw input (by default X), without the group column."""
@@ -113,9 +136,55 @@ class Sample:
             return table
         return table.drop(columns=column_names(group_column), errors="ignore")
 
-    def splits(self, cv: Any, seed: int) -> Splits:
+    def splits(self, target: Target, cv: Any, seed: int) -> Splits:
+        """Return splits of the target's own rows."""
         if cv is None:
-            return dealt_folds(np.arange(len(self.rows)), self.codes, seed)
-        splitter = check_cv(cv, self.codes, classifier=True)
-        # A splitter by group is given these groups, and `guess` then explains why it is wrong.
-        return splits_of(splitter, self.features, self.codes, groups=self.codes)
+            return dealt_folds(np.arange(len(target.rows)), target.strata, seed)
+        if not self.by_position:
+            # A splitter by group is given these groups, and `guess` then explains why it is wrong.
+            splitter = check_cv(cv, target.strata, classifier=True)
+            return splits_of(splitter, self.features[target.rows], target.strata, target.strata)
+        own = np.full(self.n_rows, -1)
+        own[self.rows[target.rows]] = np.arange(len(target.rows))
+        given = ((own[train], own[test]) for train, test in cv.split())
+        return [(train[train >= 0], test[test >= 0]) for train, test in given]
+
+
+def read_groups(X: Any, groups: Any, transformer: Any) -> pd.DataFrame:
+    """Return the attributes to probe for. Some values may be missing."""
+    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+    return as_columns(groups_for(X, groups, transformer), "groups", n_rows, complete=False)
+
+
+class GivenSplits:
+    """Splits that were listed, held so that every target can use them."""
+
+    def __init__(self, splits: Iterable[Any]) -> None:
+        self.splits = list(splits)
+
+    def split(self) -> list[Any]:
+        return self.splits
+
+    @classmethod
+    def or_splitter(cls, cv: Any) -> Any:
+        return cls(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else cv
+
+
+def _subsample(target: Target, max_rows: int | None, seed: int, caveats: list[str]) -> Target:
+    if target.continuous:
+        if len(target.rows) < 10:
+            raise ValueError("A continuous attribute cannot be probed on under 10 rows. Pass more.")
+        order = np.random.default_rng(seed).permutation(len(target.rows))
+        return target.only(np.sort(order[:max_rows]))
+    drawn, counts = (
+        target.only(subsample(target.values, max_rows, seed)),
+        np.bincount(target.values),
+    )
+    rare = counts[counts < 5].sum()
+    if rare > 0.1 * len(target.rows):
+        caveats.append(
+            f"{rare:,} of {len(target.rows):,} rows are in groups of under five rows, which an "
+            "attacker can hardly learn, so the leak may be far larger. Pass more rows, merge rare "
+            "values, or set continuous=True if the attribute is a quantity."
+        )
+    return drawn

@@ -1,17 +1,20 @@
 """The attacks behind a report: what a real attacker might have, and want."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import entropy
 
-from .._inputs.targets import declared, encode_groups, positions_in, warn_if_misaligned
-from ._probe import Accuracy, Splits, balanced_accuracy, dealt_folds, guess, pooled_accuracy
-from ._report import FEATURES, LABEL, RAW, SINGLE_ROW, Attack, InvarianceReport
-from ._sample import Sample, as_matrix, final_step
+from .._inputs.attributes import which_continuous
+from .._inputs.tables import column_names
+from .._inputs.targets import as_columns, declared, positions_in, row_codes, warn_if_misaligned
+from ._matrix import as_matrix, label_matrix
+from ._report import FEATURES, LABEL, RAW, InvarianceReport
+from ._runs import Probe
+from ._sample import GivenSplits, Sample, final_step, quantities, read_groups
+from ._targets import Target
 
 _LOWER_BOUND = (
     "These accuracies are a lower bound on the leak. A better attacker, or one with more "
@@ -35,6 +38,7 @@ def invariance_report(
     max_rows: int | None = 10_000,
     random_state: int = 0,
     verbose: bool = True,
+    continuous: Any = "auto",
 ) -> InvarianceReport:
     """Print and return what attackers learn from features, beside the raw input and the label.
 
@@ -43,7 +47,7 @@ def invariance_report(
     X, groups, transformer, attackers, cv, max_rows, random_state
         As for `invariance_score`. ``cv`` applies to the scenarios over all rows.
     y : array-like, optional
-        Labels. Features that keep the label give away at least what it does.
+        Labels, or a regression's targets. Features that keep the label give away at least what it does.
     raw : array-like or DataFrame, optional
         The input that the features came from. With ``transformer`` it is X.
     seen_groups : array-like, optional
@@ -55,9 +59,11 @@ def invariance_report(
         The session of each row. Adds an attack that trains and tests on different ones.
     attributes : DataFrame, Series or dict of array-like, optional
         Other attributes, such as gender. Each is attacked on groups that the attacker has
-        not seen, so that recognising a person does not count.
+        not seen, so that recognising a person does not count. Missing values are left out.
     verbose : bool, default=True
         Print the report.
+    continuous : "auto", bool, or names, default="auto"
+        As for `invariance_score`, over the columns of ``groups`` and ``attributes`` together.
 
     Returns
     -------
@@ -66,55 +72,55 @@ def invariance_report(
     rows_per_group = np.atleast_1d(rows_per_group).tolist()
     if not all(isinstance(size, int) and size > 0 for size in rows_per_group):
         raise ValueError(f"rows_per_group must hold positive integers, got {rows_per_group}.")
-    sample = Sample.draw(X, groups, transformer, cv, max_rows, random_state)
-    model = final_step(transformer)
+    cv, model = GivenSplits.or_splitter(cv), final_step(transformer)
+    groups = read_groups(X, groups, transformer)
+    warn_if_misaligned(X, y, recordings)
+    others = _read_attributes(X, attributes, len(groups))
+    in_groups, in_others = _which_continuous(groups, others, continuous, transformer)
+    sample = Sample.draw(X, groups, in_groups, transformer, cv, max_rows, random_state)
 
-    def codes_of(values: Any, name: str, check: bool = False) -> np.ndarray:
-        warn_if_misaligned(X, values)
-        return encode_groups(values, sample.n_rows, name, check)[0][sample.rows]
+    def probed(values: Any, name: str) -> pd.DataFrame:
+        return as_columns(values, name, sample.n_rows, complete=False).iloc[sample.rows]
 
-    if isinstance(attributes, pd.Series):
-        attributes = {attributes.name or "attribute": attributes}
-    if attributes is not None and not hasattr(attributes, "items"):
-        raise ValueError("attributes must map names to values, such as {'gender': gender}.")
-    named = () if attributes is None else attributes.items()
-    others = {name: codes_of(values, f"attribute {name!r}", True) for name, values in named}
-    sessions = None if recordings is None else codes_of(recordings, "recordings")
-
-    probe = _Probe({FEATURES: sample.features}, attackers, random_state)
+    probe = Probe({FEATURES: sample.features}, attackers, random_state)
     if raw is not None or transformer is not None:
-        probe.sources[RAW] = as_matrix(sample.raw(raw, getattr(model, "group_column", None)))
+        table = sample.raw(raw, getattr(model, "group_column", None))
+        probe.sources[RAW] = as_matrix(table, keep_sparse=True)
+    kinds = None
     if y is not None:
-        probe.sources[LABEL] = pd.get_dummies(codes_of(y, "y")).to_numpy(dtype=float)
+        probe.sources[LABEL], kinds = label_matrix(probed(y, "y"))
 
-    score = probe.run(SINGLE_ROW, sample.codes, sample.splits(cv, random_state), rows_per_group)
+    score, main = probe.one_row(sample, cv, rows_per_group)
     seen_groups = getattr(model, "groups_", ()) if seen_groups is None else seen_groups
-    if len(seen_groups):
-        seen = positions_in(declared(seen_groups, "seen_groups"), sample.groups) >= 0
-        probe.seen_and_unseen(sample.codes, seen[sample.codes])
-    if sessions is not None:
-        # Sessions may be numbered within each group.
-        units = np.unique(np.column_stack([sample.codes, sessions]), axis=0, return_inverse=True)[1]
-        probe.across("other recordings", sample.codes, units.ravel(), "recordings")
-    for name, codes in others.items():
-        probe.across(f"{name}, on unseen groups", codes, sample.codes, "groups")
+    if len(seen_groups) and main.groups is not None and not getattr(model, "bin_edges_", None):
+        seen = positions_in(declared(seen_groups, "seen_groups"), main.groups) >= 0
+        probe.seen_and_unseen(main, seen[main.values])
+    if recordings is not None:
+        probe.across_recordings(main, row_codes(probed(recordings, "recordings")), kinds)
+    person = row_codes(groups.iloc[sample.rows])
+    for i, name in enumerate(others.columns):
+        target = Target.read(name, others.iloc[:, [i]], in_others[i], f"attribute {name!r}")
+        if missing := sample.n_rows - len(target.rows):
+            probe.notes.append(f"{missing:,} rows with a missing {name!r} were left out.")
+        target = target.among(sample.rows)
+        probe.across(f"{name}, on unseen groups", target, person[target.rows], "groups")
 
-    if not np.ptp(sample.features, axis=0).any():
+    counts = np.unique(main.values, return_counts=True)[1]
+    if (sample.features.max(0) - sample.features.min(0)).max() == 0:
         probe.notes.append("The features are constant: they hide the group and all else too.")
-    if len(sample.rows) < sample.n_rows:
+    if len(main.rows) < sample.n_rows:
         probe.notes.append(
-            f"{len(sample.rows):,} of {sample.n_rows:,} rows were probed: groups of one row "
+            f"{len(main.rows):,} of {sample.n_rows:,} rows were probed: groups of one row "
             "are left out, and max_rows caps the others."
         )
-    counts = np.bincount(sample.codes)
-    if np.median(counts[counts > 0]) < 20:
+    if np.median(counts) < 20 and not main.continuous:
         probe.notes.append("Most groups have under 20 rows here, which leaves the attackers weak.")
     report = InvarianceReport(
         score=score,
         attacks=tuple(probe.attacks),
-        entropy=float(entropy(counts)),
-        n_rows=len(sample.rows),
-        n_groups=int(np.count_nonzero(counts)),
+        entropy=np.nan if main.continuous else float(entropy(counts)),
+        n_rows=len(main.rows),
+        n_groups=len(counts),
         notes=(*dict.fromkeys(probe.notes), _LOWER_BOUND),
     )
     if verbose:
@@ -122,76 +128,30 @@ def invariance_report(
     return report
 
 
-@dataclass
-class _Probe:
-    """Runs each scenario on every source, and collects the results."""
+def _read_attributes(X: Any, attributes: Any, n_rows: int) -> pd.DataFrame:
+    if attributes is None:
+        return pd.DataFrame()
+    attributes = attributes.to_pandas() if hasattr(attributes, "to_pandas") else attributes
+    if isinstance(attributes, pd.Series):
+        attributes = {attributes.name or "attribute": attributes}
+    if not hasattr(attributes, "items"):
+        raise ValueError("attributes must map names to values, such as {'gender': gender}.")
+    columns = {}
+    for name, values in attributes.items():
+        warn_if_misaligned(X, values)
+        frame = as_columns(values, f"attribute {name!r}", n_rows, complete=False)
+        columns[name] = (
+            frame.iloc[:, 0].array if frame.shape[1] == 1 else row_codes(frame).astype(str)
+        )
+    return pd.DataFrame(columns)
 
-    sources: dict[str, np.ndarray]
-    attackers: Any
-    seed: int
-    attacks: list[Attack] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
-    def run(
-        self,
-        scenario: str,
-        codes: np.ndarray,
-        splits: Splits,
-        sizes: Sequence[int] = (),
-        units: np.ndarray | None = None,
-    ) -> float:
-        """Add a scenario's attacks, and return the invariance of the features in it."""
-        scores = []
-        for source, X in self.sources.items():
-            for name, guesses in guess(X, codes, splits, self.attackers, self.seed).items():
-                trials = guesses.rows if units is None else units[guesses.rows]
-                single = balanced_accuracy(guesses.truth, guesses.evidence, trials)
-                self._add(scenario, source, name, single, guesses.nll)
-                if source == FEATURES:
-                    scores.append(single.invariance)
-                for size in sorted(set(sizes) - {1}):
-                    pooled = pooled_accuracy(guesses, size, self.seed)
-                    if pooled is None:
-                        self.notes.append(
-                            f"Not measured: {size} rows. Too few groups have as many."
-                        )
-                    else:
-                        self._add(f"{size} rows of one group", source, name, pooled, np.nan)
-        return min(scores)
-
-    def _add(self, scenario: str, source: str, name: str, found: Accuracy, nll: float) -> None:
-        figures = found.value, found.low, found.high, found.chance, nll
-        self.attacks.append(Attack(scenario, source, name, *figures))
-
-    def seen_and_unseen(self, codes: np.ndarray, seen: np.ndarray) -> None:
-        if seen.all():
-            self.notes.append("All these groups were seen in fit. New ones usually leak more.")
-        elif not seen.any():
-            self.notes.append("No group here has a name that fit saw, so all count as new.")
-        else:
-            for scenario, part in (("groups seen in fit", seen), ("groups not seen in fit", ~seen)):
-                self.across(scenario, codes, np.arange(len(codes)), "rows", keep=part)
-
-    def across(
-        self,
-        scenario: str,
-        codes: np.ndarray,
-        units: np.ndarray,
-        unit_name: str,
-        keep: np.ndarray | None = None,
-    ) -> None:
-        """Add a scenario in which the attacker trains on some units and is scored on others."""
-        rows = np.arange(len(codes)) if keep is None else np.flatnonzero(keep)
-        n_units = np.bincount(np.unique(np.column_stack([codes, units])[rows], axis=0)[:, 0])
-        rows = rows[n_units[codes[rows]] > 1]
-        splits = [
-            (rows[train], rows[test][np.isin(codes[rows[test]], codes[rows[train]])])
-            for train, test in dealt_folds(units[rows], codes[rows], self.seed)
-        ]
-        splits = [(train, test) for train, test in splits if len(test) and np.ptp(codes[train])]
-        if len({code for _, test in splits for code in codes[test]}) < 2:
-            self.notes.append(
-                f"Not measured: {scenario}. It needs two values with several {unit_name} each."
-            )
-        else:
-            self.run(scenario, codes, splits, units=units)
+def _which_continuous(
+    groups: pd.DataFrame, others: pd.DataFrame, continuous: Any, transformer: Any
+) -> tuple[list[bool], list[bool]]:
+    if isinstance(continuous, bool | np.bool_) or column_names(continuous) == ["auto"]:
+        in_others = quantities(others, continuous, transformer, by_name=True)
+        return quantities(groups, continuous, transformer), in_others
+    both = pd.concat([groups.reset_index(drop=True), others], axis=1)
+    chosen = which_continuous(both, continuous)
+    return chosen[: groups.shape[1]], chosen[groups.shape[1] :]

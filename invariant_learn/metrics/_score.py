@@ -4,8 +4,9 @@ from typing import Any
 
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from ._probe import balanced_accuracy, guess
-from ._sample import Sample, group_column_of
+from ._report import FEATURES
+from ._runs import Probe
+from ._sample import GivenSplits, Sample, group_column_of, quantities, read_groups
 
 
 def invariance_score(
@@ -17,28 +18,36 @@ def invariance_score(
     cv: Any = None,
     max_rows: int | None = 10_000,
     random_state: int = 0,
+    continuous: Any = "auto",
 ) -> float:
     """Return how well features hide the groups: 1 - (accuracy - chance) / (1 - chance).
 
     The accuracy is the best balanced accuracy of fresh attackers, on standardised features,
     on rows that they did not train on. The score is clipped to [0, 1]. It is an upper
     bound on invariance: a better attacker, or one with more rows, may find more.
+    For a continuous attribute it is 1 - R2 of the best regressor. For several attributes it
+    is the lowest score among each of them and their combinations.
 
     Parameters
     ----------
     X : array-like or DataFrame
         The features, or the input of ``transformer``. Use rows that it was not fitted on.
     groups : array-like of shape (n_samples,) or (n_samples, n_attributes)
-        Optional only if ``transformer`` has a ``group_column`` that X holds.
+        Optional only if ``transformer`` has a ``group_column`` that X holds. Rows where it
+        is missing are left out, with a warning.
     transformer : fitted transformer, pipeline or search, optional
         A pipeline that ends in a classifier with no ``transform`` is probed before it.
     attackers : classifier, or list or dict of classifiers, optional
         In place of the linear, MLP, nearest-neighbour and tree attackers. They are cloned.
+        A continuous attribute is attacked by the regressors among them.
     cv : int, splitter or iterable of splits, optional
         The default is three folds, stratified by group.
     max_rows : int or None, default=10_000
         Larger inputs are subsampled: first rows, down to 30 of a group, and then groups.
     random_state : int, default=0
+    continuous : "auto", bool, or column names, default="auto"
+        Which attributes are quantities. "auto" picks those that ``transformer`` was fitted on
+        as such, and numbers that are too varied to be categories.
 
     Returns
     -------
@@ -51,10 +60,10 @@ def invariance_score(
     >>> invariance_score(1e-9 * groups[:, None], groups)
     0.0
     """
-    sample = Sample.draw(X, groups, transformer, cv, max_rows, random_state)
-    splits = sample.splits(cv, random_state)
-    found = guess(sample.features, sample.codes, splits, attackers, random_state)
-    return min(balanced_accuracy(g.truth, g.evidence, g.rows).invariance for g in found.values())
+    cv, groups = GivenSplits.or_splitter(cv), read_groups(X, groups, transformer)
+    chosen = quantities(groups, continuous, transformer)
+    sample = Sample.draw(X, groups, chosen, transformer, cv, max_rows, random_state)
+    return Probe({FEATURES: sample.features}, attackers, random_state).one_row(sample, cv)[0]
 
 
 class InvarianceScorer:

@@ -9,7 +9,8 @@ from sklearn.preprocessing import scale
 
 from .._extras import require
 from .._inputs.targets import encode_groups
-from ..metrics._sample import apply, as_matrix, groups_for
+from ..metrics._matrix import as_matrix
+from ..metrics._sample import apply, groups_for
 from ._axes import get_axes, legend
 
 _MOST_POINTS, _MOST_NAMES = 3000, 20
