@@ -32,22 +32,22 @@ def _hidden(sizes: Sequence[int]) -> list[int]:
     return layer_sizes(sizes, "discriminator_layer_sizes")
 
 
-def apm_objective(self: Any, setup: Setup) -> Objective:
+def apm_objective(estimator: Any, setup: Setup, kind: type[APM] = APM) -> Objective:
     """Return a new APM objective with the estimator's parameters."""
-    return APM(
+    return kind(
         setup,
-        gamma=self.gamma,
-        kappa=self.kappa,
-        conditional=self.conditional,
-        distance=self.distance,
-        perception=self.perception,
-        hidden=_hidden(self.discriminator_layer_sizes),
+        gamma=estimator.gamma,
+        kappa=estimator.kappa,
+        conditional=estimator.conditional,
+        distance=estimator.distance,
+        perception=estimator.perception,
+        hidden=_hidden(estimator.discriminator_layer_sizes),
     )
 
 
-def afl_objective(self: Any, setup: Setup) -> Objective:
+def afl_objective(estimator: Any, setup: Setup, kind: type[AFL] = AFL) -> Objective:
     """Return a new AFL objective with the estimator's parameters."""
-    return AFL(setup, kappa=self.kappa, hidden=_hidden(self.discriminator_layer_sizes))
+    return kind(setup, kappa=estimator.kappa, hidden=_hidden(estimator.discriminator_layer_sizes))
 
 
 @documented
@@ -87,7 +87,9 @@ class APMClassifier(InvariantClassifier):
     discriminator_layer_sizes: Sequence[int] = (128,)
 
     _parameter_constraints: ClassVar = _COMMON | APM_CONSTRAINTS
-    make_objective = apm_objective
+
+    def make_objective(self, setup: Setup) -> Objective:
+        return apm_objective(self, setup)
 
 
 @documented
@@ -113,7 +115,9 @@ class AFLClassifier(InvariantClassifier):
     discriminator_layer_sizes: Sequence[int] = (128,)
 
     _parameter_constraints: ClassVar = _COMMON | ADVERSARIAL
-    make_objective = afl_objective
+
+    def make_objective(self, setup: Setup) -> Objective:
+        return afl_objective(self, setup)
 
 
 @documented

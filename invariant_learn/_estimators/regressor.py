@@ -11,7 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._inputs.tables import as_array
 from .._sklearn import one_of
-from ..objectives._regression import LOSSES
+from ..objectives import Objective, Setup
+from ..objectives._regression import LOSSES, FadingAFL, FadingAPM
 from .base import NetworkEstimator
 from .data import Data
 from .docstrings import documented
@@ -144,7 +145,9 @@ class APMRegressor(InvariantRegressor):
     discriminator_layer_sizes: Sequence[int] = (128,)
 
     _parameter_constraints: ClassVar = InvariantRegressor._parameter_constraints | APM_CONSTRAINTS
-    make_objective = apm_objective
+
+    def make_objective(self, setup: Setup) -> Objective:
+        return apm_objective(self, setup, FadingAPM)
 
 
 @documented
@@ -171,4 +174,6 @@ class AFLRegressor(InvariantRegressor):
     discriminator_layer_sizes: Sequence[int] = (128,)
 
     _parameter_constraints: ClassVar = InvariantRegressor._parameter_constraints | ADVERSARIAL
-    make_objective = afl_objective
+
+    def make_objective(self, setup: Setup) -> Objective:
+        return afl_objective(self, setup, FadingAFL)

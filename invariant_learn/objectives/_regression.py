@@ -1,10 +1,14 @@
-"""A regressor's label losses, on scaled targets."""
+"""A regressor's label losses, and the penalties that fade as its predictions flatten."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from ._base import RegressionBatch
+from ._afl import AFL
+from ._apm import APM
+from ._base import Objective, RegressionBatch
 
 LOSSES = ("squared_error", "huber", "absolute_error")
 
@@ -25,3 +29,36 @@ class RegressionLoss:
             near = error.clamp(-1, 1)
             each = near * (2 * error - near)
         return (each.mean(2) * batch.label_weight).sum(1)
+
+
+class Fading(Objective):
+    """Multiplies the penalty by the share of the targets' variance that the predictions keep.
+
+    Where the target depends on the attribute, the variance explained and the leak shrink in
+    step. Under a fixed weight one of them wins outright, so past some lambda the predictions
+    jump to a constant. Under this one they settle between. No gradient passes through it.
+    """
+
+    def losses(
+        self, network: Any, features: Tensor, logits: Tensor, batch: Any
+    ) -> dict[str, Tensor]:
+        with torch.no_grad():
+            kept = _variance(logits, batch.weight) / (
+                _variance(batch.target.clamp(-4, 4), batch.weight) + 1e-8
+            )
+        penalty = self.penalty(features, batch)
+        label = self._label_loss(logits, batch)
+        return self._combine(label, penalty * kept.clamp(max=1)) | {"penalty": penalty}
+
+
+def _variance(values: Tensor, weight: Tensor) -> Tensor:
+    share = (weight / weight.sum(1, keepdim=True))[:, :, None]
+    return ((values - (values * share).sum(1, keepdim=True)).square() * share).sum((1, 2))
+
+
+class FadingAPM(Fading, APM):
+    pass
+
+
+class FadingAFL(Fading, AFL):
+    pass
