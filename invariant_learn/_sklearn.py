@@ -1,12 +1,26 @@
 """Every use of scikit-learn's private API, so that an upgrade has one place to break."""
 
+import copy
+import inspect
 from numbers import Integral, Real
 from typing import Any
 
+from sklearn.metrics._scorer import _PassthroughScorer
 from sklearn.utils import _safe_indexing as take_rows
 from sklearn.utils._param_validation import Interval, StrOptions
 
-__all__ = ["COUNT", "NON_NEGATIVE", "POSITIVE", "fraction", "one_of", "take_rows", "validate"]
+__all__ = [
+    "COUNT",
+    "NON_NEGATIVE",
+    "POSITIVE",
+    "fraction",
+    "is_default_scorer",
+    "knowing_classes",
+    "one_of",
+    "scorer_takes_weights",
+    "take_rows",
+    "validate",
+]
 
 COUNT = Interval(Integral, 1, None, closed="left")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -26,3 +40,27 @@ def one_of(*options: str) -> StrOptions:
 def validate(estimator: Any) -> None:
     """Check an estimator's parameters against its ``_parameter_constraints``."""
     estimator._validate_params()
+
+
+def is_default_scorer(scorer: Any) -> bool:
+    """Say whether a scorer just calls the estimator's ``score``."""
+    return isinstance(scorer, _PassthroughScorer)
+
+
+def scorer_takes_weights(scorer: Any) -> bool:
+    """Say whether ``GridSearchCV`` would give this scorer the sample weights."""
+    if hasattr(scorer, "_accept_sample_weight"):
+        return scorer._accept_sample_weight()
+    return "sample_weight" in inspect.signature(scorer).parameters
+
+
+def knowing_classes(scorer: Any, model: Any) -> Any:
+    """Tell a scorer of probabilities the model's classes, as the scored rows may lack some."""
+    function = getattr(scorer, "_score_func", None)
+    if function is None or scorer._response_method == "predict" or "labels" in scorer._kwargs:
+        return scorer
+    if "labels" not in inspect.signature(function).parameters or not hasattr(model, "classes_"):
+        return scorer
+    scorer = copy.copy(scorer)
+    scorer._kwargs = scorer._kwargs | {"labels": model.classes_}
+    return scorer

@@ -1,11 +1,11 @@
 """The search on a real cluster of worker processes, on loopback."""
 
 import os
-import signal
 from pathlib import Path
 
 import joblib
 import numpy as np
+import psutil
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
@@ -34,7 +34,7 @@ class Scorer:
         if self.kill and model.n_components == 6:
             try:
                 Path(self.folder, "killed").touch(exist_ok=False)
-                os.kill(os.getpid(), signal.SIGKILL)
+                psutil.Process().kill()
             except FileExistsError:
                 pass
         return -log_loss(y, model.predict_proba(X))

@@ -47,7 +47,7 @@ def invariance_report(
     X, groups, transformer, attackers, cv, max_rows, random_state
         As for `invariance_score`. ``cv`` applies to the scenarios over all rows.
     y : array-like, optional
-        Labels, or a regression's targets. Features that keep the label give away at least what it does.
+        Labels or targets. Features that keep the label give away at least what it does.
     raw : array-like or DataFrame, optional
         The input that the features came from. With ``transformer`` it is X.
     seen_groups : array-like, optional

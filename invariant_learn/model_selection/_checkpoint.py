@@ -1,45 +1,19 @@
 """Keep each finished pair in a folder, so that a killed search loses none."""
 
 import json
+import warnings
 from pathlib import Path
-from types import CodeType, FunctionType
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
+import sklearn
 import torch
-from joblib.hashing import NumpyHasher
 
+from .._sklearn import is_default_scorer
 from .._version import __version__
+from ._identity import Unknowable, digest
 from ._members import Outcome, Pair, Problem
-
-
-class _Hasher(NumpyHasher):
-    """joblib's hash, extended to what it refuses or would hash by its address in memory."""
-
-    def save(self, obj: Any) -> None:
-        if isinstance(obj, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer):
-            obj = "uninitialized"
-        elif isinstance(obj, torch.Tensor):
-            obj = obj.detach().cpu().double().numpy(), obj.requires_grad
-        elif isinstance(obj, torch.nn.Module):
-            settings = {k: v for k, v in vars(obj).items() if not k.startswith("_")}
-            tensors = [*obj.named_parameters(recurse=False), *obj.named_buffers(recurse=False)]
-            obj = type(obj), settings, tensors, [*obj.named_children()]
-        elif isinstance(obj, CodeType):
-            obj = obj.co_code, obj.co_consts, obj.co_names
-        elif isinstance(obj, FunctionType) and (
-            obj.__module__ == "__main__" or "<" in obj.__qualname__
-        ):
-            obj = (
-                obj.__code__,
-                obj.__defaults__,
-                [cell.cell_contents for cell in obj.__closure__ or ()],
-            )
-        super().save(obj)
-
-
-def _digest(value: Any) -> str:
-    return _Hasher(coerce_mmap=True).hash(value)
 
 
 class Checkpoint:
@@ -51,18 +25,38 @@ class Checkpoint:
     def __init__(self, folder: Path, problem: Problem) -> None:
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
+        versions = [module.__version__ for module in (np, sklearn, torch)] + [__version__]
+        settings = [
+            sklearn.get_config()[key] for key in ("enable_metadata_routing", "transform_output")
+        ]
         data = problem.X, problem.y, problem.groups, problem.sample_weight
-        self.shared = _digest((__version__, data, problem.scorers, problem.train_score))
-        self.models = [_digest(problem.model(i)) for i in range(len(problem.candidates))]
-        self.splits = [_digest(vars(split)) for split in problem.splits]
+        scorers = {n: None if is_default_scorer(s) else s for n, s in problem.scorers.items()}
+        self.shared = digest((versions, settings, data, scorers, problem.train_score))
+        self.models = [digest(problem.model(i)) for i in range(len(problem.candidates))]
+        self.splits = [digest(vars(split)) for split in problem.splits]
+
+    @classmethod
+    def if_safe(cls, folder: Any, problem: Problem) -> "Checkpoint | None":
+        """Return the checkpoint in a folder, unless stale scores could not be told from good."""
+        try:
+            return None if folder is None else cls(Path(folder), problem)
+        except Unknowable as reason:
+            warnings.warn(
+                "The checkpoint is not used, since a later run could not tell whether its scores "
+                f"still hold: {reason}. Read such data first, and pass it in X or as a parameter.",
+                stacklevel=3,
+            )
+            return None
 
     def _path(self, pair: Pair) -> Path:
-        name = _digest((self.shared, self.models[pair[0]], self.splits[pair[1]]))
+        name = digest((self.shared, self.models[pair[0]], self.splits[pair[1]]))
         return self.folder / f"{name}.json"
 
     def load(self, pair: Pair) -> Outcome | None:
         try:
-            return Outcome(pair, json.loads(self._path(pair).read_text(encoding="utf-8")))
+            return Outcome(
+                pair, json.loads(self._path(pair).read_text(encoding="utf-8")), fitted=True
+            )
         except (FileNotFoundError, ValueError):  # a power cut can leave a file empty
             return None
 

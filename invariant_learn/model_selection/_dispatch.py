@@ -14,8 +14,9 @@ from .._estimators.base import can_stage
 from ._members import Outcome, Pair, Problem, evaluate
 from ._steps import steps_of
 
-# A CPU is fastest while a stack's tensors stay in its cache; a GPU wants all it can hold.
-_CPU_MEMBERS, _CUDA_MEMBERS = 12, 1024
+# A CPU is fastest while a stack's tensors stay in its cache; a GPU would take many more.
+# But scores are reported and kept only when a task ends, so its size is what a kill can lose.
+_CPU_MEMBERS, _CUDA_MEMBERS = 12, 64
 _PER_MEMBER = {"lambda_", "gamma", "alpha", "epsilon", "max_epochs", "random_state"}
 _RESENDS = 3
 
@@ -28,7 +29,9 @@ def _stack_size(model: Any, X: Any, workers: int) -> int:
         if step.backbone == "mlp" or (step.backbone == "auto" and getattr(X, "ndim", 2) <= 2):
             if str(step.device) != "cpu" and torch.cuda.is_available():
                 return _CUDA_MEMBERS
-            return _CPU_MEMBERS * (1 if workers > 1 else torch.get_num_threads())
+            return min(
+                _CPU_MEMBERS * (1 if workers > 1 else torch.get_num_threads()), _CUDA_MEMBERS
+            )
     return 1
 
 
@@ -46,6 +49,7 @@ def plan(problem: Problem, pairs: Sequence[Pair], workers: int) -> list[list[Pai
     tasks = []
     for alike in kinds.values():
         size = _stack_size(problem.model(alike[0][0]), problem.X, workers)
+        size = size if problem.stack_size is None or size == 1 else problem.stack_size
         count = min(len(alike), workers * ceil(len(alike) / (size * workers)))
         tasks += [[alike[i] for i in part] for part in np.array_split(range(len(alike)), count)]
     return tasks

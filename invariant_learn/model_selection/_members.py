@@ -13,6 +13,7 @@ from sklearn.base import clone
 from .._sklearn import take_rows
 from .._training.stack import Job, train_stack
 from ..metrics import InvarianceScorer
+from ._scoring import score
 from ._steps import fitting
 
 Pair = tuple[int, int]  # (candidate, split)
@@ -42,6 +43,7 @@ class Problem:
     train_score: bool
     raise_errors: bool
     memory_budget: float
+    stack_size: int | None
 
     def model(self, candidate: int) -> Any:
         return clone(self.estimator).set_params(**clone(self.candidates[candidate], safe=False))
@@ -59,6 +61,7 @@ class Outcome:
     pair: Pair
     values: dict[str, float] = field(default_factory=lambda: {"fit_time": 0.0, "score_time": 0.0})
     error: str | None = None
+    fitted: bool = False
 
 
 class _Member:
@@ -68,7 +71,7 @@ class _Member:
         self.problem, self.outcome, self.split = problem, Outcome(pair), problem.splits[pair[1]]
         self.model = problem.model(pair[0])
         X, y, groups, weight = problem.rows(self.split.train)
-        self.stages = fitting(self.model, X, y, {"groups": groups, "sample_weight": weight}, True)
+        self.stages = fitting(self.model, X, y, {"groups": groups, "sample_weight": weight})
         self.job: Job | None = None
 
     def advance(self) -> None:
@@ -76,6 +79,7 @@ class _Member:
         with _guarded([self], "fit_time"):
             self.job = next(self.stages, None)
         if self.job is None and self.outcome.error is None:
+            self.outcome.fitted = True
             self._score()
 
     def _score(self) -> None:
@@ -86,9 +90,8 @@ class _Member:
                 if self.problem.train_score:
                     parts["train"] = self.split.train
                 for part, index in parts.items():
-                    X, y, groups, _ = self.problem.rows(index)
-                    score = scorer(self.model, X, y, **{"groups": groups} if probing else {})
-                    self.outcome.values[f"{part}_{name}"] = float(score)
+                    found = score(name, scorer, self.model, *self.problem.rows(index))
+                    self.outcome.values |= {f"{part}_{key}": v for key, v in found.items()}
 
 
 @contextmanager

@@ -23,21 +23,63 @@ def report_failures(outcomes: dict[Pair, Outcome]) -> None:
     warnings.warn(message, FitFailedWarning, stacklevel=3)
 
 
-def tabulate(problem: Problem, outcomes: dict[Pair, Outcome], error_score: Any) -> dict[str, Any]:
+def metric_names(problem: Problem, outcomes: dict[Pair, Outcome]) -> list[str]:
+    """Return the scorers' names, with a callable that gave a dict replaced by its keys."""
+    found = (name for outcome in outcomes.values() for name in outcome.values)
+    scored = dict.fromkeys(name[5:] for name in found if name.startswith("test_"))
+    keys = [name for name in scored if name not in problem.scorers]
+    return [
+        *dict.fromkeys(
+            each
+            for name in problem.scorers
+            for each in ([name] if name in scored else keys or [name])
+        )
+    ]
+
+
+def table(
+    problem: Problem, outcomes: dict[Pair, Outcome], name: str, error_score: Any
+) -> np.ndarray:
+    """Return one figure as (candidates, splits). It is NaN where a race never ran the pair."""
+    found = np.full((len(problem.candidates), len(problem.splits)), np.nan)
+    for pair, outcome in outcomes.items():
+        found[pair] = outcome.values.get(name, np.nan if error_score == "raise" else error_score)
+    return found
+
+
+def tabulate(
+    problem: Problem, outcomes: dict[Pair, Outcome], error_score: Any, raced: bool
+) -> dict[str, Any]:
     """Return the results with the keys, and in the order, of ``GridSearchCV``."""
     candidates, results = problem.candidates, dict[str, Any]()
+    ran, unfitted = np.zeros((2, len(candidates), len(problem.splits)), dtype=bool)
+    for pair, outcome in outcomes.items():
+        ran[pair], unfitted[pair] = True, not outcome.fitted
 
-    def add(name: str, each_split: bool) -> None:
-        table = np.array(
-            [
-                [outcomes[c, s].values.get(name, error_score) for s in range(len(problem.splits))]
-                for c in range(len(candidates))
-            ],
-            dtype=float,
+    def add(name: str, each_split: bool) -> np.ndarray:
+        figures = table(problem, outcomes, name, error_score)
+        if not each_split:
+            results[f"mean_{name}"], results[f"std_{name}"] = (
+                np.nanmean(figures, 1),
+                np.nanstd(figures, 1),
+            )
+            return figures
+        results.update({f"split{s}_{name}": column for s, column in enumerate(figures.T)})
+        undefined = np.isnan(figures).all(0) & ~unfitted.any(0)
+        if undefined.any() and not undefined.all():
+            warnings.warn(
+                f"{name} is undefined for every candidate on the splits "
+                f"{np.flatnonzero(undefined).tolist()}, as when a group has one class. Those are "
+                "left out of its means.",
+                stacklevel=4,
+            )
+            figures = figures[:, ~undefined]
+        # A dropped candidate has no mean, so none over fewer splits is ever compared.
+        means, spread = (
+            np.where(ran.all(1), f(figures, axis=1), np.nan) for f in (np.mean, np.std)
         )
-        if each_split:
-            results.update({f"split{s}_{name}": column for s, column in enumerate(table.T)})
-        results[f"mean_{name}"], results[f"std_{name}"] = table.mean(1), table.std(1)
+        results[f"mean_{name}"], results[f"std_{name}"] = means, spread
+        return figures
 
     add("fit_time", each_split=False)
     add("score_time", each_split=False)
@@ -50,10 +92,16 @@ def tabulate(problem: Problem, outcomes: dict[Pair, Outcome], error_score: Any) 
                 column[position] = candidate[name]
         results[f"param_{name}"] = column
     results["params"] = candidates
-    for name in problem.scorers:
-        add(f"test_{name}", each_split=True)
-        means = np.nan_to_num(results[f"mean_test_{name}"], nan=-np.inf)
-        results[f"rank_test_{name}"] = rankdata(-means, method="min").astype(np.int32)
+    if raced:
+        results |= {"dropped": ~ran.all(1), "n_splits_scored": ran.sum(1)}
+    for name in metric_names(problem, outcomes):
+        figures = add(f"test_{name}", each_split=True)
+        # First by how long they lasted. Those that went in one round share their splits.
+        with warnings.catch_warnings(action="ignore"):  # a candidate with no score at all
+            means = np.where(ran.all(1), results[f"mean_test_{name}"], np.nanmean(figures, 1))
+        standing = np.column_stack([-ran.sum(1), -np.nan_to_num(means, nan=-np.inf)])
+        places = np.unique(standing, axis=0, return_inverse=True)[1].ravel()
+        results[f"rank_test_{name}"] = rankdata(places, method="min").astype(np.int32)
         if problem.train_score:
             add(f"train_{name}", each_split=True)
     return results
@@ -72,6 +120,7 @@ def largest_lambda(scores: np.ndarray, lambdas: np.ndarray) -> int:
     ``scores`` is (candidates, splits). The test is a one-sided paired t-test at 5%, and the
     mean decides among candidates of one lambda.
     """
+    scores = scores[:, ~np.isnan(scores).all(0)]
     means, n = scores.mean(1), scores.shape[1]
     loss = scores[best(means)] - scores
     allowed = t.ppf(0.95, n - 1) * loss.std(1, ddof=1) / np.sqrt(n)

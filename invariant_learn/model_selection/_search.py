@@ -1,36 +1,30 @@
 """The search's scikit-learn contract."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from os import PathLike
-from pathlib import Path
 from time import perf_counter
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import ParameterGrid
+from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from .. import metrics
+from .._estimators.parameters import draw_seed
+from .._fitted import commit
 from .._saving import SavedAttributes
-from .._sklearn import NON_NEGATIVE, POSITIVE, fraction, one_of, validate
-from ..metrics import InvarianceScorer
-from ..metrics._report import LABEL, RAW
-from . import _dispatch, _results
+from .._sklearn import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of, validate
+from . import _dispatch, _race, _results, _scoring, _steps
 from ._checkpoint import Checkpoint
 from ._members import Outcome, Pair, Problem
+from ._rules import NAMED, Rule, make_rule
 from ._splits import make_splits, read_inputs
-from ._steps import fitting, group_columns, steps_of
-
-_RULES = ("largest_lambda", "least_leak")
 
 
 def _delegate(name: str) -> Any:
@@ -39,38 +33,51 @@ def _delegate(name: str) -> Any:
             raise AttributeError(f"{name} needs a refitted model, and refit is False.")
         return hasattr(getattr(search, "best_estimator_", search.estimator), name)
 
-    def method(self: "InvariantSearchCV", X: Any) -> Any:
+    def method(self: "InvariantSearchCV", X: Any, groups: Any = None) -> Any:
         check_is_fitted(self, "best_estimator_")
-        return getattr(self.best_estimator_, name)(X)
+        return getattr(_scoring.WithGroups.around(self.best_estimator_, groups), name)(X)
 
-    method.__name__, method.__doc__ = name, f"Call ``{name}`` on ``best_estimator_``."
+    method.__name__, method.__doc__ = (
+        name,
+        f"Call ``best_estimator_.{name}``, with groups if it takes them.",
+    )
     return available_if(has_it)(method)
 
 
 @dataclass(eq=False, repr=False)
 class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
-    """A grid search that trains folds and candidates together, and can choose by their leak.
+    """A search that trains folds and candidates together, and can choose by their leak.
 
-    Groups reach the splitter and every step that takes them, with no routing setting.
+    Groups reach the splitter and every estimator inside that takes them, with no routing setting.
 
     Parameters
     ----------
     estimator : estimator or Pipeline
     param_grid : dict or list of dicts
+        Lists of values, or distributions with an ``rvs`` method, such as scipy's.
+    strategy : "grid" or "race", default="grid"
+        "grid" scores every candidate on every split. "race" scores all on three splits, drops
+        those that paired differences show the ``refit`` rule will not choose, and repeats.
+    n_iter : int, optional
+        Draw this many candidates, as ``RandomizedSearchCV`` does. With a distribution in
+        ``param_grid`` the default is 10.
+    random_state : int or numpy random generator, optional
+        Seeds those draws. Fix it to resume from a checkpoint.
     cv : int, splitter or iterable of splits, optional
-        The default is ``LeaveOneGroupOut``. An integer means ``GroupKFold``.
+        The default is ``LeaveOneGroupOut``. An integer means ``GroupKFold``. A continuous
+        attribute has no groups, so it gets a shuffled ``KFold`` unless there are ``split_groups``.
     scoring : str, callable, list or dict, optional
         As in ``GridSearchCV``. The name "invariance", or an `InvarianceScorer`, scores
         invariance on rows held out from each split's training groups.
     refit : bool, str or callable, default=True
-        How to choose. "largest_lambda" is the paper's rule: the largest ``lambda_`` whose
+        How to choose. "largest_lambda" takes the largest ``lambda_`` whose
         score is not significantly below the best (one-sided paired t-test over splits, 5%).
         "least_leak" takes the most invariant candidate within ``tolerance`` of the best
         score, and adds "invariance" to the scoring. True takes the best score, which
         usually removes little. "Score" is the first metric other than invariance. A metric's
         name, a callable and False work as in ``GridSearchCV``.
     tolerance : float, default=0.01
-        The score that "least_leak" may give up.
+        The score that "least_leak" may give up. A race for the best score gives up about as much.
     invariance_fraction : float, default=0.3
         Share of each training group that is held out when invariance is scored.
     error_score : float or "raise", default=nan
@@ -79,6 +86,9 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
         Worker processes, each with its own stacks. On a CPU, -1 is the fastest.
     memory_budget : float, default=1e9
         Bytes that one worker's stacks may take, by estimate.
+    stack_size : int, optional
+        The most fits in one task, and so the most that a kill loses on each worker. The default
+        is 12 for each thread on a CPU, and at most 64, which it is on a GPU.
     checkpoint : path, optional
         A folder that keeps each finished fit's scores. Run the search again to resume.
     verbose : int, default=1
@@ -87,7 +97,11 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
     Attributes
     ----------
     cv_results_, best_index_, best_params_, best_score_, best_estimator_, n_splits_, refit_time_
-        As in ``GridSearchCV``. Members of a stack share its time equally.
+        As in ``GridSearchCV``. Members of a stack share its time equally. A race adds the
+        columns ``dropped`` and ``n_splits_scored``; a dropped candidate's means are NaN, and it
+        ranks below all that lasted longer.
+    scorer_, multimetric_
+        As in ``GridSearchCV``.
     invariance_baselines_ : dict
         If invariance was scored: that of the "raw input" and of the "label alone", on the
         first split's held-out rows.
@@ -107,6 +121,9 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
     estimator: Any
     param_grid: Any
     _: KW_ONLY
+    strategy: str = "grid"
+    n_iter: int | None = None
+    random_state: Any = None
     cv: Any = None
     scoring: Any = None
     refit: bool | str | Callable[[dict[str, Any]], int] = True
@@ -116,15 +133,21 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
     return_train_score: bool = False
     n_jobs: int | None = None
     memory_budget: float = 1e9
+    stack_size: int | None = None
     checkpoint: str | PathLike[str] | None = None
     verbose: int = 1
 
     __metadata_request__fit: ClassVar = {"groups": True, "split_groups": True}
+    __metadata_request__score: ClassVar = {"groups": True, "sample_weight": True}
     _parameter_constraints: ClassVar = {
         "estimator": "no_validation",
         "param_grid": [dict, list],
+        "strategy": [one_of("grid", "race")],
+        "n_iter": [COUNT, None],
+        "random_state": ["random_state", np.random.Generator],
+        "stack_size": [COUNT, None],
         "cv": ["cv_object"],
-        "scoring": [str, callable, list, tuple, dict, None],
+        "scoring": [str, callable, list, tuple, set, dict, None],
         "refit": ["boolean", str, callable],
         "tolerance": [NON_NEGATIVE],
         "invariance_fraction": [fraction("neither")],
@@ -155,7 +178,7 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
         split_groups : array-like, optional
             The groups to split by, if they are not that attribute.
         sample_weight : array-like, optional
-            For the steps that take it. Scores are not weighted.
+            For the estimators and scorers that take it.
 
         Returns
         -------
@@ -165,115 +188,131 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
         X, y, groups, split_groups, weight = read_inputs(
             self.estimator, X, y, groups, split_groups, sample_weight
         )
-        scorers = self._scorers()
-        probing = any(isinstance(scorer, InvarianceScorer) for scorer in scorers.values())
-        share = self.invariance_fraction if probing else 0.0
+        scorers, continuous = (
+            self._scorers(),
+            _steps.setting_of(self.estimator, "continuous", "auto"),
+        )
+        invariance = _scoring.invariance_name(scorers)
+        share = self.invariance_fraction if invariance else 0.0
         problem = Problem(
             estimator=self.estimator,
-            candidates=list(ParameterGrid(self.param_grid)),
+            candidates=self._candidates(),
             X=X,
             y=y,
             groups=groups,
             sample_weight=weight,
-            splits=make_splits(self.cv, X, y, groups, split_groups, share),
+            splits=make_splits(self.cv, X, y, groups, split_groups, continuous, share),
             scorers=scorers,
             train_score=self.return_train_score,
             raise_errors=self.error_score == "raise",
             memory_budget=self.memory_budget,
+            stack_size=self.stack_size,
         )
-        choose = self._rule(problem)
+        # A callable may return a dict, so then the name in refit can only be checked later.
+        late = [self.refit] * (
+            callable(self.scoring) and isinstance(self.refit, str) and self.refit not in NAMED
+        )
+        make_rule(self.refit, self.tolerance, problem, [*scorers, *map(str, late)])
         outcomes = self._evaluate(problem)
         _results.report_failures(outcomes)
-        results = _results.tabulate(problem, outcomes, self.error_score)
+        results = _results.tabulate(problem, outcomes, self.error_score, self.strategy == "race")
 
-        metric = self._metric(scorers)
+        rule = self._rule(problem, outcomes)
         found = {"cv_results_": results, "n_splits_": len(problem.splits)}
-        found["_metrics"] = {"score": metric, "invariance": _invariance_name(scorers)}
-        if probing:
-            found["invariance_baselines_"] = _baselines(problem)
-        if self.refit is not False or len(scorers) == 1:
-            index = choose(results)
+        found["_metrics"] = {"score": rule.metrics[0], "invariance": invariance}
+        if invariance:
+            found["invariance_baselines_"] = _scoring.baselines(
+                problem, scorers[invariance], continuous
+            )
+        if self.refit is not False or len(_results.metric_names(problem, outcomes)) == 1:
+            index = rule.choose(results)
             found |= {"best_index_": index, "best_params_": problem.candidates[index]}
-            found["best_score_"] = results[f"mean_test_{metric}"][index]
+            found["best_score_"] = results[f"mean_test_{rule.metrics[0]}"][index]
         if self.refit is not False:
             start, model = perf_counter(), problem.model(index)
-            list(fitting(model, X, y, {"groups": groups, "sample_weight": weight}, stack=False))
+            _steps.fit(model, X, y, {"groups": groups, "sample_weight": weight})
             found |= {"best_estimator_": model, "refit_time_": perf_counter() - start}
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        self.__dict__.update(found)
+        commit(self, **found)
         return self
 
     def _scorers(self) -> dict[str, Any]:
-        named = self.scoring
-        if isinstance(named, list | tuple):
-            named = {name: name for name in named}
-        elif not isinstance(named, Mapping):
-            named = {"score": named}
-        scorers = {
-            name: InvarianceScorer() if how == "invariance" else check_scoring(self.estimator, how)
-            for name, how in named.items()
-        }
-        if self.refit == "least_leak" and _invariance_name(scorers) is None:
-            scorers["invariance"] = InvarianceScorer()
-        return scorers
+        return _scoring.named_scorers(self.estimator, self.scoring, self.refit == "least_leak")
 
-    def _metric(self, scorers: dict[str, Any]) -> str:
-        if isinstance(self.refit, str) and self.refit not in _RULES:
-            if self.refit not in scorers:
-                raise ValueError(f"refit={self.refit!r} must be one of {[*_RULES, *scorers]}.")
-            return self.refit
-        others = [name for name, s in scorers.items() if not isinstance(s, InvarianceScorer)]
-        if not others and (self.refit in _RULES or not scorers):
-            raise ValueError("scoring needs a metric besides invariance, such as 'accuracy'.")
-        return [*others, *scorers][0]
-
-    def _rule(self, problem: Problem) -> Callable[[dict[str, Any]], int]:
-        """Return the function that chooses, after checking all that can be checked early."""
-        metric, n_splits = self._metric(problem.scorers), len(problem.splits)
-        models = [problem.model(index) for index in range(len(problem.candidates))]
-        if callable(self.refit):
-            return self.refit
-        if self.refit == "least_leak":
-            keys = f"mean_test_{metric}", f"mean_test_{_invariance_name(problem.scorers)}"
-            return lambda found: _results.least_leak(found[keys[0]], found[keys[1]], self.tolerance)
-        if self.refit != "largest_lambda":
-            return lambda found: _results.best(found[f"mean_test_{metric}"])
-        lambdas = [[s.lambda_ for s in steps_of(m) if hasattr(s, "lambda_")] for m in models]
-        if n_splits < 2 or any(len(found) != 1 for found in lambdas):
-            raise ValueError(
-                "refit='largest_lambda' needs at least two splits and exactly one step with a "
-                "lambda_. Use refit='least_leak' or a callable."
-            )
-        return lambda found: _results.largest_lambda(
-            np.column_stack([found[f"split{s}_test_{metric}"] for s in range(n_splits)]),
-            np.ravel(lambdas),
+    def _rule(self, problem: Problem, outcomes: dict[Pair, Outcome]) -> Rule:
+        return make_rule(
+            self.refit, self.tolerance, problem, _results.metric_names(problem, outcomes)
         )
 
+    def _candidates(self) -> list[dict[str, Any]]:
+        grids = [self.param_grid] if isinstance(self.param_grid, Mapping) else self.param_grid
+        values = (value for grid in grids if isinstance(grid, Mapping) for value in grid.values())
+        if self.n_iter is None and not any(hasattr(value, "rvs") for value in values):
+            return list(ParameterGrid(self.param_grid))
+        seed = self.random_state
+        seed = seed if isinstance(seed, Integral | np.random.RandomState) else draw_seed(seed)
+        return list(ParameterSampler(self.param_grid, self.n_iter or 10, random_state=seed))
+
     def _evaluate(self, problem: Problem) -> dict[Pair, Outcome]:
-        pairs = list(np.ndindex(len(problem.candidates), len(problem.splits)))
-        kept = None if self.checkpoint is None else Checkpoint(Path(self.checkpoint), problem)
-        outcomes = {pair: done for pair in pairs if kept and (done := kept.load(pair))}
-        left = [pair for pair in pairs if pair not in outcomes]
-        with tqdm(
-            total=len(pairs), initial=len(outcomes), unit="fit", disable=not self.verbose
-        ) as bar:
-            for outcome in _dispatch.run(problem, left, self.n_jobs):
-                if kept:
-                    kept.store(outcome)
-                outcomes[outcome.pair] = outcome
-                bar.update()
+        shape, outcomes = (len(problem.candidates), len(problem.splits)), dict[Pair, Outcome]()
+        rounds: Iterable[list[Any]] = [list(np.ndindex(shape))]
+        if self.strategy == "race":
+
+            def tables() -> dict[str, np.ndarray]:
+                names = self._rule(problem, outcomes).metrics
+                return {
+                    n: _results.table(problem, outcomes, f"test_{n}", self.error_score)
+                    for n in names
+                }
+
+            rounds = _race.rounds(
+                *shape, lambda now: self._rule(problem, outcomes).verdict(now), tables
+            )
+        kept = Checkpoint.if_safe(self.checkpoint, problem)
+        with tqdm(total=shape[0] * shape[1], unit="fit", disable=not self.verbose) as bar:
+            for pairs in rounds:
+                alive = {candidate for candidate, _ in pairs}
+                bar.total = len(alive) * shape[1] + sum(c not in alive for c, _ in outcomes)
+                outcomes |= {pair: done for pair in pairs if kept and (done := kept.load(pair))}
+                bar.update(len(outcomes) - bar.n)
+                for outcome in _dispatch.run(
+                    problem, [p for p in pairs if p not in outcomes], self.n_jobs
+                ):
+                    if kept:
+                        kept.store(outcome)
+                    outcomes[outcome.pair] = outcome
+                    bar.update()
         return outcomes
 
     predict = _delegate("predict")
     predict_proba = _delegate("predict_proba")
+    predict_log_proba = _delegate("predict_log_proba")
     decision_function = _delegate("decision_function")
     transform = _delegate("transform")
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> float:
         """Return the metric behind ``best_score_`` for ``best_estimator_`` on these rows."""
         check_is_fitted(self, "best_estimator_")
-        return self._scorers()[self._metrics["score"]](self.best_estimator_, X, y)
+        metric, scorers = self._metrics["score"], self._scorers()
+        scorer = scorers[metric if metric in scorers else "score"]
+        return _scoring.score(metric, scorer, self.best_estimator_, X, y, groups, sample_weight)[
+            metric
+        ]
+
+    @property
+    def multimetric_(self) -> bool:
+        metrics = [key for key in self.cv_results_ if key.startswith("mean_test_")]
+        return metrics != ["mean_test_score"] or isinstance(self.scoring, Mapping)
+
+    @property
+    def scorer_(self) -> Any:
+        # Made when asked for, so that a saved search holds none of scikit-learn's private objects.
+        check_is_fitted(self, "cv_results_")
+        scorers = self._scorers()
+        return (
+            scorers
+            if len(scorers) > 1 or isinstance(self.scoring, list | tuple | set | Mapping)
+            else scorers["score"]
+        )
 
     @property
     def classes_(self) -> np.ndarray:
@@ -291,18 +330,3 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
         tags = deepcopy(get_tags(self.estimator))
         tags.transformer_tags = None  # it has no fit_transform, like GridSearchCV
         return tags
-
-
-def _invariance_name(scorers: dict[str, Any]) -> str | None:
-    return next((n for n, scorer in scorers.items() if isinstance(scorer, InvarianceScorer)), None)
-
-
-def _baselines(problem: Problem) -> dict[str, float]:
-    X, y, groups, _ = problem.rows(problem.splits[0].probe)
-    if isinstance(X, pd.DataFrame):
-        X = X.drop(columns=group_columns(problem.estimator), errors="ignore")
-    sources = {RAW: X}
-    if y is not None:
-        sources[LABEL] = pd.get_dummies(np.ravel(y))
-    options = problem.scorers[_invariance_name(problem.scorers) or ""].options
-    return {name: metrics.invariance_score(s, groups, **options) for name, s in sources.items()}

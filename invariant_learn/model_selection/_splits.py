@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold, LeaveOneGroupOut, check_cv
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, check_cv
 from sklearn.utils import indexable
 
 from .._estimators.data import hold_out
+from .._inputs.attributes import Attributes
 from .._inputs.splitting import splits_of
-from .._inputs.tables import as_array
+from .._inputs.tables import as_array, as_table
 from .._inputs.targets import as_columns, check_weights, encode_groups, warn_if_misaligned
 from ._members import Split
 from ._steps import group_columns
@@ -21,7 +22,7 @@ def read_inputs(
 ) -> list[Any]:
     """Return X, y, both kinds of groups and the weights, in forms whose rows can be picked."""
     warn_if_misaligned(X, y, groups, split_groups, sample_weight)
-    (X,) = indexable(as_array(X))
+    (X,) = indexable(as_table(X) if hasattr(X, "to_pandas") else as_array(X))
     n_rows, names = X.shape[0] if hasattr(X, "shape") else len(X), group_columns(estimator)
     if names and isinstance(X, pd.DataFrame) and set(names) <= set(X.columns):
         groups, split_groups = X[names], groups if split_groups is None else split_groups
@@ -38,20 +39,23 @@ def read_inputs(
 
 
 def make_splits(
-    cv: Any, X: Any, y: Any, groups: Any, split_groups: Any, probe_share: float
+    cv: Any, X: Any, y: Any, groups: Any, split_groups: Any, continuous: Any, probe_share: float
 ) -> list[Split]:
     """Return the splits, each with ``probe_share`` of its training rows set aside."""
-    codes, found = encode_groups(groups, len(groups))
-    by = codes
-    if split_groups is not None:
-        by = encode_groups(split_groups, len(groups), "split_groups", check=False)[0]
-    by_group = cv is None or isinstance(cv, Integral)
-    if by_group and split_groups is None and len(found) < 3:
+    attributes, codes = Attributes.learn(pd.DataFrame(groups), continuous, None)
+    by, name = (groups, "groups") if split_groups is None else (split_groups, "split_groups")
+    by = encode_groups(by, len(groups), name, check=False)[0]
+    if cv is not None and not isinstance(cv, Integral):
+        splitter = check_cv(cv)
+    elif split_groups is None and attributes.edges:  # a quantity has no groups to leave out
+        splitter = KFold(cv or 5, shuffle=True, random_state=0)
+    elif split_groups is None and len(attributes.groups) < 3:
         raise ValueError(
-            f"With {len(found)} groups, leaving one out leaves nothing to tell apart. Pass "
-            "split_groups= to split by something else, or cv=StratifiedKFold(5, shuffle=True)."
+            f"With {len(attributes.groups)} groups, leaving one out leaves nothing to tell apart. "
+            "Pass split_groups= to split by something else, or cv=StratifiedKFold(5, shuffle=True)."
         )
-    splitter = LeaveOneGroupOut() if cv is None else GroupKFold(cv) if by_group else check_cv(cv)
+    else:
+        splitter = LeaveOneGroupOut() if cv is None else GroupKFold(cv)
     splits, rows = [], np.arange(len(groups))
     for train, test in splits_of(splitter, X, y, by):
         held = hold_out(codes[train], probe_share, seed=0)

@@ -1,0 +1,125 @@
+"""Score all candidates on a few splits, drop those that are behind, and go on with the rest."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+from scipy.stats import chi2, t
+
+_FIRST_SPLITS = 3
+_FITS_IN_A_ROUND = 8  # fewer would make stacks too small to pay
+_LIKELY, _SURE = 0.9, 0.995
+
+
+@dataclass(frozen=True)
+class Standings:
+    """One metric of the candidates still in the race, as (candidates, splits scored so far)."""
+
+    scores: np.ndarray
+    n_splits: int
+
+    @property
+    def leader(self) -> int:
+        return int(self.scores.mean(1).argmax())
+
+    def lead(self, ahead: int, confidence: float) -> np.ndarray:
+        """Return a lower bound on one candidate's lead over each, in the mean over all splits."""
+        spread, freedom = self.spread(ahead)
+        n = self.scores.shape[1]
+        error = spread * np.sqrt(1 / n - 1 / self.n_splits)  # only the other splits are unknown
+        return (self.scores[ahead] - self.scores).mean(1) - t.ppf(confidence, freedom) * error
+
+    def spread(self, ahead: int) -> tuple[np.ndarray, int]:
+        """Return the standard deviation of the paired differences, and its degrees of freedom.
+
+        A few splits say little about one pair, so the typical pair counts as up to four more.
+        """
+        own = (self.scores[ahead] - self.scores).var(1, ddof=1)
+        n, others = self.scores.shape[1] - 1, np.delete(own, ahead)
+        borrowed = min(4, n * (len(others) - 1))
+        typical = np.median(others) / chi2.median(n) * n
+        return np.sqrt((n * own + borrowed * typical) / (n + borrowed)), n + borrowed
+
+
+# Takes each metric's standings, and marks the candidates to drop.
+Verdict = Callable[[dict[str, Standings]], np.ndarray]
+
+
+def behind_in(metric: str, tolerance: float) -> Verdict:
+    """Drop a candidate that trails the leader, and is unlikely to end ``tolerance`` above it."""
+
+    def verdict(standings: dict[str, Standings]) -> np.ndarray:
+        own = standings[metric]
+        means = own.scores.mean(1)
+        margin = tolerance / 2 * min(1, abs(means.max()))  # relative, for scores near zero
+        return (means < means.max()) & (own.lead(own.leader, _LIKELY) > -margin)
+
+    return verdict
+
+
+def not_least_leak(metric: str, invariance: str, tolerance: float) -> Verdict:
+    """Drop a candidate that is surely beyond the tolerance, or surely worse in both metrics."""
+
+    def verdict(standings: dict[str, Standings]) -> np.ndarray:
+        score, hidden = standings[metric], standings[invariance]
+        out = score.lead(score.leader, _SURE) > tolerance
+        for other in range(len(out)):
+            out |= (score.lead(other, _SURE) > 0) & (hidden.lead(other, _SURE) > 0)
+        return out
+
+    return verdict
+
+
+def not_largest_lambda(metric: str) -> Verdict:
+    """Drop a candidate that will surely be significantly behind over all splits."""
+
+    def verdict(standings: dict[str, Standings]) -> np.ndarray:
+        own = standings[metric]
+        # The rule's own threshold, at twice the spread so far, since that may grow.
+        allowed = (
+            t.ppf(0.95, own.n_splits - 1) * 2 * own.spread(own.leader)[0] / np.sqrt(own.n_splits)
+        )
+        return own.lead(own.leader, _SURE) > allowed
+
+    return verdict
+
+
+def rounds(
+    n_candidates: int,
+    n_splits: int,
+    verdict: Verdict,
+    table_of: Callable[[], dict[str, np.ndarray]],
+) -> Iterator[list[tuple[int, int]]]:
+    """Yield each round's (candidate, split) pairs, which the caller scores before asking again.
+
+    ``table_of`` returns the (candidates, splits) scores that the verdict needs, NaN if missing.
+    """
+    # Mixed, since neighbouring groups are often alike. Fixed, so that a search can resume.
+    order, alive = np.random.default_rng(0).permutation(n_splits), np.arange(n_candidates)
+    done, size = 0, _FIRST_SPLITS
+    while done < n_splits:
+        size = n_splits if len(alive) == 1 else size
+        yield [(int(c), int(s)) for c in alive for s in order[done : done + size]]
+        done += size
+        if done < n_splits:
+            tables = {
+                name: table[np.ix_(alive, order[:done])] for name, table in table_of().items()
+            }
+            alive = alive[_survivors(tables, n_splits, verdict)]
+            size = max(ceil(_FITS_IN_A_ROUND / len(alive)), done // 4)
+
+
+def _survivors(tables: dict[str, np.ndarray], n_splits: int, verdict: Verdict) -> np.ndarray:
+    finite = np.all([np.isfinite(table) for table in tables.values()], axis=0)
+    usable = finite.any(0)  # a split on which nobody could be scored says nothing
+    kept = np.flatnonzero(finite[:, usable].all(1))  # a failed candidate cannot be chosen
+    if not len(kept) or not usable.any():
+        return np.arange(len(finite))
+    while len(kept) > 1 and usable.sum() >= _FIRST_SPLITS:
+        standings = {n: Standings(table[kept][:, usable], n_splits) for n, table in tables.items()}
+        out = verdict(standings)
+        if not out.any():
+            break
+        kept = kept[~out]
+    return kept

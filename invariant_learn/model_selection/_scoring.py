@@ -1,0 +1,122 @@
+"""A search's scorers, and how each is called."""
+
+import inspect
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from sklearn import config_context
+from sklearn.metrics import check_scoring
+from sklearn.utils.metadata_routing import get_routing_for_object
+
+from .._sklearn import is_default_scorer, knowing_classes, scorer_takes_weights
+from ..metrics import InvarianceScorer, invariance_score
+from ..metrics._matrix import label_matrix
+from ..metrics._report import LABEL, RAW
+from ._steps import group_columns, steps_of
+
+_PREDICTIONS = (
+    "predict",
+    "predict_proba",
+    "predict_log_proba",
+    "decision_function",
+    "score",
+    "transform",
+)
+
+
+def named_scorers(estimator: Any, scoring: Any, with_invariance: bool) -> dict[str, Any]:
+    """Return the ``scoring`` parameter as scorers by name. A single one is "score"."""
+    if isinstance(scoring, list | tuple | set):
+        scoring = {
+            name: name for name in (sorted(scoring) if isinstance(scoring, set) else scoring)
+        }
+    elif not isinstance(scoring, Mapping):
+        scoring = {"score": scoring}
+    scorers = {
+        name: InvarianceScorer() if how == "invariance" else check_scoring(estimator, how)
+        for name, how in scoring.items()
+    }
+    if with_invariance and invariance_name(scorers) is None:
+        scorers["invariance"] = InvarianceScorer()
+    return scorers
+
+
+def invariance_name(scorers: dict[str, Any]) -> str | None:
+    return next((n for n, scorer in scorers.items() if isinstance(scorer, InvarianceScorer)), None)
+
+
+def score(
+    name: str, scorer: Any, model: Any, X: Any, y: Any, groups: Any, weight: Any
+) -> dict[str, float]:
+    """Return a scorer's metrics by name. Groups and weights go wherever they are taken."""
+    weighted = weight is not None and scorer_takes_weights(scorer)
+    given = {"sample_weight": weight} if weighted else {}
+    wants_groups = groups is not None and _wants_groups(scorer)
+    if wants_groups:
+        given["groups"] = groups
+    if not isinstance(scorer, InvarianceScorer):
+        model = WithGroups.around(model, groups)
+    # A scorer of scikit-learn's needs routing for groups, and a Pipeline none for plain weights.
+    routing = {"enable_metadata_routing": wants_groups} if given else {}
+    with config_context(**routing):
+        found = knowing_classes(scorer, model)(model, X, y, **given)
+    return {
+        k: float(v) for k, v in (found if isinstance(found, Mapping) else {name: found}).items()
+    }
+
+
+def baselines(problem: Any, scorer: InvarianceScorer, continuous: Any) -> dict[str, float]:
+    """Return the invariance of the raw input and of the label, on the first split's probed rows."""
+    X, y, groups, _ = problem.rows(problem.splits[0].probe)
+    if isinstance(X, pd.DataFrame):
+        X = X.drop(columns=group_columns(problem.estimator), errors="ignore")
+    sources = {RAW: X} | ({} if y is None else {LABEL: label_matrix(pd.DataFrame(y))[0]})
+    options = {"continuous": continuous} | scorer.options
+    return {name: invariance_score(rows, groups, **options) for name, rows in sources.items()}
+
+
+def _takes_groups(estimator: Any, method: str) -> bool:
+    function = getattr(estimator, method, None)
+    return function is not None and "groups" in inspect.signature(function).parameters
+
+
+def _wants_groups(scorer: Any) -> bool:
+    if is_default_scorer(scorer):
+        return False
+    if hasattr(scorer, "get_metadata_routing"):
+        return bool(get_routing_for_object(scorer).consumes("score", ["groups"]))
+    return "groups" in inspect.signature(scorer).parameters
+
+
+class WithGroups:
+    """A fitted model that needs the scored rows' groups, as a scorer can call it: with X alone."""
+
+    def __init__(self, model: Any, groups: Any) -> None:
+        self._model, self._groups = model, groups
+
+    @classmethod
+    def around(cls, model: Any, groups: Any) -> Any:
+        steps = steps_of(model)
+        needed = _takes_groups(steps[-1], "predict") or any(
+            _takes_groups(s, "transform") for s in steps
+        )
+        return cls(model, groups) if needed and groups is not None else model
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._model, name)
+        if name not in _PREDICTIONS:
+            return found
+        method: Any = partial(self._call, name)
+        method.__name__ = name  # scikit-learn's scorers go by it
+        return method
+
+    def _call(self, name: str, X: Any, *arguments: Any, **keywords: Any) -> Any:
+        def given(step: Any, method: str) -> dict[str, Any]:
+            return {"groups": self._groups} if _takes_groups(step, method) else {}
+
+        *front, last = steps_of(self._model)
+        for step in front:
+            X = step.transform(X, **given(step, "transform"))
+        return getattr(last, name)(X, *arguments, **given(last, name) | keywords)
