@@ -7,6 +7,8 @@ Documented = TypeVar("Documented", bound=type)
 _PARTS = {
     "lambda_": """lambda_ : float, default=1.0
         Weight of the penalty. 0 gives the plain network, which needs no groups.""",
+    "regressor_lambda_": """lambda_ : float, default=0.5
+        Weight of the penalty. 0 gives the plain network, which needs no groups.""",
     "matching": """gamma : float, default=0.7
         How much of a centroid survives each step, from 0 up to but not including 1.
     conditional : bool, default=True

@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from .._sklearn import validate
+from .._training.rows import Rows
 from .building import Method
 from .data import Data
 from .fingerprints import Fingerprints
+from .network import FittedNetwork
 from .reading import Piece, Reader
 from .staging import StagedFit, checked, prepare
 from .tasks import ReadTargets
@@ -20,6 +22,7 @@ def stage(
     check_targets: Callable[[Data], None],
     *,
     class_weight: Any = None,
+    after_training: Callable[[FittedNetwork, Rows], None] | None = None,
     piece: Piece | None = None,
 ) -> StagedFit:
     """Read X, y, groups and weights, and build the net. With a ``piece``, train for one epoch."""
@@ -45,12 +48,14 @@ def stage(
     network, job = prepare(
         estimator, data, method, earlier, class_weight=class_weight, epochs=epochs
     )
-    if piece is None:
-        return StagedFit(job, lambda: estimator._commit(checked(network, job)))
-    # One epoch on one piece is too little to judge a collapse by.
-    return StagedFit(
-        job,
-        lambda: estimator._commit(
-            replace(network, fingerprints=Fingerprints.of(job.schedule.rows))
-        ),
-    )
+
+    def finish() -> None:
+        network.net.check_finite()
+        if after_training:
+            after_training(network, job.schedule.rows)
+        if piece is None:
+            estimator._commit(checked(network, job))
+        else:  # one epoch on one piece is too little to judge a collapse by
+            estimator._commit(replace(network, fingerprints=Fingerprints.of(job.schedule.rows)))
+
+    return StagedFit(job, finish)

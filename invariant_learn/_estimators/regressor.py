@@ -17,6 +17,7 @@ from .base import NetworkEstimator
 from .data import Data
 from .docstrings import documented
 from .export import Exportable
+from .head import refit_head
 from .invariant import stage
 from .methods import ADVERSARIAL, APM_CONSTRAINTS, afl_objective, apm_objective
 from .parameters import ATTRIBUTE_CONSTRAINTS
@@ -35,7 +36,7 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
 
     Parameters
     ----------
-    <lambda_>
+    <regressor_lambda_>
     <loss>
     <several>
     <common>
@@ -67,7 +68,8 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
                 warn_if_groups_explain_the_target(data)
 
         read = partial(Regression.read, self.loss)
-        return stage(self, (X, y, groups, sample_weight), read, check, piece=piece)
+        inputs = X, y, groups, sample_weight
+        return stage(self, inputs, read, check, after_training=refit_head, piece=piece)
 
     def partial_fit(
         self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, all_groups: Any = None
@@ -112,7 +114,7 @@ class APMRegressor(InvariantRegressor):
 
     Parameters
     ----------
-    <lambda_>
+    <regressor_lambda_>
     <matching>
     <perception>
     <kappa>
@@ -157,7 +159,7 @@ class AFLRegressor(InvariantRegressor):
 
     Parameters
     ----------
-    <lambda_>
+    <regressor_lambda_>
     <kappa>
     <discriminator>
     <loss>
