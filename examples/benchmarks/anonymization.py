@@ -3,10 +3,12 @@
 python examples/benchmarks/anonymization.py headline     # four folds
 python examples/benchmarks/anonymization.py undeclared   # fit sees only "still or moving"
 python examples/benchmarks/anonymization.py curves       # one fold, and a figure
+python examples/benchmarks/anonymization.py tuned        # APM against AFL, both tuned alike
 
 Finished cases are cached in --out, so a run can be resumed. Delete the cache to measure again.
 """
 
+import argparse
 from itertools import product
 from math import ceil
 from pathlib import Path
@@ -26,7 +28,7 @@ from invariant_learn.plotting import TradeoffDisplay
 
 Case = tuple[str, dict[str, Any]]
 SIGNAL = {"keep": "signal"}
-SIZES = ("auto", 16, 32, 64)
+SIZES, LAMBDAS = ("auto", 16, 64), (0.3, 1, 3, 10)
 SUITES: dict[str, dict[str, list[Case]]] = {
     "headline": {
         "plain network": [("APMClassifier", {"lambda_": 0})],
@@ -41,14 +43,26 @@ SUITES: dict[str, dict[str, list[Case]]] = {
         "signal, as a table": [("Anonymizer", SIGNAL | {"output": "table"})],
         "signal, with noise": [("Anonymizer", SIGNAL | {"release": "noise"})],
     },
+    "tuned": {
+        "plain network": [("APMClassifier", {"lambda_": 0})],
+        **{
+            name: [
+                (f"{name}Classifier", {"lambda_": value} | kappa)
+                for kappa in ({}, {"kappa": 4})
+                for value in LAMBDAS
+            ]
+            for name in ("APM", "AFL")
+        },
+    },
     "curves": {
-        "APM, by lambda": [("APMClassifier", {"lambda_": value}) for value in (0, 0.3, 1, 3, 10)],
+        "APM, by lambda": [("APMClassifier", {"lambda_": value}) for value in (0, *LAMBDAS)],
+        "AFL, by lambda": [("AFLClassifier", {"lambda_": value}) for value in LAMBDAS],
         "Anonymizer, by codes": [("Anonymizer", {"n_codes": size}) for size in SIZES],
         "plain network, by codes": [("Anonymizer", {"lambda_": 0, "n_codes": n}) for n in SIZES],
         "Anonymizer, by noise": [
             ("Anonymizer", {"release": "noise", "noise": s}) for s in (0.3, 1)
         ],
-        "fairlearn, by alpha": [("fairlearn", {"alpha": value}) for value in (0.1, 1, 3, 10)],
+        "fairlearn, by alpha": [("fairlearn", {"alpha": value}) for value in (0.1, 1, 10)],
         "LEACE": [("LEACE", {})],
         "predicted label alone": [("label", {})],
     },
@@ -93,27 +107,26 @@ def measure(
 
 
 def draw(means: pd.DataFrame, path: Path) -> None:
-    figure, axes = plt.subplots(1, 2, figsize=(11, 4.4), sharex=True, layout="constrained")
+    figure, axes = plt.subplots(1, 2, figsize=(13, 5.5), layout="constrained")
     for ax, part in zip(axes, ("known", "new"), strict=True):
         for name, curve in means.groupby("method", sort=False):
             points = curve[f"residual_{part}"], curve[f"accuracy_{part}"]
-            TradeoffDisplay(*points, name=name, floor=0, raw=1, xlabel="residual leak").plot(ax)
+            labels = [label.rpartition("=")[2] for label in curve.index.get_level_values("setting")]
+            TradeoffDisplay(
+                *points, labels=labels, name=name, floor=0, raw=1, xlabel="residual leak"
+            ).plot(ax)
         ax.set_title(f"{part} wearers")
     axes[1].get_legend().remove()
     figure.savefig(path, dpi=90)
 
 
-def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("suite", choices=SUITES)
-    options.add_argument("--sets", nargs="+")
-    options.add_argument("--jobs", type=int, default=2)
-    args = options.parse_args()
+def run(suite: dict[str, list[Case]], folds: range, args: argparse.Namespace) -> pd.DataFrame:
+    """Print each case's figures on each set, and return their means."""
     undeclared, cache = args.suite == "undeclared", args.out / "cache"
     sets = args.sets or (("hapt", "motionsense") if undeclared else WEARABLE)
-    folds = range(1 if args.quick or args.suite == "curves" else protocol.FOLDS)
-    cases = [(method, case) for method, own in SUITES[args.suite].items() for case in own]
-    runs = list(product(cases, sets, folds))
+    runs = list(
+        product([(method, case) for method in suite for case in suite[method]], sets, folds)
+    )
     cached = Memory(cache, verbose=0).cache(measure)
     table = pd.DataFrame(
         Parallel(args.jobs)(
@@ -122,14 +135,41 @@ def main() -> None:
         )
     )
     keys = [
-        (method, " ".join(map(str, case[1].values())), name) for (method, case), name, _ in runs
+        (method, " ".join(f"{key}={value}" for key, value in case[1].items()), name)
+        for (method, case), name, _ in runs
     ]
     table.index = pd.MultiIndex.from_tuples(keys, names=["method", "setting", "set"])
     means = table.groupby(["method", "setting"], sort=False).mean()
     print(table.groupby(["method", "setting", "set"], sort=False).mean().round(3).to_string())
-    print(f"\nMean of {', '.join(sets)}\n{means.round(3).to_string()}")
+    print(
+        f"\nMean of {', '.join(sets)}, folds {list(folds)}\n{means.round(3).to_string()}",
+        flush=True,
+    )
+    return means
+
+
+def least_leak(means: pd.DataFrame, suite: dict[str, list[Case]]) -> dict[str, list[Case]]:
+    """Choose each method's least leaking case within half a point of the plain accuracy."""
+    needed, chosen = means.loc["plain network", "accuracy_known"].iloc[0] - 0.005, {}
+    for method, cases in suite.items():
+        own = means.loc[method]
+        leak = own["residual_known"].where(own["accuracy_known"] >= needed, np.inf)
+        chosen[method] = [cases[leak.argmin()]]
+    return chosen
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("suite", choices=SUITES)
+    options.add_argument("--sets", nargs="+")
+    options.add_argument("--jobs", type=int, default=2)
+    args = options.parse_args()
+    suite, one_fold = SUITES[args.suite], args.quick or args.suite in ("curves", "tuned")
+    means = run(suite, range(1 if one_fold else protocol.FOLDS), args)
     if args.suite == "curves":
         draw(means, args.out / "tradeoff.png")
+    if args.suite == "tuned":  # chosen on the first fold, and judged on the others
+        run(least_leak(means, suite), range(1, protocol.FOLDS), args)
 
 
 if __name__ == "__main__":
