@@ -1,7 +1,9 @@
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_series_equal
@@ -10,11 +12,13 @@ from sklearn.neighbors import KNeighborsClassifier
 from invariant_learn import Anonymizer
 from invariant_learn._anonymizer import codebook
 from invariant_learn.datasets import load_watch
+from invariant_learn.metrics import certify_codes
 
 from .helpers import small, table
 from .test_inputs import mixed_frame
 
 (X, y, groups), (X_new, y_new, groups_new) = table(600), table(600, seed=1)
+pytestmark = pytest.mark.filterwarnings("ignore:output='table' gives")
 
 
 def recoverable(model, target, target_new):
@@ -138,3 +142,41 @@ def test_a_table_keeps_dates_flags_and_order_but_nobodys_own_values():
     assert released["account"].isna().all()
     with pytest.warns(UserWarning, match="index of X.*reset_index"):
         model.transform(frame.set_axis(groups))
+
+
+def test_a_table_warns_that_it_is_not_for_publishing():
+    with pytest.warns(UserWarning, match="only 3 distinct rows.*SurrogateAnonymizer"):
+        small(Anonymizer, keep="signal", output="table", n_codes=3, max_epochs=1).fit(X, y, groups)
+
+
+def test_a_table_keeps_unusual_types_and_no_extreme_of_a_real_row():
+    days = pd.Series(pd.to_datetime(y, unit="D"))
+    words = pa.array(np.array(list("abc"))[y]).dictionary_encode()
+    frame = pd.DataFrame(
+        {
+            "income": np.exp(X[:, 2] * 2 + y),
+            "huge": (1.2e19 + 1e17 * y).astype(np.uint64),
+            "day": days.astype("category"),
+            "arrow day": days.astype("timestamp[ms][pyarrow]"),
+            "band": pd.cut(y, 3),
+            "word": pd.Series(words, dtype=pd.ArrowDtype(words.type)),
+            "price": pd.Series(map(Decimal, y.tolist()), dtype=pd.ArrowDtype(pa.decimal128(9, 2))),
+        }
+    )
+    model = small(Anonymizer, keep="signal", output="table", n_codes=20, max_epochs=20)
+    released = model.fit(frame, y, groups).transform(frame)
+    assert_series_equal(released.dtypes, frame.dtypes)
+    assert not set(released["income"]) & set(frame["income"])
+    for name in ("day", "band", "word"):
+        assert np.mean(released[name] == frame[name]) > 0.9
+    for name in ("huge", "price"):
+        assert np.corrcoef(released[name].astype(float), y)[0, 1] > 0.9
+
+
+def test_the_certificate_shows_what_the_label_alone_gives_away():
+    told = np.where(y_new == 0, 0, groups_new)
+    model = small(Anonymizer).fit(X, y, groups)
+    found, label = model.certify(X_new, told, y=y_new), certify_codes(y_new, told)
+    assert (found.label_observed, found.label_bound) == (label.observed, label.bound)
+    assert "label alone" in repr(found)
+    assert "label alone" not in repr(model.certify(X_new, told))

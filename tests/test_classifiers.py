@@ -181,3 +181,57 @@ def test_scoring_the_training_rows_warns():
         model.invariance_score(X[:40], groups[:40], **quick)
     with warnings.catch_warnings(action="error"):
         model.invariance_score(X + 1, groups, **quick)
+
+
+@pytest.mark.parametrize(
+    ("kind", "lambda_"),
+    [
+        (il.AFLClassifier, 1),
+        (il.RevGradClassifier, 1),
+        (il.AMClassifier, 0.1),
+        (il.CORALClassifier, 10),
+    ],
+)
+def test_each_penalty_lowers_the_leak_and_keeps_the_label(kind, lambda_):
+    watch, scores = load_watch(), []
+    train = np.random.default_rng(0).random(1833) < 0.6
+    for weight in (0, lambda_):
+        model = kind(weight, max_epochs=80, random_state=0)
+        model.fit(watch.data[train], watch.target[train], groups=watch.groups[train])
+        assert model.score(watch.data[~train], watch.target[~train]) > 0.9
+        linear = LogisticRegression(max_iter=1000)
+        scores.append(
+            model.invariance_score(watch.data[~train], watch.groups[~train], attackers=linear)
+        )
+    assert scores[1] > scores[0] + 0.05
+
+
+def test_training_rows_are_noticed_after_a_cast_a_text_file_or_a_small_draw():
+    X, y, groups = table(40_000)
+    model = small(lambda_=0, max_epochs=1, batch_size=2000).fit(X, y, groups)
+    quick = {"attackers": LogisticRegression(), "max_rows": 300}
+    for rows in (X.astype(np.float32), X.round(5), X[:100], X[::-7]):
+        with pytest.warns(UserWarning, match="rows that fit saw"):
+            model.invariance_score(rows, np.arange(len(rows)) % 2, **quick)
+
+
+@pytest.mark.parametrize("n_columns", [1, 2, 5])
+@pytest.mark.parametrize("decimals", [0, 2, 9])
+def test_new_rows_of_a_coarse_or_narrow_table_are_not_taken_for_training_rows(n_columns, decimals):
+    (X, y, groups), (X_new, _, groups_new) = table(3000), table(3000, seed=1)
+    model = small(lambda_=0, max_epochs=1).fit(X[:, :n_columns].round(decimals), y, groups)
+    with warnings.catch_warnings(action="error"):
+        model.invariance_score(
+            X_new[:, :n_columns].round(decimals), groups_new, attackers=LogisticRegression()
+        )
+
+
+@pytest.mark.parametrize("preprocess", [True, False])
+def test_rows_that_skipped_a_pipelines_scaler_are_noticed(preprocess):
+    pipeline = make_pipeline(StandardScaler(), small(il.Anonymizer, preprocess=preprocess))
+    pipeline.fit(X, y, anonymizer__groups=groups)
+    X_new, _, groups_new = table(seed=1)
+    with warnings.catch_warnings(action="error"):
+        pipeline[-1].certify(pipeline[0].transform(X_new), groups_new)
+    with pytest.warns(UserWarning, match="steps before it"):
+        pipeline[-1].certify(X_new, groups_new)

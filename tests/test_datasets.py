@@ -155,3 +155,45 @@ def test_a_wrong_folder_says_what_was_expected(reader, tmp_path):
         getattr(datasets, reader)(tmp_path)
     with pytest.raises(FileNotFoundError, match="is not a folder"):
         getattr(datasets, reader)(tmp_path / "absent")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("missing", [np.nan, np.inf, None, "masked"])
+def test_a_dropped_sample_is_interpolated(missing):
+    ramp = np.linspace([0, 5], [1, 9], 256)
+    holed = (
+        np.ma.masked_array(ramp.copy())
+        if missing == "masked"
+        else ramp.astype(type(missing) if missing else object)
+    )
+    holed[[50, 51, 200], 0] = np.ma.masked if missing == "masked" else missing
+    found, expected = (
+        datasets.window_features(datasets.make_windows(r, 128)) for r in (holed, ramp)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_channel_that_is_mostly_missing_is_reported_and_harms_no_other():
+    windows = np.random.default_rng(0).normal(size=(3, 2, 128))
+    windows[1, 0, :40] = np.nan
+    with pytest.warns(UserWarning, match="In 1 of 3 windows"):
+        table = datasets.window_features(windows)
+    assert table.isna().to_numpy().sum() == table.filter(like="c0_").loc[1].isna().sum() == 12
+    assert np.isnan(windows).sum() == 40
+
+
+def test_unequal_recordings_are_explained():
+    with pytest.raises(ValueError, match="Cut each on its own"):
+        datasets.make_windows([np.zeros((300, 3)), np.zeros((400, 3))], 128)
+    with pytest.raises(ValueError, match="differ in length"):
+        datasets.window_features([np.zeros((3, 100)), np.zeros((3, 128))])
+
+
+@pytest.mark.parametrize(
+    ("name", "grey"),
+    [("1.png", np.uint16(16448)), ("1.tif", np.uint16(16448)), ("1.tif", np.float32(0.25))],
+)
+def test_deep_grey_images_keep_their_shade(name, grey, tmp_path):
+    (tmp_path / "a/b").mkdir(parents=True)
+    Image.fromarray(np.full((4, 4), grey)).save(tmp_path / "a/b" / name)
+    assert np.unique(datasets.read_image_folders(tmp_path, size=4).data).tolist() == [64]

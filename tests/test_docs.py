@@ -1,6 +1,7 @@
 """Every Python block in the docs runs, in order, with "auto" training cut short."""
 
 import importlib
+import math
 import re
 import sys
 from types import ModuleType
@@ -27,11 +28,16 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("invariant_learn._estimators.data.auto_epochs", lambda *_: 4)
     monkeypatch.setitem(sys.modules, "page", module := ModuleType("page"))
+    blocks = BLOCK.findall(text_of(page))
     with sklearn.config_context():
-        for block in BLOCK.findall(text_of(page)):
+        for block in blocks:
             exec(compile(block, str(page), "exec"), vars(module))
     plt.close("all")
-    assert any(not name.startswith("__") for name in vars(module))
+    # A block that the pattern misses, such as an indented one, would never be run.
+    assert len(blocks) == len(re.findall(r"```\s*py", text_of(page), re.IGNORECASE))
+    for name, value in vars(module).items():
+        if isinstance(value, float):  # a score that a page shows was really measured
+            assert math.isfinite(value), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

@@ -19,18 +19,10 @@ def run(script, *arguments, cwd):
     return done.stdout
 
 
-def test_the_quick_start_shows_the_leak_falling(tmp_path):
-    printed = run("quickstart.py", cwd=tmp_path)
-    rows = {
-        line.split()[0]: line.split()[-4:] for line in printed.splitlines() if line.count("%") == 4
-    }
-    exercise, wearer = (
-        {k: float(rows[k][i][:-1]) for k in ("plain", "APM", "Anonymizer")} for i in (0, 1)
-    )
-    assert min(exercise.values()) > 92
-    assert wearer["plain"] > wearer["APM"] + 15
-    assert wearer["Anonymizer"] < 22
-    assert "With 95% confidence" in printed
+def test_the_search_example_chooses_by_accuracy_and_by_leak(tmp_path):
+    printed = run("grid_search.py", "--quick", cwd=tmp_path)
+    assert "By accuracy on a left-out wearer: {'gamma'" in printed
+    assert "mean_test_invariance" in printed
 
 
 def test_the_paper_runs_in_quick_mode_and_resumes(tmp_path):

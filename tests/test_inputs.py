@@ -1,7 +1,11 @@
 """Ordinary inputs are read rightly, and bad ones get an error that names the cause."""
 
+import re
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -14,7 +18,7 @@ import invariant_learn as il
 from invariant_learn._inputs import preprocessing
 from invariant_learn._inputs.preprocessing import Preprocessor
 
-from .helpers import small, table
+from .helpers import ESTIMATORS, small, table
 
 X, y, groups = table()
 frame = pd.DataFrame(X, columns=list("abcde"))
@@ -215,3 +219,104 @@ def test_empty_cells_and_groups_of_one_row_just_work():
     sparse_groups = np.where(y == 2, 0, groups)
     sparse_groups[0] = 99
     assert small().fit(frame.assign(half=groups // 2), y, sparse_groups).history_[-1, "penalty"] > 0
+
+
+SIGNAL = np.random.default_rng(0).normal(size=600)
+
+
+def scaled(column):
+    table = pd.DataFrame({"reading": column})
+    return Preprocessor.fit(table).transform(table)[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("codes", "every"),
+    [([-999], 30), ([-999], 3), ([9.97e36], 600), ([1e200], 50), ([-999, -888, 9999], 20)],
+)
+def test_sentinels_do_not_flatten_a_column(codes, every):
+    column, wild = SIGNAL.copy(), np.arange(600) % every == 0
+    column[wild] = np.resize(codes, wild.sum())
+    with pytest.warns(UserWarning, match="'reading'.*make them NaN"):
+        found = scaled(column)
+    assert_allclose(found[~wild], StandardScaler().fit_transform(SIGNAL[~wild, None])[:, 0])
+    assert set(np.abs(found[wild])) == {8}
+
+
+def test_a_sentinel_outside_the_sample_or_in_a_window_is_found(monkeypatch):
+    monkeypatch.setattr(preprocessing, "_SAMPLE_VALUES", 64)
+    for rows in (SIGNAL.reshape(600, 1).copy(), SIGNAL.reshape(300, 1, 2).copy()):
+        rows.flat[1] = 1e9
+        with pytest.warns(UserWarning, match="far from all others"):
+            assert Preprocessor.fit(rows).scale.item() == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.exp(1.5 * SIGNAL),
+        np.where(SIGNAL > 1.5, 1000 * SIGNAL**4, 0),
+        np.where(SIGNAL > 0.5, 100 + 20 * SIGNAL, SIGNAL / 100),
+        (SIGNAL > 2).astype(float),
+    ],
+    ids=["long tail", "mostly zero", "two modes", "rare flag"],
+)
+def test_ordinary_skew_is_scaled_as_usual(column):
+    assert_allclose(
+        scaled(column), StandardScaler().fit_transform(column[:, None])[:, 0].clip(-8, 8)
+    )
+
+
+DIGITS = (100 * SIGNAL).astype(np.int64)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        10**18 + DIGITS,
+        pd.array(-(10**18) + DIGITS, dtype="Int64"),
+        (DIGITS + 1000).astype(np.uint64) + np.uint64(2**63),
+        pd.Series([10**30 + int(d) for d in DIGITS], dtype=object),
+        pd.Series(
+            [Decimal(int(d)) / 100 for d in DIGITS], dtype=pd.ArrowDtype(pa.decimal128(9, 2))
+        ),
+        pd.Series(DIGITS, dtype="int32[pyarrow]"),
+        pd.Series(pd.to_datetime(DIGITS, unit="D").date, dtype="date32[pyarrow]"),
+        pd.Series(DIGITS, dtype="duration[s][pyarrow]"),
+        pd.arrays.SparseArray(DIGITS),
+        1e9 + DIGITS / 1e5 * 1024,
+    ],
+    ids=lambda column: str(column.dtype),
+)
+def test_every_kind_of_number_keeps_its_digits(column):
+    assert_allclose(scaled(column), (DIGITS - DIGITS.mean()) / DIGITS.std(), atol=1e-6)
+
+
+@pytest.mark.parametrize("form", ["{},5", "1,{:03}.50", "$ {}", "{}%", "{} kg", "2024-01-{:02}"])
+def test_numbers_in_any_dress_are_not_silently_categories(form):
+    with pytest.warns(UserWarning, match="'reading' is text"):
+        scaled([form.format(i % 28 + 1) for i in range(600)])
+
+
+def test_columns_with_integer_names_must_keep_their_order():
+    model = small(max_epochs=1).fit(pd.DataFrame(X), y, groups)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(pd.DataFrame(X)[[1, 0, 2, 3, 4]])
+    with pytest.warns(UserWarning, match="read by position"):
+        model.predict(pd.DataFrame(X, columns=range(1, 6)))
+    assert_array_equal(model.predict(X.astype(object)), model.predict(X))
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_advice_names_only_parameters_that_the_estimator_has(kind, monkeypatch):
+    def advised(model):
+        try:
+            model.fit(X, y, groups)
+        except ValueError as error:
+            return set(re.findall(r"\blambda_\b|\b[a-z_]+(?==)", str(error)))
+        return set()
+
+    diverged = advised(small(kind, learning_rate=1e30))
+    monkeypatch.setattr("invariant_learn.objectives._centroids.MAX_ENTRIES", 1)
+    assert "preprocess" in diverged
+    assert diverged | advised(small(kind)) <= set(kind().get_params())

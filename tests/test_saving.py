@@ -1,16 +1,21 @@
+import copy
+import inspect
 import pickle
 import pickletools
+from functools import reduce
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from skorch.callbacks import EarlyStopping, LRScheduler
 
 import invariant_learn as il
 from invariant_learn._saving import FORMAT
 from invariant_learn.backbones import ImageCNN
+from invariant_learn.objectives import Batch, Objective
 
 from .helpers import ESTIMATORS, python, small, table
 from .saved.make import inputs, outputs
@@ -19,12 +24,15 @@ X, y, groups = table()
 pytestmark = pytest.mark.filterwarnings("ignore:Training collapsed")
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_models_of_every_released_format_open_whole(version):
-    saved = pickle.loads((Path(__file__).parent / "saved" / f"format{version}.pickle").read_bytes())
+FILES = [f"format{version}.pickle" for version in range(1, FORMAT + 1)] + ["format1_more.pickle"]
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_models_of_every_released_format_open_whole(file):
+    saved = pickle.loads((Path(__file__).parent / "saved" / file).read_bytes())
     X, y, groups = saved["data"]
     for name, (data, expected) in saved["models"].items():
-        model = pickle.loads(data)
+        model = pickle.loads(pickle.dumps(pickle.loads(data)))  # and saves again in today's format
         for method, found in outputs(model, inputs(name, X[:10])).items():
             if found.dtype == object:
                 assert_array_equal(found[:, 1:], expected[method][:, 1:])
@@ -84,3 +92,80 @@ def test_parameters_set_after_fit_do_not_change_the_saved_model():
 def test_a_later_format_is_refused_with_the_fix():
     with pytest.raises(ValueError, match="Upgrade invariant_learn"):
         small().__setstate__(small().__getstate__() | {"format": FORMAT + 1})
+
+
+def keys_in(state, path=()):
+    for key, value in state.items():
+        yield *path, key
+        if isinstance(value, dict) and key not in ("parameters", "settings", "extras"):
+            yield from keys_in(value, (*path, key))
+
+
+@pytest.mark.parametrize("kind", [il.APMRegressor, il.Anonymizer])
+def test_a_state_that_lacks_any_key_or_has_another_is_refused(kind):
+    saved = pickle.dumps(small(kind, max_epochs=1).fit(X, y, groups).__getstate__())
+    paths = list(keys_in(pickle.loads(saved)))[1:]
+    assert len(paths) > 50
+    for *parents, key in paths:
+        for change in (lambda d, k=key: d.pop(k), lambda d: d.update(surplus=np.zeros(1))):
+            state = pickle.loads(saved)
+            change(reduce(dict.get, parents, state))
+            with pytest.raises(ValueError, match="damaged"):
+                object.__new__(kind).__setstate__(state)
+
+
+class Versioned(torch.nn.Linear):
+    notes = None
+
+    def get_extra_state(self):
+        return self.notes
+
+    def set_extra_state(self, state):
+        self.notes = state
+
+
+class Shrinks(Objective):
+    width = 8
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.offset = torch.nn.Parameter(torch.zeros(self.width))
+
+    def penalty(self, features, batch):
+        return 0.01 * (features - self.offset.mean()).square().mean((1, 2))
+
+
+class Own(il.InvariantClassifier):
+    def fit(self, X, y, groups):
+        self.note_ = "set before fit"
+        return super().fit(X, y, groups)
+
+    def make_objective(self, setup):
+        self.seen_ = len(self.classes_), len(self.groups_), self.n_features_in_
+        return Shrinks(setup)
+
+
+@pytest.mark.parametrize("notes", [{"version": 2}, np.arange(3), "text"])
+def test_a_subclass_keeps_its_attributes_and_a_module_its_extra_state(notes):
+    model = small(Own, backbone=Versioned(5, 8), max_epochs=1).fit(X, y, groups)
+    model.net_.module_.encoder.backbone.notes = notes
+    loaded = pickle.loads(pickle.dumps(model.set_output(transform="pandas")))
+    assert (loaded.note_, loaded.seen_) == ("set before fit", (3, 4, 5))
+    assert repr(loaded.net_.module_.encoder.backbone.notes) == repr(notes)
+    assert loaded.transform(X).equals(model.transform(X))
+
+
+def test_an_edited_objective_opens_with_a_warning_and_the_same_predictions(monkeypatch):
+    model = small(Own, max_epochs=1).fit(X, y, groups)
+    saved = pickle.dumps(model)
+    monkeypatch.setattr(Shrinks, "width", 3)
+    with pytest.warns(UserWarning, match="objective.offset"):
+        assert_array_equal(pickle.loads(saved).predict_proba(X), model.predict_proba(X))
+
+
+def test_exported_classes_keep_their_source_and_can_be_copied():
+    batch = Batch(*range(5))
+    for value in (small(), ImageCNN(), batch):
+        assert f"class {type(value).__name__}" in inspect.getsource(type(value))
+        assert type(copy.copy(value)) is type(copy.deepcopy(value)) is type(value)
+    assert pickle.loads(pickle.dumps(batch)) == batch

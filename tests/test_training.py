@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import log_loss
 from skorch.callbacks import (
     Callback,
     Checkpoint,
@@ -22,7 +23,7 @@ from invariant_learn._estimators.data import auto_epochs
 from invariant_learn._training import rows as rows_module
 from invariant_learn._training.averaging import Average
 from invariant_learn._training.rows import batches
-from invariant_learn._training.stack import train_stack
+from invariant_learn._training.stack import _stacks_rightly, train_stack
 from invariant_learn._training.tape import TapedStep
 from invariant_learn.callbacks import LeakMonitor
 from invariant_learn.objectives import Objective
@@ -108,22 +109,90 @@ def test_replaying_a_step_equals_running_it(model, monkeypatch):
     assert_close(replayed, weights(model.fit(X, y, groups)), rtol=0, atol=0)
 
 
-def test_a_step_that_reads_values_is_not_replayed():
-    seen = []
+class Counts(Objective):
+    """It keeps state in Python, which no recording of kernels can see."""
 
-    class Peeking(Objective):
-        stackable = True
+    stackable = True
+    steps = 0
 
-        def penalty(self, features, batch):
-            seen.append(features.sum().item())
-            return features.square().mean((1, 2))
+    def penalty(self, features, batch):
+        self.steps += 1
+        return features.square().mean((1, 2)) * (self.steps > 20)
 
+
+class MixesMembers(Objective):
+    stackable = True
+
+    def penalty(self, features, batch):
+        return features.mean().square().expand(len(features))
+
+
+class Private(Objective):
+    """Its setting is neither a tensor nor a public attribute."""
+
+    stackable = True
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self._target = setup.lambda_
+
+    def penalty(self, features, batch):
+        return (features - self._target).square().mean((1, 2))
+
+
+class OneMemberOnly(Objective):
+    stackable = True
+
+    def penalty(self, features, batch):
+        return torch.zeros(1).add_(features.square().mean((1, 2)))
+
+
+def own(objective, **settings):
     class Model(il.InvariantClassifier):
         def make_objective(self, setup):
-            return Peeking(setup)
+            return objective(setup)
 
-    small(Model, lambda_=0.01).fit(X, y, groups)
-    assert len(seen) == 40
+    return small(Model, **settings)
+
+
+@quiet
+def test_a_users_objective_is_never_replayed():
+    assert own(Counts).fit(X, y, groups).net_.module_.objective.steps == 40
+
+
+@quiet
+def test_a_hook_on_a_built_in_objective_runs_at_every_step():
+    calls = []
+
+    class Hooked(il.AFLClassifier):
+        def make_objective(self, setup):
+            objective = super().make_objective(setup)
+            objective.adversary.register_forward_hook(lambda *_: calls.append(1))
+            return objective
+
+    small(Hooked).fit(X, y, groups)
+    assert len(calls) == 80
+
+
+@quiet
+@pytest.mark.parametrize("objective", [Counts, MixesMembers, Private, OneMemberOnly])
+def test_a_search_gives_a_users_objective_the_scores_that_it_gets_alone(objective):
+    split, model = (groups < 3, groups == 3), own(objective, learning_rate=0.003)
+    search = il.InvariantSearchCV(
+        model, {"lambda_": [0.1, 2]}, cv=[split], scoring="neg_log_loss", verbose=0, refit=False
+    )
+    found = search.fit(X, y, groups).cv_results_["mean_test_score"]
+    for lambda_, score in zip([0.1, 2], found, strict=True):
+        model.set_params(lambda_=lambda_).fit(X[split[0]], y[split[0]], groups[split[0]])
+        assert -score == pytest.approx(
+            log_loss(y[split[1]], model.predict_proba(X[split[1]])), abs=1e-3
+        )
+
+
+def test_only_an_objective_that_passes_the_trial_is_stacked():
+    for objective, passes in ((Counts, True), (MixesMembers, False), (OneMemberOnly, False)):
+        jobs = [own(objective, lambda_=value)._stage(X, y, groups, None).job for value in (1, 2)]
+        assert _stacks_rightly(jobs) == passes
 
 
 @pytest.mark.parametrize("kind", METHODS)

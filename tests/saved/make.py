@@ -20,6 +20,10 @@ def inputs(name, X):
     if "frame" in name:
         kind = pd.Categorical(np.where(X[:, 2] > 0, "up", "down"))
         return pd.DataFrame({"a": X[:, 0], "b": X[:, 1].round().astype(int), "kind": kind})
+    if "text" in name:
+        return pd.DataFrame(
+            {"a": X[:, 0], "user": (X[:, 1] > 7).astype(int), "b": np.where(X[:, 2] > 0, "p", "q")}
+        )
     if "windows" in name:
         return np.tile(X[:, None], 5)
     return X[:, None, :4].reshape(-1, 1, 2, 2) if "images" in name else X
