@@ -52,7 +52,7 @@ def behind_in(metric: str, tolerance: float) -> Verdict:
     def verdict(standings: dict[str, Standings]) -> np.ndarray:
         own = standings[metric]
         means = own.scores.mean(1)
-        margin = tolerance / 2 * min(1, abs(means.max()))  # relative, for scores near zero
+        margin = tolerance * min(1, abs(means.max()))  # relative, for scores near zero
         return (means < means.max()) & (own.lead(own.leader, _LIKELY) > -margin)
 
     return verdict

@@ -77,7 +77,8 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
         usually removes little. "Score" is the first metric other than invariance. A metric's
         name, a callable and False work as in ``GridSearchCV``.
     tolerance : float, default=0.01
-        The score that "least_leak" may give up. A race for the best score gives up about as much.
+        The score that "least_leak" may give up. A race for the best score drops a candidate
+        that trails the leader and is unlikely to end this far above it.
     invariance_fraction : float, default=0.3
         Share of each training group that is held out when invariance is scored.
     error_score : float or "raise", default=nan
