@@ -10,23 +10,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from skorch import NeuralNetClassifier
-from skorch.callbacks import EarlyStopping, EpochTimer, PrintLog
+from skorch.callbacks import EarlyStopping, PrintLog
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from tqdm.auto import trange
 
 from ..objectives import Batch
+from ..objectives._separate import Separate
 from .averaging import Average
-from .callbacks import RowsDataset, check_patterns, has
+from .callbacks import check_patterns, has
 from .devices import plain_torch, seeded
 from .graph import GraphedStep
+from .host import CallbackHost
 from .model import Model
 from .optimizers import FlatRMSprop, make_optimizer, set_gradients
 from .rows import Rows, Schedule, batches
 from .tape import TapedStep
-
-_BETWEEN_EPOCHS = {"on_train_begin", "on_epoch_begin", "on_epoch_end", "on_train_end"}
 
 
 class Diverged(ValueError):
@@ -41,16 +40,12 @@ class Step(NamedTuple):
     logits: Tensor
 
 
-class Net(NeuralNetClassifier):
+class Net(CallbackHost):
     """Trains a `Model` of one member or many."""
 
-    module_: Model
     diverged_ = False
     # Where a learning-rate schedule had got to in the state that this net was given.
     schedule_: dict[str, Any] | None = None
-    # Set by the estimator: a user's own rows as scaled chunks, and as features.
-    read: Callable[[Any], Iterator[np.ndarray]]
-    encode: Callable[[Any], np.ndarray]
 
     def __init__(
         self,
@@ -66,9 +61,6 @@ class Net(NeuralNetClassifier):
         super().__init__(module, criterion=nn.CrossEntropyLoss, verbose=verbose, **settings)
         self.averaging, self.cuda_graph = averaging, cuda_graph
         self.progress, self.suspects = progress, suspects
-
-    def get_default_callbacks(self) -> list[tuple[str, Any]]:
-        return [("epoch_timer", EpochTimer())]
 
     def initialize_optimizer(self) -> "Net":
         def make(parameters: list[nn.Parameter]) -> Optimizer:
@@ -142,34 +134,6 @@ class Net(NeuralNetClassifier):
         self.module_.eval()
         return dict(zip(names, total / steps, strict=True))
 
-    def notify(self, method_name: str, **keywords: Any) -> None:
-        """Call the callbacks, and let training go on from whatever they do to the weights."""
-        if not self.callbacks:
-            return super().notify(method_name, **keywords)
-        parameters: list[Tensor] = list(self.module_.parameters())
-        homes = [parameter.data for parameter in parameters]
-        average = self.average_ if method_name in _BETWEEN_EPOCHS else None
-        with average.following(parameters) if average else nullcontext():
-            try:
-                return super().notify(method_name, **keywords)
-            finally:  # after ``parameter.data = ...`` the optimizer would train the old memory
-                for parameter, home in zip(parameters, homes, strict=True):
-                    if parameter.data_ptr() != home.data_ptr():
-                        parameter.data = home.copy_(parameter.data)
-
-    def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Tensor]:
-        """Yield the outputs for a callback's data set, or for rows as ``fit`` takes them."""
-        scaled = isinstance(X, RowsDataset)
-        was_training = self.module_.training
-        for rows in X.rows.arrays(np.arange(len(X))) if scaled else self.read(X):
-            with torch.no_grad(), plain_torch():
-                outputs = self.module_.eval()(torch.from_numpy(rows).float().to(self.device)[None])
-            self.module_.train(was_training)
-            yield self._outputs(outputs[0]).to(device)
-
-    def fit_loop(self, *arguments: Any, **keywords: Any) -> None:
-        raise ValueError("This net is trained by its estimator: call the estimator's fit.")
-
     @plain_torch()
     def train(self, schedule: Schedule, valid: Rows | None) -> None:
         """Run a schedule, with callbacks. Only `EarlyStopping` may end it quietly."""
@@ -235,45 +199,6 @@ class Net(NeuralNetClassifier):
     def _scores(self, logits: Tensor, batch: Batch) -> dict[str, float]:
         return {"valid_acc": (batch.weight * (logits.argmax(2) == batch.y)).sum().item()}
 
-    def _targets(self, batch: Any) -> Tensor:
-        """Return the first member's targets, as callbacks should see them."""
-        return batch.y[0]
-
-    def _outputs(self, outputs: Tensor) -> Tensor:
-        """Return one member's outputs, as callbacks should see them."""
-        return outputs
-
-    def _dataset(self, rows: Rows) -> RowsDataset:
-        return RowsDataset(rows, rows.y.cpu().numpy())
-
-    def _record(self, losses: dict[str, float], steps: int) -> None:
-        row = self.history[-1]
-        row.update(losses, train_batch_count=steps)
-        if not self.callbacks:
-            return
-        for name, sign in (("train_loss", 1), ("valid_loss", 1), ("valid_acc", -1)):
-            if name in row:  # the flags that Checkpoint monitors
-                earlier = (sign * past[name] for past in list(self.history)[:-1] if name in past)
-                row[f"{name}_best"] = sign * row[name] < min(earlier, default=float("inf"))
-
-    # Callbacks get skorch's usual (X, y) with no member axis. Without any, a step skips
-    # this bookkeeping, which would wait for the device.
-    def _begin_batch(self, batch: Batch, training: bool) -> None:
-        if self.callbacks:
-            self.notify(
-                "on_batch_begin", batch=(batch.X[0], self._targets(batch)), training=training
-            )
-
-    def _end_batch(self, batch: Batch, loss: Tensor, logits: Tensor, training: bool) -> None:
-        if self.callbacks:
-            prefix = "train" if training else "valid"
-            self.history.record_batch(f"{prefix}_loss", loss.item())
-            self.history.record_batch(f"{prefix}_batch_size", batch.y.shape[1])
-            step = {"loss": loss[0].detach(), "y_pred": self._outputs(logits[0].detach())}
-            self.notify(
-                "on_batch_end", batch=(batch.X[0], self._targets(batch)), training=training, **step
-            )
-
 
 @dataclass(frozen=True)
 class _Encoded:
@@ -289,4 +214,5 @@ class _Encoded:
 @torch.no_grad()
 def start(model: Model, rows: Rows) -> None:
     """Show the objective all training rows."""
-    model.eval().objective.start(_Encoded(model, rows))
+    objective, chunks = model.eval().objective, _Encoded(model, rows)
+    objective.start(chunks if isinstance(objective, Separate) else iter(chunks))
