@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from invariant_learn import InvariantSearchCV
 
-from .helpers import ESTIMATORS, METHODS, python, small, table
+from .helpers import ESTIMATORS, METHODS, REGRESSORS, python, small, table
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 X, y, groups = table()
@@ -42,3 +42,12 @@ def test_a_cuda_model_opens_where_there_is_none(kind, tmp_path, monkeypatch):
     )
     python(code, cwd=tmp_path)
     assert_allclose(np.load(tmp_path / "z.npy"), model.transform(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [*METHODS, *REGRESSORS])
+def test_a_model_moves_between_devices_and_scores_a_cuda_y(kind):
+    model = small(kind, max_epochs=3).fit(X, y, groups)
+    expected, score = model.transform(X), model.score(X, y)
+    assert model.to("cuda").net_.module_.head.weight.is_cuda
+    assert model.score(torch.tensor(X).cuda(), torch.tensor(y).cuda()) == pytest.approx(score)
+    assert_allclose(model.to("cpu").transform(X), expected, atol=1e-6)

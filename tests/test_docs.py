@@ -3,6 +3,7 @@
 import importlib
 import math
 import re
+import subprocess
 import sys
 from types import ModuleType
 
@@ -10,7 +11,7 @@ import matplotlib.pyplot as plt
 import pytest
 import sklearn
 
-from .helpers import ESTIMATORS, ROOT
+from .helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -50,9 +51,30 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-def test_the_reference_names_the_whole_public_surface():
-    reference = text_of(ROOT / "docs" / "api.md")
+def public_names():
     parts = ".backbones", ".callbacks", ".datasets", ".metrics", ".objectives", ".plotting", ""
-    names = [n for part in parts for n in importlib.import_module(f"invariant_learn{part}").__all__]
-    names += [name for kind in ESTIMATORS for name in kind().get_params()]
-    assert [n for n in names if f"`{n}" not in reference] == ["__version__"]
+    modules = [importlib.import_module(f"invariant_learn{part}") for part in parts]
+    return [name for m in modules for name in m.__all__ if callable(getattr(m, name))]
+
+
+def test_the_index_names_the_whole_public_surface():
+    index = text_of(ROOT / "docs" / "api.md")
+    assert [name for name in public_names() if f"`{name}`" not in index] == []
+
+
+def test_the_reference_builds_with_every_name_and_inherited_method(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "sphinx",
+        "-qW",
+        "-b",
+        "text",
+        ROOT / "docs/reference",
+        tmp_path,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    built = "".join(page.read_text(encoding="utf-8") for page in tmp_path.glob("*.txt"))
+    assert [name for name in public_names() if f".{name}(" not in built] == []
+    assert "to_onnx(path" in built

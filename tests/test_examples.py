@@ -66,6 +66,7 @@ def test_downloads_become_the_files_that_the_runner_reads(tmp_path):
     ("arguments", "expected"),
     [
         ("speed.py search --repeats 1", "times as fast"),
+        ("export.py", "ONNX Runtime"),
         ("scale.py mapped", "5,000 rows"),
         ("anonymization.py headline --sets watch --jobs 1", "residual_known"),
     ],
