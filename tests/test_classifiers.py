@@ -235,3 +235,8 @@ def test_rows_that_skipped_a_pipelines_scaler_are_noticed(preprocess):
         pipeline[-1].certify(pipeline[0].transform(X_new), groups_new)
     with pytest.warns(UserWarning, match="steps before it"):
         pipeline[-1].certify(X_new, groups_new)
+
+
+def test_intervals_as_labels_can_be_scored():
+    bands = pd.cut(y, 3)
+    assert small().fit(X, bands, groups).score(X, bands) == small().fit(X, y, groups).score(X, y)

@@ -40,9 +40,9 @@ class Scorer:
         return -log_loss(y, model.predict_proba(X))
 
 
-def mean_scores(scorer):
+def mean_scores(scorer, **settings):
     search = InvariantSearchCV(
-        small(max_epochs=4), GRID, scoring=scorer, verbose=0, error_score="raise"
+        small(max_epochs=4), GRID, scoring=scorer, verbose=0, error_score="raise", **settings
     )
     return search.fit(X, y, groups).cv_results_["mean_test_score"]
 
@@ -61,10 +61,11 @@ def client():
         yield client
 
 
-def test_each_worker_gets_the_data_once(client, tmp_path):
-    expected = mean_scores(Scorer(tmp_path))
+@pytest.mark.parametrize("strategy", ["grid", "race"])
+def test_each_worker_gets_the_data_once(strategy, client, tmp_path):
+    expected = mean_scores(Scorer(tmp_path), strategy=strategy)
     with joblib.parallel_config(backend="dask"):
-        assert_allclose(mean_scores(Scorer(tmp_path)), expected, atol=2e-3)
+        assert_allclose(mean_scores(Scorer(tmp_path), strategy=strategy), expected, atol=2e-3)
     arrivals = [(tmp_path / f"arrived-{pid}").read_text() for pid in client.run(os.getpid).values()]
     assert arrivals == ["x", "x"]
 

@@ -115,18 +115,20 @@ def pushed(
 def report(results: pd.DataFrame, options: Options) -> Iterator[tuple[str, pd.DataFrame]]:
     is_pushed = results["method"].str.contains("pushed")
     sets = list(results[~is_pushed].groupby("dataset"))
-    size = 8, 2.6 * len(sets)
+    size = 10, 2.6 * len(sets)
     figure, axes = plt.subplots(len(sets), 2, figsize=size, squeeze=False, layout="constrained")
     for row, (dataset, own) in zip(axes, sets, strict=True):
         for ax, (metric, title) in zip(row, PROBES.items(), strict=True):
             for name, curve in own[own["metric"] == metric].groupby("method"):
                 colour = {"pla": "black", "AFL": "tab:red", "APM": "tab:blue"}[name[:3]]
                 style = ".--" if "kappa" in name else ".-"
-                ax.plot(curve["step"], curve["value"], style, color=colour, label=name)
+                weight = curve["weight"].iloc[0]
+                label = f"{name}, lambda {weight:g}" if weight else name
+                ax.plot(curve["step"], curve["value"], style, color=colour, label=label)
             chance = own.loc[own["metric"] == "chance", "value"].iloc[0]
             ax.axhline(chance, color="grey", linestyle=":", label="chance")
             ax.set(title=f"{dataset}: {title}", xlabel="step", ylabel="group accuracy", ylim=(0, 1))
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
+        row[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
     figure.savefig(options.out / "figure3.png", dpi=90)
 
     index = ["dataset", "method", "weight", "step"]

@@ -40,7 +40,7 @@ class Method:
         return cls(float(lambda_), plain=lambda_ == 0, attribute_weights=attribute_weights)
 
 
-def snapshot(estimator: Any, **changes: Any) -> Any:
+def snapshot(estimator: Any, /, **changes: Any) -> Any:
     """Return an estimator's settings: a shallow copy with no network, safe from ``set_params``."""
     settings = object.__new__(type(estimator))
     outdated = "_network", "net_", "feature_names_in_"

@@ -55,7 +55,12 @@ class NetworkClassifier(ClassifierMixin, Exportable, NetworkEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy on these rows."""
-        return super().score(X, as_array(y), as_array(sample_weight))
+        check_is_fitted(self)
+        if self.classes_.dtype != object or isinstance(self.classes_[0], str):
+            return super().score(X, as_array(y), as_array(sample_weight))
+        # Labels such as pd.cut's intervals, which scikit-learn's metrics do not take.
+        hits = self.predict(X) == np.asarray(y, dtype=object).ravel()
+        return float(np.average(hits, weights=as_array(sample_weight)))
 
 
 @documented

@@ -147,7 +147,8 @@ class Attributes:
         """Return the ``attribute_weights`` parameter as a weight for each attribute."""
         if attribute_weights is None:
             return None
-        given = attribute_weights
+        named = isinstance(attribute_weights, pd.Series)
+        given = attribute_weights.to_dict() if named else attribute_weights
         if isinstance(given, str):
             given = [1.0] * self.each().shape[1]
         elif isinstance(given, dict):

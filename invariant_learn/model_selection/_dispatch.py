@@ -60,26 +60,31 @@ def _evaluate(problem: Any, pairs: Sequence[Pair]) -> list[Outcome]:
     return evaluate(problem if isinstance(problem, Problem) else problem.result(), pairs)
 
 
-def run(problem: Problem, pairs: Sequence[Pair], n_jobs: int | None) -> Iterator[Outcome]:
-    """Yield each pair's outcome as soon as its task is done."""
-    client = getattr(get_active_backend()[0], "client", None)
-    workers = effective_n_jobs(-1 if client and n_jobs is None else n_jobs)
-    left, resends = dict.fromkeys(pairs), 0
-    while left:
-        # joblib would leave the only copy with one worker, and lose it if that one dies.
-        shared: Any = (
-            client.scatter([problem], broadcast=True, hash=False)[0] if client else problem
-        )
-        parallel = Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
-        try:
-            for done in parallel(
-                delayed(_evaluate)(shared, t) for t in plan(problem, [*left], workers)
-            ):
-                for outcome in done:
-                    del left[outcome.pair]
-                    yield outcome
-        except Exception:
-            # Dask reruns a dead worker's tasks, but cannot replace data that all of them lost.
-            resends += 1
-            if not client or shared.status == "finished" or resends > _RESENDS:
-                raise
+class Dispatcher:
+    """Runs pairs of one problem, over any number of rounds. A cluster gets the problem once."""
+
+    def __init__(self, problem: Problem, n_jobs: int | None) -> None:
+        self.problem, self.n_jobs = problem, n_jobs
+        self.client = getattr(get_active_backend()[0], "client", None)
+        self.workers = effective_n_jobs(-1 if self.client and n_jobs is None else n_jobs)
+        self.shared: Any = None if self.client else problem
+
+    def run(self, pairs: Sequence[Pair]) -> Iterator[Outcome]:
+        """Yield each pair's outcome as soon as its task is done."""
+        left, resends = dict.fromkeys(pairs), 0
+        while left:
+            if self.client and (self.shared is None or self.shared.status != "finished"):
+                # joblib would leave the only copy with one worker, and lose it if that one dies.
+                self.shared = self.client.scatter([self.problem], broadcast=True, hash=False)[0]
+            parallel = Parallel(self.n_jobs, return_as="generator_unordered", batch_size=1)
+            tasks = plan(self.problem, [*left], self.workers)
+            try:
+                for done in parallel(delayed(_evaluate)(self.shared, task) for task in tasks):
+                    for outcome in done:
+                        del left[outcome.pair]
+                        yield outcome
+            except Exception:
+                # Dask reruns a dead worker's tasks, but cannot replace data that all of them lost.
+                resends += 1
+                if not self.client or self.shared.status == "finished" or resends > _RESENDS:
+                    raise

@@ -22,7 +22,8 @@ _INSTALLED = (
 _CACHED: Any = type(cache(len))
 # What code calls to reach data that no hash of its variables can see.
 _READS = re.compile(
-    r"open|load(txt|mat|_\w*file)?|(read|scan|fetch)\w*|from_?(file|pretrained)|genfromtxt|memmap"
+    r"open|load(txt|mat|_\w*file)?|read(_\w+|lines?)?|scan_\w+|fetch(_\w+|all|one|many)"
+    r"|from_?(file|pretrained)|genfromtxt|memmap|imread"
     r"|environ|getenv|import_module|connect|execute|urlopen|listdir|glob"
 )
 _DYNAMIC = {"eval", "exec", "globals", "__import__", "input"}

@@ -1,6 +1,6 @@
 """The search's scikit-learn contract."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
@@ -14,14 +14,12 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
 from .._estimators.parameters import draw_seed
 from .._fitted import commit
 from .._saving import SavedAttributes
 from .._sklearn import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of, validate
-from . import _dispatch, _race, _results, _scoring, _steps
-from ._checkpoint import Checkpoint
+from . import _results, _running, _scoring, _steps
 from ._members import Outcome, Pair, Problem
 from ._rules import NAMED, Rule, make_rule
 from ._splits import make_splits, read_inputs
@@ -214,11 +212,18 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
             callable(self.scoring) and isinstance(self.refit, str) and self.refit not in NAMED
         )
         make_rule(self.refit, self.tolerance, problem, [*scorers, *map(str, late)])
-        outcomes = self._evaluate(problem)
-        _results.report_failures(outcomes)
-        results = _results.tabulate(problem, outcomes, self.error_score, self.strategy == "race")
 
-        rule = self._rule(problem, outcomes)
+        def rule_for(outcomes: dict[Pair, Outcome]) -> Rule:
+            names = _results.metric_names(problem, outcomes)
+            return make_rule(self.refit, self.tolerance, problem, names)
+
+        raced, outcomes = self.strategy == "race", dict[Pair, Outcome]()
+        rounds = _running.race(problem, outcomes, rule_for, self.error_score) if raced else None
+        _running.run(problem, rounds, outcomes, self.checkpoint, self.n_jobs, bool(self.verbose))
+        _results.report_failures(outcomes)
+        results = _results.tabulate(problem, outcomes, self.error_score, raced)
+
+        rule = rule_for(outcomes)
         found = {"cv_results_": results, "n_splits_": len(problem.splits)}
         found["_metrics"] = {"score": rule.metrics[0], "invariance": invariance}
         if invariance:
@@ -239,11 +244,6 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
     def _scorers(self) -> dict[str, Any]:
         return _scoring.named_scorers(self.estimator, self.scoring, self.refit == "least_leak")
 
-    def _rule(self, problem: Problem, outcomes: dict[Pair, Outcome]) -> Rule:
-        return make_rule(
-            self.refit, self.tolerance, problem, _results.metric_names(problem, outcomes)
-        )
-
     def _candidates(self) -> list[dict[str, Any]]:
         grids = [self.param_grid] if isinstance(self.param_grid, Mapping) else self.param_grid
         values = (value for grid in grids if isinstance(grid, Mapping) for value in grid.values())
@@ -252,37 +252,6 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
         seed = self.random_state
         seed = seed if isinstance(seed, Integral | np.random.RandomState) else draw_seed(seed)
         return list(ParameterSampler(self.param_grid, self.n_iter or 10, random_state=seed))
-
-    def _evaluate(self, problem: Problem) -> dict[Pair, Outcome]:
-        shape, outcomes = (len(problem.candidates), len(problem.splits)), dict[Pair, Outcome]()
-        rounds: Iterable[list[Any]] = [list(np.ndindex(shape))]
-        if self.strategy == "race":
-
-            def tables() -> dict[str, np.ndarray]:
-                names = self._rule(problem, outcomes).metrics
-                return {
-                    n: _results.table(problem, outcomes, f"test_{n}", self.error_score)
-                    for n in names
-                }
-
-            rounds = _race.rounds(
-                *shape, lambda now: self._rule(problem, outcomes).verdict(now), tables
-            )
-        kept = Checkpoint.if_safe(self.checkpoint, problem)
-        with tqdm(total=shape[0] * shape[1], unit="fit", disable=not self.verbose) as bar:
-            for pairs in rounds:
-                alive = {candidate for candidate, _ in pairs}
-                bar.total = len(alive) * shape[1] + sum(c not in alive for c, _ in outcomes)
-                outcomes |= {pair: done for pair in pairs if kept and (done := kept.load(pair))}
-                bar.update(len(outcomes) - bar.n)
-                for outcome in _dispatch.run(
-                    problem, [p for p in pairs if p not in outcomes], self.n_jobs
-                ):
-                    if kept:
-                        kept.store(outcome)
-                    outcomes[outcome.pair] = outcome
-                    bar.update()
-        return outcomes
 
     predict = _delegate("predict")
     predict_proba = _delegate("predict_proba")
