@@ -1,0 +1,1 @@
+"""Surrogate rows: drawn from what people have in common, and only then handed out."""

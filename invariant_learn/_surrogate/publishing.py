@@ -1,0 +1,105 @@
+"""The table that leaves the building: which rows it has, and what comes with it."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._people import pairs, turns
+from .._saving import SavedAttributes
+from ..metrics import ReleaseAudit
+from . import secret
+
+
+class Release(SavedAttributes):
+    """What `SurrogateAnonymizer.release` returns. Publish ``table``, and not this object.
+
+    Attributes
+    ----------
+    table : DataFrame
+        The rows in random order with a fresh index, then the label, then any pseudonyms.
+    audit : invariant_learn.metrics.ReleaseAudit
+        Made when first asked for, from the real rows that ``release`` was given: leave those
+        as they are until then. It is about the table as it was made.
+    """
+
+    def __init__(self, table: pd.DataFrame, make_audit: Callable[[], ReleaseAudit]) -> None:
+        self.table, self._make_audit = table, make_audit
+
+    @cached_property
+    def audit(self) -> ReleaseAudit:
+        audit = self._make_audit()
+        del self._make_audit  # it holds the real rows, and who is behind each released one
+        return audit
+
+    def __getstate__(self) -> dict[str, Any]:
+        _ = self.audit
+        return super().__getstate__()
+
+    def __repr__(self) -> str:
+        n_rows, n_columns = self.table.shape
+        return f"<Release of {n_rows:,} rows and {n_columns:,} columns: see .table and .audit>"
+
+
+def choose_rows(
+    labels: np.ndarray, people: np.ndarray, rows_per_person: int | str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the position, label and person of each row to release, in random order.
+
+    The position is -1 for a row that is added to make people's counts equal.
+    """
+    rows = secret.permutation(len(labels))
+    if rows_per_person == "equal":
+        return _equal(rows, labels, people)
+    if rows_per_person != "all":
+        rows = rows[turns(people[rows]) < rows_per_person]
+        rows = rows[secret.permutation(len(rows))]  # or those with many rows would come first
+    return rows, labels[rows], people[rows]
+
+
+def _equal(
+    rows: np.ndarray, labels: np.ndarray, people: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    everyone, person = np.unique(people, return_inverse=True)
+    kinds, label, totals = np.unique(labels, return_inverse=True, return_counts=True)
+    each = np.maximum(1, np.rint(totals / len(everyone))).astype(int)
+    turn = turns(pairs(labels, people)[rows])
+    rows, turn = rows[kept := turn < each[label[rows]]], turn[kept]
+    slots = np.full((len(everyone), each.sum()), -1)
+    slots[person[rows], (each.cumsum() - each)[label[rows]] + turn] = rows
+    owner, slot = np.divmod(secret.permutation(slots.size), slots.shape[1])
+    return slots[owner, slot], kinds.repeat(each)[slot], everyone[owner]
+
+
+def unused_name(name: Any, table: pd.DataFrame) -> Any:
+    """Return the name, with as many underscores after it as make it new to the table."""
+    return unused_name(f"{name}_", table) if name in table.columns else name
+
+
+def guarantees(
+    exact: bool, predicted: bool, least: int, pseudonyms: bool, rows_per_person: int | str
+) -> tuple[str, ...]:
+    """Return what holds of a release by construction, in words for the audit."""
+    found = []
+    if exact:
+        found.append(
+            "Each row was drawn afresh from a model of all the people together. Given that model "
+            f"and how many rows of each {'predicted ' if predicted else ''}label a person has, the "
+            "person's rows are independent of who they are, for any attacker and any number of "
+            "rows. The table is synthetic data. This says nothing about the model itself, which "
+            "may show who took part."
+        )
+    if not pseudonyms:
+        found.append("The table has no column that says which rows belong together.")
+    else:
+        found.append("The pseudonyms are random, and the table holds no key to them.")
+    if rows_per_person == "equal":
+        found.append("Everybody has the same number of rows of each label.")
+    return (
+        *found,
+        "The rows are in random order.",
+        f"Every label and category in the table, and the range of every column, has at least "
+        f"{least} people behind it.",
+    )

@@ -1,0 +1,80 @@
+"""An audit's findings in plain words, for the terminal and the page alike."""
+
+from collections.abc import Sequence
+from math import isnan
+
+from .findings import CLEAR, LEAK, MEASURED, NOT_TESTED, RISK, SLIGHT, UNCLEAR, Finding
+
+NEVER_TESTED = (
+    "Attackers other than those listed, and linking to outside data. An attack that fails shows "
+    "only that this attack fails.",
+    "Differential privacy, or any legal test of anonymity. This audit claims neither.",
+)
+
+
+def percent(value: float) -> str:
+    return "" if isnan(value) else f"{value:.1%}"
+
+
+def cells(finding: Finding) -> dict[str, str]:
+    """Return a finding's figures as text. Those with no interval are distances, and not shares."""
+    if isnan(finding.low):
+        value, control = ("" if isnan(v) else f"{v:.3f}" for v in (finding.value, finding.control))
+        return {"result": value, "95% interval": "", "control": control, "worst-off (control)": ""}
+    return {
+        "result": percent(finding.value),
+        "95% interval": f"{finding.low:.0%} to {finding.high:.0%}",
+        "control": percent(finding.control),
+        "worst-off (control)": f"{finding.worst:.0%} ({finding.worst_control:.0%})",
+    }
+
+
+def having(findings: Sequence[Finding], *verdicts: str) -> list[Finding]:
+    return [f for f in findings if f.section == RISK and f.verdict in verdicts]
+
+
+def headline(findings: Sequence[Finding]) -> tuple[str, str]:
+    """Return the overall verdict, and a sentence that gives it."""
+    if leaks := having(findings, LEAK):
+        found = f"{len(leaks)} attacks" if len(leaks) > 1 else "1 attack"
+        return LEAK, f"This table leaks: {found} succeeded. Do not publish it as it is."
+    naming = [f for f in findings if f.test.startswith("Named from 1 row")]
+    if len(having(naming, CLEAR, SLIGHT)) < len(naming):
+        return UNCLEAR, "This audit is incomplete: it could not test whether people can be named."
+    ran, open_ = len(having(findings, CLEAR, SLIGHT)), len(having(findings, UNCLEAR, NOT_TESTED))
+    sentence = f"No serious leak was found by {ran} attacks."
+    if slight := len(having(findings, SLIGHT)):
+        sentence += f" {slight} of them found a slight one."
+    if open_:
+        sentence += f" {open_} more gave no answer."
+    return SLIGHT if slight else CLEAR, sentence
+
+
+def summary(findings: Sequence[Finding]) -> list[str]:
+    """Return the findings that a reader must not miss."""
+    said = [
+        f"{'Leak' if f.verdict == LEAK else 'Slight leak'}. {f.test}: {f.value:.1%}, where "
+        f"{f.control:.1%} would be expected with no leak"
+        + (f", and {f.worst:.0%} for the worst-off person." if "stands out" in f.note else ".")
+        for f in having(findings, LEAK) + having(findings, SLIGHT)
+    ]
+    naming = [f for f in findings if f.test.startswith("Named from") and "given" in f.test]
+    if having(naming, CLEAR) and not having(naming, LEAK, SLIGHT):
+        said.append(
+            "The values in a person's rows named them no more often than if the rows of each "
+            "label had been dealt out at random."
+        )
+    accuracy = findings[0]
+    if accuracy.verdict == MEASURED:
+        said.append(
+            f"A model trained on released rows is right for {accuracy.value:.1%} of new people's "
+            f"real rows. Trained on the real rows, it is right for {accuracy.control:.1%}."
+        )
+    said += [
+        f"Too few people or rows to tell. {f.test}: {f.value:.0%}, but anything from {f.low:.0%} "
+        f"to {f.high:.0%}, where {f.control:.0%} would be expected with no leak."
+        for f in having(findings, UNCLEAR)
+    ]
+    if missing := [f.test for f in findings if f.verdict == NOT_TESTED]:
+        said.append(f"Not tested: {'; '.join(missing)}.")
+    return said
