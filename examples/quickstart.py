@@ -1,48 +1,37 @@
-"""Classify smartwatch exercises while hiding who did them, and print the evidence."""
+"""Publish a smartwatch table with an audit, then train features that hide the wearer."""
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import ExtraTreesClassifier
 
-from invariant_learn import AFLClassifier, Anonymizer, APMClassifier
+from invariant_learn import APMClassifier, SurrogateAnonymizer
 from invariant_learn.datasets import load_watch
-from invariant_learn.metrics import invariance_report
+from invariant_learn.metrics import audit_release, invariance_report
 
-watch = load_watch()
+watch = load_watch(as_frame=True)
 X, y, user = watch.data, watch.target, watch.groups
+print(f"1. Publishing {len(X):,} rows of 10 people doing 7 shoulder exercises.\n")
 
-# Three of the ten wearers are never seen in fit. Of the others, 40% of the rows are held out.
-new = np.isin(user, [1, 5, 9])
-train = ~new & (np.random.default_rng(0).random(len(y)) < 0.6)
-known = ~new & ~train
-print(f"Fitting on {train.sum()} windows of 7 wearers doing 7 shoulder exercises.")
+model = SurrogateAnonymizer().fit(X, y, groups=user)
+release = model.release(X, y, groups=user)
+release.table.to_csv("released.csv", index=False)
+release.audit.to_html("audit.html")
+print(release.audit)
+print("\nWrote released.csv, and audit.html, which has the pictures too.")
 
-models = {
-    "plain network": APMClassifier(lambda_=0, random_state=0),
-    "AFL": AFLClassifier(random_state=0),
-    "APM": APMClassifier(random_state=0),
-}
-anonymizer = Anonymizer(random_state=0).fit(X[train], y[train], groups=user[train])
-releases = {"raw table": X}
-for name, model in models.items():
-    releases[name] = model.fit(X[train], y[train], groups=user[train]).transform(X)
-releases["Anonymizer"] = anonymizer.transform(X)
-releases["true exercise alone"] = pd.get_dummies(y).to_numpy()
+print("\n2. The same audit of the real rows, shuffled and with the names dropped:\n")
+order = np.random.default_rng(0).permutation(len(X))
+naive = watch.frame.drop(columns=["user", "recording"]).iloc[order].reset_index(drop=True)
+audit = audit_release(X, naive, y, user, released_groups=user.to_numpy()[order])
+for leak in audit.leaks:
+    print(f"LEAK  {leak.test:<46}{leak.value:>7.1%}  (control {leak.control:.1%})")
 
-table = pd.DataFrame(index=list(releases))
-for part, rows in (("known", known), ("new", new)):
-    for name, released in releases.items():
-        reader = ExtraTreesClassifier(random_state=0).fit(released[train], y[train])
-        report = invariance_report(released[rows], user[rows], rows_per_group=(1,), verbose=False)
-        table.loc[name, f"exercise, {part}"] = reader.score(released[rows], y[rows])
-        table.loc[name, f"wearer, {part}"] = report.best().accuracy
-    table.loc["chance", [f"exercise, {part}", f"wearer, {part}"]] = 1 / 7, report.best().chance
-
-print("\nHow often a fresh classifier tells the exercise (higher is better) and the wearer")
-print("(lower is better) from what is released, for known wearers and for new ones:\n")
+print("\n3. To share a model's features and not a table, APM lowers the leak. On held-out rows:\n")
+train = np.random.default_rng(0).random(len(y)) < 0.6
+results = {}
+for name, weight in (("plain network", 0), ("APM", 1)):
+    network = APMClassifier(lambda_=weight, random_state=0).fit(X[train], y[train], user[train])
+    features = network.transform(X[~train])
+    attack = invariance_report(features, user[~train], rows_per_group=(1,), verbose=False).best()
+    results[name] = network.score(X[~train], y[~train]), attack.accuracy, attack.chance
+table = pd.DataFrame(results, index=["exercise right", "wearer named", "by chance"]).T
 print(table.to_string(float_format="{:.1%}".format))
-
-print("\nThe Anonymizer's release under attack, on all held-out rows:\n")
-anonymizer.invariance_report(X[~train], user[~train], y[~train])
-print("\nIts certificate, for the known wearers:\n")
-print(anonymizer.certify(X[known], user[known]))

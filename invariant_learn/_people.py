@@ -78,7 +78,7 @@ def even_weights(people: np.ndarray, least: int) -> np.ndarray:
 
 
 def is_personal(values: np.ndarray, people: np.ndarray) -> bool:
-    """Say whether a column of floats is constant for nearly every person, and differs among them."""
+    """Say whether floats are constant for nearly every person, and differ among people."""
     present = ~np.isnan(values)
     each = pd.Series(values[present]).groupby(people[present]).agg(["min", "max", "size"])
     each = each[each["size"] > 1]

@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
+from .._estimators.parameters import draw_seed
 from .._fitted import commit
 from .._inputs.columns import Columns
 from .._inputs.preprocessing import chunks
@@ -44,12 +45,12 @@ class SurrogateAnonymizer(SavedAttributes, OneToOneFeatureMixin, TransformerMixi
         and any number of rows. Once shuffled, the table is label-conditional synthetic data.
         "signal" also keeps what invariant features say of each row, for tasks that nobody
         declared, and y is optional.
-    balance : float, default=0.9
+    balance : float, default=0.97
         With "signal", how hard each person's mix of codes is pulled towards everybody's, from 0
         to 1. Below 1 the leak is only measured. At 1 the guarantee holds, at a cost in accuracy.
-    n_codes : int, default=32
-        With "signal", about how many clusters of features there are. More keep more of each row.
-        A small table gets fewer.
+    n_codes : int, default=16
+        With "signal", about how many clusters of features there are. More keep more of each row,
+        and leak more. A small table gets fewer.
     min_people : int, default=3
         The fewest people behind any label, code, category, pile of equal values, stretch of a
         column's distribution, or end of its range.
@@ -84,8 +85,8 @@ class SurrogateAnonymizer(SavedAttributes, OneToOneFeatureMixin, TransformerMixi
 
     keep: str = "label"
     _: KW_ONLY
-    balance: float = 0.9
-    n_codes: int = 32
+    balance: float = 0.97
+    n_codes: int = 16
     min_people: int = 3
     max_epochs: int | str = "auto"
     group_column: Any = None
@@ -128,7 +129,7 @@ class SurrogateAnonymizer(SavedAttributes, OneToOneFeatureMixin, TransformerMixi
         self
         """
         validate(self)
-        least, seed = self.min_people, reading.seed_of(self.random_state)
+        least, seed = self.min_people, draw_seed(self.random_state)
         warn_if_misaligned(X, y, groups)
         columns, X, own_groups = Columns.learn(X, self.group_column, type(self).__name__)
         reading.check_shape(X)

@@ -58,7 +58,7 @@ class Generator:
             parts.append(_Spread.of(scores, people[part], own))
             weights[part] = own * len(part)
             advance()
-        between = sum(part.between for part in parts) / len(parts)
+        between = np.mean([part.between for part in parts], axis=0)
         correlations = [part.blurred(between) for part in parts]
         shares = np.bincount(strata) / len(strata)
         wanted = _associations(rows.clip(*schema.limits), weights)

@@ -22,12 +22,6 @@ _NO_GROUPS = (
 )
 
 
-def seed_of(random_state: Any) -> int:
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31))
-    return int(np.random.default_rng(random_state).integers(2**31))
-
-
 def check_shape(X: Table) -> None:
     if X.ndim > 2:
         raise ValueError(

@@ -46,7 +46,8 @@ class Strata:
         seed: int,
     ) -> tuple["Strata", np.ndarray]:
         """Cluster each label's rows. Return the strata, and that of each row."""
-        centres, shares, found = [], [], np.empty(len(labels), dtype=int)
+        centres: list[np.ndarray] = []
+        shares, found = [], np.empty(len(labels), dtype=int)
         for part, share in zip(cells(labels), totals / totals.sum(), strict=True):
             weights = even_weights(people[part], least)
             count = max(1, min(round(size * share), len(part) // _ROWS_PER_STRATUM))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from pandas.api.typing import SeriesGroupBy
 from sklearn.neighbors import NearestNeighbors
 
 from ..._inputs.tables import MISSING, category_names, is_text
@@ -63,9 +64,7 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
         yield _judge(test, marks[:n].groupby(people[:n]), marks[n:].groupby(people[n:]))
 
 
-def _judge(
-    test: str, released: "pd.api.typing.SeriesGroupBy", real: "pd.api.typing.SeriesGroupBy"
-) -> Finding:
+def _judge(test: str, released: SeriesGroupBy, real: SeriesGroupBy) -> Finding:
     shares, sizes, worst = [], [], []
     for marks in (released, real):
         sizes.append(marks.size().sum())
@@ -75,7 +74,7 @@ def _judge(
     found = CLEAR if interval(1, sizes[0], 0.99)[0] > bar else UNCLEAR
     if interval(shares[0], sizes[0], 0.99)[0] > bar:
         found = LEAK
-    figures = shares[0], *interval(shares[0], sizes[0]), shares[1], *worst
+    figures = shares[0], *interval(shares[0], sizes[0]), shares[1], worst[0], worst[1]
     return Finding(RISK, test, found, *figures, _NOTES[test])
 
 

@@ -66,12 +66,12 @@ def counts(study: Study, rng: np.random.Generator) -> Finding:
     return _against_chance(COUNTS, note, np.full(len(chosen), rates.mean()), CLEAR)
 
 
-def names(study: Study) -> Finding:
+def names(study: Study, pseudonyms: np.ndarray) -> Finding:
     """Check whether the pseudonyms are the real names, or sort as they do."""
     if study.owners != "people":
         return untested(NAMES, UNKNOWN_OWNERS)
     people, first = np.unique(study.released.people, return_index=True)
-    shown, real = (pd.Series(v) for v in (study.pseudonyms[first], study.person_names[people]))
+    shown, real = (pd.Series(v) for v in (pseudonyms[first], study.person_names[people]))
     same = category_names(shown) == category_names(real)
     note = "How many people's pseudonym is their real name, or has its place in the sorted names."
     if same.all():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import wording
-from .findings import CLEAR, LEAK, MEASURED, NOT_TESTED, RISK, SLIGHT, UNCLEAR, USE, Finding
+from .findings import CLEAR, LEAK, NOT_TESTED, RISK, SLIGHT, USE, Finding
 
 if TYPE_CHECKING:
     from .result import ReleaseAudit
@@ -38,7 +38,8 @@ _REAL, _RELEASED, _NEGATIVE = "#b9c2cc", "#1660b0", "#c2570c"
 def render(audit: "ReleaseAudit", pictures: dict[str, Any]) -> str:
     findings = audit.findings
     verdict, sentence = wording.headline(findings)
-    measured = [f.test for f in findings if f.verdict in (MEASURED, CLEAR, SLIGHT, LEAK, UNCLEAR)]
+    count = len(findings) - len(audit.not_tested)
+    measured = f"The {count} figures above. They hold for these people and these attackers."
     untested = [f"{f.test}. {f.note}" for f in audit.not_tested]
     unpromised = ["Nothing. This audit knows of no promise by the maker of the table."]
     return f"""<!DOCTYPE html>
@@ -65,7 +66,7 @@ control.</p>
 <h2>What is guaranteed</h2>
 {_list(audit.guarantees or unpromised)}
 <h2>What was only measured</h2>
-{_list([f"The {len(measured)} figures above. They hold for these people and these attackers.", *audit.notes])}
+{_list([measured, *audit.notes])}
 <h2>What was not tested</h2>
 {_list([*untested, *wording.NEVER_TESTED])}
 <h2 id="pictures">Each column</h2>

@@ -26,6 +26,7 @@ def compare(
     tables = real.table, released.table, real.table[half], real.table[~half]
     distances = _distances(*tables[:2], numeric)
     ranks = [_correlations(quantities(table.iloc[:, numeric])) for table in tables]
+    upper = np.triu_indices(len(numeric), 1)
     control = "The control compares one half of the real people with the other."
     findings = [
         _mean(
@@ -37,7 +38,8 @@ def compare(
         ),
         _mean(
             CORRELATION,
-            *(np.abs(a - b)[np.triu_indices(len(numeric), 1)] for a, b in (ranks[:2], ranks[2:])),
+            np.abs(ranks[0] - ranks[1])[upper],
+            np.abs(ranks[2] - ranks[3])[upper],
             f"On average over the pairs of numeric columns. {control}",
         ),
     ]

@@ -99,7 +99,7 @@ def audit_release(
         *linking.naming(study, rng),
         layout.order(study, rng),
         layout.counts(study, rng),
-        *([] if study.pseudonyms is None else [layout.names(study)]),
+        *([] if study.pseudonyms is None else [layout.names(study, study.pseudonyms)]),
         membership,
         *copies.copies(study, columns, rng),
         *copies.words(study),

@@ -166,7 +166,7 @@ def read(
     if origin is not None and kind != "people":
         owners, kind = people[origin], "people"
         notes.append(
-            "Each released row was taken to stand for the real row with the same position or index, "
+            "Each released row was taken to stand for the real row with its position or index, "
             "as the two tables follow each other. If that is wrong, pass released_groups."
         )
     if told is not None:
@@ -217,12 +217,13 @@ def _pair_off(text: np.ndarray, owners: np.ndarray) -> bool:
 def _check_types(real: pd.DataFrame, released: pd.DataFrame) -> None:
     for name in real.columns:
         ours, theirs = real[name].iloc[:2000], released[name].iloc[:2000].dropna()
-        if not is_text(ours) and ours.notna().any() and len(theirs) and is_text(theirs):
-            if np.isnan(quantities(theirs.to_frame())).mean() > 0.5:
-                raise ValueError(
-                    f"Column {name!r} holds numbers or dates in real and text in released. Convert "
-                    "it with pd.to_numeric or pd.to_datetime, or drop it from real."
-                )
+        if is_text(ours) or ours.isna().all() or theirs.empty or not is_text(theirs):
+            continue
+        if np.isnan(quantities(theirs.to_frame())).mean() > 0.5:
+            raise ValueError(
+                f"Column {name!r} holds numbers or dates in real and text in released. Convert "
+                "it with pd.to_numeric or pd.to_datetime, or drop it from real."
+            )
 
 
 def _origins(real: pd.DataFrame, released: pd.DataFrame, labels: Any, told: Any) -> Any:

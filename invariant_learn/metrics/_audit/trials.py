@@ -82,8 +82,8 @@ def accuracy(trials: list[Trial], rng: np.random.Generator) -> Finding:
         f"A forest trained on released rows, on average over {len(ours)} people whom the release "
         "never saw. The control is the same forest trained on the real rows."
     )
-    figures = ours.mean(), low, high, raw.mean(), ours.min(), raw.min()
-    return Finding(USE, ACCURACY, MEASURED, *map(float, figures), note)
+    figures = float(ours.mean()), float(low), float(high), float(raw.mean())
+    return Finding(USE, ACCURACY, MEASURED, *figures, float(ours.min()), float(raw.min()), note)
 
 
 def membership(trials: list[Trial], rng: np.random.Generator) -> Finding:

@@ -47,7 +47,7 @@ def headline(findings: Sequence[Finding]) -> tuple[str, str]:
         sentence += f" {slight} of them found a slight one."
     if open_:
         sentence += f" {open_} more gave no answer."
-    return SLIGHT if slight else CLEAR, sentence
+    return SLIGHT if slight else UNCLEAR if open_ else CLEAR, sentence
 
 
 def summary(findings: Sequence[Finding]) -> list[str]:
