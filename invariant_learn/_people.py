@@ -29,7 +29,7 @@ def reach(values: np.ndarray, people: np.ndarray, least: int) -> tuple[float, fl
     """Return limits that ``least`` people reach or pass, or None if so many have no value.
 
     A limit is a value that so many people share, or else lies between two values. Where too few
-    people's ranges overlap, both limits are one point in the middle.
+    people's ranges overlap, both are one point near the middle, which itself may be somebody's.
     """
     present = ~np.isnan(values)
     order = np.argsort(values[present], kind="stable")
@@ -40,7 +40,7 @@ def reach(values: np.ndarray, people: np.ndarray, least: int) -> tuple[float, fl
         _lower_limit(values, people, least),
         -_lower_limit(-values[::-1], people[::-1], least),
     )
-    return (low, high) if low <= high else (low / 2 + high / 2,) * 2
+    return (low, high) if low <= high else (0.6 * low + 0.4 * high,) * 2
 
 
 def _lower_limit(ordered: np.ndarray, people: np.ndarray, least: int) -> float:

@@ -117,7 +117,10 @@ def test_attributes_and_private_words():
     table = synthetic().assign(note=real["note"].to_numpy()[ORDER])
     table["c"] += 2 * (USER % 2)
     found = leaks(shuffled(table, real=real))
-    assert {"Inferred from 10 rows: sex", "Text that only one person has"} <= found
+    assert {"Inferred from 10 rows: sex", "Values that only one person has"} <= found
+    own = np.where(USER == 0, 2, Y)
+    audit = audit_release(X, synthetic()[::2].to_numpy(), own, USER, released_y=own[::2])
+    assert leaks(audit) == {"Values that only one person has"}
     given = shuffled(table, attributes=pd.Series(USER % 2 * 30, name="age"))
     assert "Inferred from 10 rows: age" in leaks(given)
 

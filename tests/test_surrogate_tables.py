@@ -139,6 +139,12 @@ def test_what_describes_a_person_is_named_and_does_not_come_out():
     assert np.mean(out["sex"] == X["sex"]) == pytest.approx(0.5, abs=0.06)
 
 
+def test_numbers_stored_as_text_are_pointed_out():
+    X = pd.DataFrame({"rate": ["n/a", *map(str, np.random.default_rng(0).integers(99, size=N - 1))]})
+    with pytest.warns(UserWarning, match=r"\['rate'\] are text but mostly hold numbers"):
+        released(X)
+
+
 def test_a_person_with_half_of_the_rows_counts_as_one():
     user = np.where(np.arange(N) < N // 2, 99, USER)
     X = np.random.default_rng(0).normal(size=(N, 2)) + 2 * (user == 99)[:, None]

@@ -1,8 +1,8 @@
 """The surrogate anonymizer's scikit-learn contract."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -21,7 +21,7 @@ from .._inputs.tables import Table, take
 from .._inputs.targets import as_columns, warn_if_misaligned
 from .._saving import SavedAttributes
 from .._sklearn import COUNT, fraction, one_of, validate
-from ..metrics import ReleaseAudit, audit_release
+from ..metrics import audit_release
 from . import dealing, learning, publishing, reading, secret
 from .generator import Generator
 from .publishing import Release
@@ -240,8 +240,8 @@ class SurrogateAnonymizer(SavedAttributes, OneToOneFeatureMixin, TransformerMixi
         labelled = y is not None or self._strata.centres is None
         kept = np.flatnonzero(labels >= 0) if labelled else np.arange(len(labels))
         assigned = self._assign(table, labels, people)[kept]
-        rows, released_labels, owners = publishing.choose_rows(labels[kept], people[kept], count)
-        strata = np.where(rows < 0, self._strata.draw(released_labels), assigned[rows])
+        rows, new_labels, owners = publishing.choose_rows(labels[kept], people[kept], count)
+        strata = np.where(rows < 0, self._strata.draw(new_labels), assigned[rows])
 
         result = dealing.Collector(self._schema, len(rows))
         with self._bar("Drawing", len(rows)) as bar:
@@ -251,48 +251,25 @@ class SurrogateAnonymizer(SavedAttributes, OneToOneFeatureMixin, TransformerMixi
                 bar.update(len(batch))
         frame = result.frame()
         frame.columns = self._columns.names or self.get_feature_names_out().tolist()
-        features, added = frame.copy(deep=False), {}
+        added = {}
         if labelled:
-            added["released_y"] = self.classes_[released_labels]
-            name = publishing.unused_name(reading.label_name(y), frame)
-            frame = pd.concat([frame, pd.Series(added["released_y"], name=name)], axis=1)
+            added["released_y"] = pd.Series(self.classes_[new_labels], name=reading.label_name(y))
         if pseudonyms:
-            added["pseudonyms"] = secret.pseudonyms(people.max() + 1)[owners]
-            name = publishing.unused_name("person", frame)
-            frame = pd.concat([frame, pd.Series(added["pseudonyms"], name=name)], axis=1)
+            names = secret.pseudonyms(people.max() + 1)
+            added["pseudonyms"] = pd.Series(names[owners], name="person")
 
-        settings, exact = self._fitted_with, self._strata.balance == 1
-        promises = publishing.guarantees(
-            exact, labelled and y is None, settings["min_people"], pseudonyms, count
-        )
+        settings = self._fitted_with
         given = None if y is None else as_columns(y, "y", len(people)).iloc[:, 0].to_numpy()
-
-        def remake(rows: np.ndarray) -> tuple[pd.DataFrame, Any]:
-            """Release some of the rows with a model that has seen no others."""
-            model = SurrogateAnonymizer(**settings).set_params(group_column=None, verbose=0)
-            if model.keep == "label":
-                model.max_epochs = 1  # its network is not asked
-            told = labels if given is None else given
-            part = take(table, rows), told[rows] if labelled else None, people[rows]
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # given already
-                made = model.fit(*part).release(*part, rows_per_person=count).table
-            width = table.shape[1]
-            return made.iloc[:, :width], made.iloc[:, width] if labelled else None
-
-        def audit() -> ReleaseAudit:
-            found = audit_release(
-                table,
-                features,
-                given,
-                people,
-                released_groups=owners,
-                remake=remake,
-                min_people=settings["min_people"],
-                **added,
-            )
-            return replace(found, guarantees=promises)
-
-        return Release(frame, audit)
+        told = given if y is not None else labels if labelled else None
+        remake = partial(publishing.remake, SurrogateAnonymizer(**settings), count, table, told, people)
+        options = {"released_groups": owners, "remake": remake, "min_people": settings["min_people"]}
+        promises = publishing.guarantees(
+            self._strata.balance == 1, labelled and y is None, settings["min_people"], pseudonyms, count
+        )
+        audit = partial(audit_release, table, frame, given, people, **options, **added)
+        return Release(
+            publishing.joined(frame, added.values()), lambda: replace(audit(), guarantees=promises)
+        )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns of ``transform``."""

@@ -114,7 +114,7 @@ def decode(values: np.ndarray, column: Column) -> pd.Series:
         return pd.Series(pd.Categorical.from_codes(codes, known, column["ordered"])).astype(dtype)
     if "step" in column:
         return _decode_times(values, column).astype(dtype)
-    if column["origin"]:
+    if column["origin"] or (kind == "number" and column["whole"] and dtype == np.dtype(object)):
         exact = [None if np.isnan(v) else int(v) + column["origin"] for v in values.tolist()]
         return pd.Series(exact, dtype=dtype)
     if kind == "boolean":

@@ -11,7 +11,7 @@ from .._estimators.methods import APMClassifier
 from .._people import cells, even_sample
 from .schema import Schema
 
-_SAMPLE_VALUES, _ROWS_PER_LABEL = 2**22, (1000, 20_000)
+_SAMPLE_VALUES, _ROWS_PER_LABEL = 2**21, (1000, 20_000)
 _NETWORK_ROWS, _NETWORK_GROUPS, _PREDICTOR_STEPS = 20_000, 128, 500
 
 

@@ -1,12 +1,15 @@
-"""The table that leaves the building: which rows it has, and what comes with it."""
+"""The table that is published: which rows it has, and what comes with it."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
+from .._inputs.tables import Table, take
 from .._people import pairs, turns
 from .._saving import SavedAttributes
 from ..metrics import ReleaseAudit
@@ -73,9 +76,33 @@ def _equal(
     return slots[owner, slot], kinds.repeat(each)[slot], everyone[owner]
 
 
-def unused_name(name: Any, table: pd.DataFrame) -> Any:
-    """Return the name, with as many underscores after it as make it new to the table."""
-    return unused_name(f"{name}_", table) if name in table.columns else name
+def joined(features: pd.DataFrame, added: Iterable[pd.Series]) -> pd.DataFrame:
+    """Return the features and further columns, whose names get underscores until they are new."""
+    table = features.copy(deep=False)
+    for column in added:
+        name = column.name
+        while name in table.columns:
+            name = f"{name}_"
+        table = pd.concat([table, column.rename(name)], axis=1)
+    return table
+
+
+def remake(
+    template: Any,
+    rows_per_person: int | str,
+    X: Table,
+    y: np.ndarray | None,
+    people: np.ndarray,
+    rows: np.ndarray,
+) -> tuple[pd.DataFrame, pd.Series | None]:
+    """Release some of the rows with a model that has seen no others, for the audit."""
+    model = clone(template).set_params(group_column=None, verbose=0)
+    if model.keep == "label":
+        model.max_epochs = 1  # its network is not asked
+    part = take(X, rows), None if y is None else y[rows], people[rows]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the user has had them
+        made = model.fit(*part).release(*part, rows_per_person=rows_per_person).table
+    return made.iloc[:, : X.shape[1]], None if y is None else made.iloc[:, -1]
 
 
 def guarantees(

@@ -28,7 +28,8 @@ class Schema:
             if names:
                 warnings.warn(message.format(names=names, least=least), stacklevel=3)
         self = cls([column for column, _ in found])
-        self._order_categories(self.encode(sample))
+        if any(column["kind"] == "text" for column in self.columns):
+            self._order_categories(self.encode(sample))
         return self
 
     @property

@@ -22,6 +22,10 @@ WARNINGS = {
         "Each released row gets a fresh draw, which matches its person's value only by chance. "
         "Drop them unless the recipient needs their overall distribution."
     ),
+    "spelled": (
+        "Columns {names} are text but mostly hold numbers. Read as categories, they lose their "
+        "order and their rarer values. Convert them with pd.to_numeric(column, errors='coerce')."
+    ),
     "thin": (
         "Columns {names} are released with much of their content left out, because fewer than "
         "{least} people are behind it. Group their values more coarsely, or drop them."
@@ -29,6 +33,7 @@ WARNINGS = {
 }
 _ID_NAME = re.compile(r"(^|[\W_])(id|ID|Id)$|[a-z](Id|ID)$|^index$|^Unnamed: 0$")
 _FEW_LEVELS = 32
+_EARLIEST_TIME = 10**8  # rising numbers beyond this are more likely seconds since 1970
 
 
 def screen(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, str | None]:
@@ -42,10 +47,12 @@ def screen(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, s
 
 def _text(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, str | None]:
     present = values.notna().to_numpy()
-    codes = np.where(present, pd.factorize(category_names(values))[0], -1)
-    behind = backers(codes, people)
+    codes, names = pd.factorize(category_names(values))
+    codes[~present] = -1
+    behind = backers(codes, people, len(names))
     kept = np.flatnonzero(behind >= least)
-    examples = values.iloc[[np.argmax(codes == code) for code in kept]]
+    first = pd.Series(codes).drop_duplicates()
+    examples = values.iloc[first.index[first.isin(kept)]]
     if isinstance(values.dtype, pd.CategoricalDtype):
         examples = examples.sort_values()
     column = Column(
@@ -66,6 +73,9 @@ def _text(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, st
         return column, "id"
     if is_personal(np.where(present, codes, np.nan), people):
         return column, "personal"
+    spelled = pd.to_numeric(names[behind > 0], errors="coerce")
+    if len(spelled) > _FEW_LEVELS and np.isnan(spelled).mean() < 0.5:
+        return column, "spelled"
     return column, "thin" if np.mean(behind[codes[present]] < least) > 0.2 else None
 
 
@@ -77,7 +87,7 @@ def _quantity(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column
     codes, distinct = pd.factorize(floats, sort=True)
     behind = backers(codes, people, len(distinct))
     column["levels"] = None
-    if column["kind"] == "number" and column["whole"] and _is_id(values.name, distinct, behind):
+    if column["kind"] == "number" and column["whole"] and _is_id(values, distinct, behind):
         blank = _nobodys(distinct + column["origin"], values.dtype)
         column["origin"], column["limits"] = 0, (blank, blank)
         return column, "id"
@@ -95,11 +105,12 @@ def _quantity(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column
     return column, "thin" if lost else None
 
 
-def _is_id(name: Any, distinct: np.ndarray, behind: np.ndarray) -> bool:
+def _is_id(values: pd.Series, distinct: np.ndarray, behind: np.ndarray) -> bool:
     """Say whether whole numbers number the rows, the sessions or the people."""
     if len(distinct) < 3 or np.mean(behind == 1) < 0.98:
         return False
-    return bool(_ID_NAME.search(str(name))) or np.median(np.diff(distinct)) == 1
+    counting = values.is_monotonic_increasing and distinct[-1] < _EARLIEST_TIME  # even if sampled
+    return bool(_ID_NAME.search(str(values.name)) or counting or np.median(np.diff(distinct)) == 1)
 
 
 def _nobodys(taken: np.ndarray, dtype: Any) -> float:
@@ -113,7 +124,9 @@ def _whole_limits(low: float, high: float, rare: np.ndarray) -> tuple[float, flo
     if abs(low) > 2**53 or abs(high) > 2**53:  # a float may have rounded past the dtype's end
         return float(np.nextafter(low, high)), float(np.nextafter(high, low))
     if np.ceil(low) > np.floor(high):
-        return (float(np.rint(low)),) * 2
+        near = np.rint(low) + np.array([0, 1, -1, 2, -2])
+        near = near[(near >= rare.min(initial=near[0])) & (near <= rare.max(initial=near[0]))]
+        return (float(near[np.isin(near, rare).argmin()]),) * 2
     steps = np.arange(min(50, (np.floor(high) - np.ceil(low)) // 4 + 1))
     lows, highs = np.ceil(low) + steps, np.floor(high) - steps
     return float(lows[np.isin(lows, rare).argmin()]), float(highs[np.isin(highs, rare).argmin()])

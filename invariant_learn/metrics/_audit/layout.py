@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
-from scipy.stats import binom
+from scipy.stats import poisson
 
 from ..._inputs.tables import category_names
 from .findings import CLEAR, LEAK, RISK, Finding, interval, judge, shuffles, untested, verdict
@@ -57,7 +57,8 @@ def counts(study: Study, rng: np.random.Generator) -> Finding:
     rates = max(_matches(*tables), _matches(*shares), key=np.mean)
     note = "How often the number of rows of each label under a pseudonym gives its person away."
     if study.pseudonyms is not None:
-        return _against_chance(COUNTS, note, rates)
+        exact = rates.min() == 1 and np.array_equal(*tables)  # no luck, however few the people
+        return _against_chance(COUNTS, note, rates, LEAK if exact else None)
     note = (
         "With no person column, only the totals can be counted, and they are the same for "
         f"everybody. Whoever could group the rows by person would name {rates.mean():.0%}."
@@ -89,7 +90,7 @@ def _matches(released: np.ndarray, real: np.ndarray) -> np.ndarray:
 
 def _against_chance(test: str, note: str, rates: np.ndarray, found: str | None = None) -> Finding:
     n, value = len(rates), float(rates.mean())
-    enough = binom.isf(0.004, n, 1 / n) + 1
+    enough = poisson.isf(0.0002, 1) + 1  # guessing gets one person right, on average
     found = found or verdict(value, 1 / n, value * n >= enough - 1e-9, enough <= n)
     figures = value, *interval(value, n), 1 / n, float(rates.max()), 1 / n
     return Finding(RISK, test, found, *figures, note)

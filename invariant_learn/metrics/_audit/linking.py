@@ -1,5 +1,6 @@
 """Attackers who learn what people's rows look like: to name them, or to infer an attribute."""
 
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -28,9 +29,11 @@ def naming_test(size: int | None, source: str) -> str:
 
 def naming(study: Study, rng: np.random.Generator) -> Iterator[Finding]:
     """Yield how often people are named from bags of their released rows."""
-    chosen = _some_people(study.released.people, MOST_PEOPLE, 2, rng)
+    counts = np.bincount(study.released.people)
+    repeated = np.count_nonzero(counts > 1) > 1
+    chosen = rng.permutation(np.flatnonzero(counts > repeated))[:MOST_PEOPLE]
     if study.owners is None or len(chosen) < 2:
-        why = "It takes two people with two rows each." if study.owners else UNKNOWN_OWNERS
+        why = "It takes two people." if study.owners else UNKNOWN_OWNERS
         yield from (untested(naming_test(n, source), why) for source in SOURCES for n in SIZES)
         return
     rows = _rows_of(study.released.people, chosen, MOST_ROWS, rng)
@@ -43,7 +46,11 @@ def naming(study: Study, rng: np.random.Generator) -> Iterator[Finding]:
         [t.iloc[rows].reset_index(drop=True) for t in (study.released.table, study.added)], axis=1
     )
     shown = Rows(whole, released.labels, released.people)
-    yield from _name(shown.take(~later), shown.take(later), True, SOURCES[0], rng)
+    if repeated:
+        yield from _name(shown.take(~later), shown.take(later), True, SOURCES[0], rng)
+    else:
+        why = "It takes people with several rows."
+        yield from (untested(naming_test(n, SOURCES[0]), why) for n in SIZES)
 
     if study.owners == "people":
         real = study.real.take(_rows_of(study.real.people, chosen, _LEARNING_ROWS, rng))
@@ -113,10 +120,6 @@ def _two_sides(column: pd.Series, people: np.ndarray) -> pd.Series:
     return min(splits, key=lambda side: abs(side.mean() - 0.5)).astype(int)
 
 
-def _some_people(people: np.ndarray, most: int, rows: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.permutation(np.flatnonzero(np.bincount(people) >= rows))[:most]
-
-
 def _rows_of(
     people: np.ndarray, chosen: np.ndarray, most: int, rng: np.random.Generator
 ) -> np.ndarray:
@@ -134,7 +137,8 @@ def _scores(
     forest = ExtraTreesClassifier(
         50, min_samples_leaf=2, class_weight="balanced", random_state=seed
     )
-    votes = np.log(forest.fit(X, truth).predict_proba(X_target) + 0.01)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # few rows for each class
+        votes = np.log(forest.fit(X, truth).predict_proba(X_target) + 0.01)
 
     # The other attacker compares means and spreads, apart from what the label explains.
     both = np.vstack([X, X_target]).astype(np.float64)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import isnan
 
 from .findings import CLEAR, LEAK, MEASURED, NOT_TESTED, RISK, SLIGHT, UNCLEAR, Finding
+from .linking import SOURCES, naming_test
 
 NEVER_TESTED = (
     "Attackers other than those listed, and linking to outside data. An attack that fails shows "
@@ -38,8 +39,7 @@ def headline(findings: Sequence[Finding]) -> tuple[str, str]:
     if leaks := having(findings, LEAK):
         found = f"{len(leaks)} attacks" if len(leaks) > 1 else "1 attack"
         return LEAK, f"This table leaks: {found} succeeded. Do not publish it as it is."
-    naming = [f for f in findings if f.test.startswith("Named from 1 row")]
-    if len(having(naming, CLEAR, SLIGHT)) < len(naming):
+    if naming_test(1, SOURCES[1]) not in [f.test for f in having(findings, CLEAR, SLIGHT)]:
         return UNCLEAR, "This audit is incomplete: it could not test whether people can be named."
     ran, open_ = len(having(findings, CLEAR, SLIGHT)), len(having(findings, UNCLEAR, NOT_TESTED))
     sentence = f"No serious leak was found by {ran} attacks."
@@ -58,7 +58,7 @@ def summary(findings: Sequence[Finding]) -> list[str]:
         + (f", and {f.worst:.0%} for the worst-off person." if "stands out" in f.note else ".")
         for f in having(findings, LEAK) + having(findings, SLIGHT)
     ]
-    naming = [f for f in findings if f.test.startswith("Named from") and "given" in f.test]
+    naming = [f for f in findings if f.test.endswith(SOURCES)]
     if having(naming, CLEAR) and not having(naming, LEAK, SLIGHT):
         said.append(
             "The values in a person's rows named them no more often than if the rows of each "
