@@ -140,7 +140,9 @@ def test_what_describes_a_person_is_named_and_does_not_come_out():
 
 
 def test_numbers_stored_as_text_are_pointed_out():
-    X = pd.DataFrame({"rate": ["n/a", *map(str, np.random.default_rng(0).integers(99, size=N - 1))]})
+    X = pd.DataFrame(
+        {"rate": ["n/a", *map(str, np.random.default_rng(0).integers(99, size=N - 1))]}
+    )
     with pytest.warns(UserWarning, match=r"\['rate'\] are text but mostly hold numbers"):
         released(X)
 

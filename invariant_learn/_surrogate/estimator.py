@@ -261,10 +261,20 @@ class SurrogateAnonymizer(SavedAttributes, OneToOneFeatureMixin, TransformerMixi
         settings = self._fitted_with
         given = None if y is None else as_columns(y, "y", len(people)).iloc[:, 0].to_numpy()
         told = given if y is not None else labels if labelled else None
-        remake = partial(publishing.remake, SurrogateAnonymizer(**settings), count, table, told, people)
-        options = {"released_groups": owners, "remake": remake, "min_people": settings["min_people"]}
+        remake = partial(
+            publishing.remake, SurrogateAnonymizer(**settings), count, table, told, people
+        )
+        options = {
+            "released_groups": owners,
+            "remake": remake,
+            "min_people": settings["min_people"],
+        }
         promises = publishing.guarantees(
-            self._strata.balance == 1, labelled and y is None, settings["min_people"], pseudonyms, count
+            self._strata.balance == 1,
+            labelled and y is None,
+            settings["min_people"],
+            pseudonyms,
+            count,
         )
         audit = partial(audit_release, table, frame, given, people, **options, **added)
         return Release(

@@ -57,7 +57,8 @@ def counts(study: Study, rng: np.random.Generator) -> Finding:
     rates = max(_matches(*tables), _matches(*shares), key=np.mean)
     note = "How often the number of rows of each label under a pseudonym gives its person away."
     if study.pseudonyms is not None:
-        exact = rates.min() == 1 and np.array_equal(*tables)  # no luck, however few the people
+        # Equal counts are no luck, however few the people are.
+        exact = rates.min() == 1 and np.array_equal(tables[0], tables[1])
         return _against_chance(COUNTS, note, rates, LEAK if exact else None)
     note = (
         "With no person column, only the totals can be counted, and they are the same for "
