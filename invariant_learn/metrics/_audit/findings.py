@@ -12,6 +12,7 @@ from ..._people import cells
 USE, RISK = "use", "risk"
 LEAK, SLIGHT, CLEAR, UNCLEAR = "leak", "slight", "none found", "too few to tell"
 MEASURED, NOT_TESTED = "measured", "not tested"
+STANDS_OUT = "The mean is low, but somebody stands out."
 
 _SHUFFLES = 100
 _SURE, _SURE_OF_ONE = 4, 6  # standard deviations: an audit makes many tests, of many people
@@ -102,7 +103,7 @@ def judge(
     doubt = np.sqrt(rates[1:].var(0) + 1 / trials**2)
     exposed = rates[0] - usual > np.maximum(_SURE_OF_ONE * doubt, _MATTERS_TO_ONE)
     if singly and found != LEAK and exposed.any():
-        found, note = LEAK, f"{note} The mean is low, but somebody stands out."
+        found, note = LEAK, f"{note} {STANDS_OUT}"
     worst = rates.max((1, 2))
     figures = value, *interval(value, tries), control, float(worst[0]), float(worst[1:].mean())
     return Finding(RISK, test, found, *figures, note)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import linalg, sparse
 from sklearn.ensemble import ExtraTreesClassifier
 
-from ..._people import cells, even_sample, turns
+from ..._people import cells, even_sample, pairs, turns
 from .encoding import Encoder, codes, is_quantity
 from .findings import Finding, judge, shuffles, untested
 from .study import Rows, Study
@@ -143,7 +143,7 @@ def _scores(
     # The other attacker compares means and spreads, apart from what the label explains.
     both = np.vstack([X, X_target]).astype(np.float64)
     labels = np.concatenate([known.labels, target.labels]) * labelled
-    for part in cells(labels):
+    for part in cells(pairs(labels, np.arange(len(both)) >= len(X))):
         both[part] = (both[part] - both[part].mean(0)) / (both[part].std(0) + 0.01)
     both = np.hstack([both, np.abs(both)])
     means = pd.DataFrame(both[: len(X)]).groupby(truth).mean().to_numpy()
@@ -153,7 +153,9 @@ def _scores(
     )
     weights = linalg.solve(covariance, means.T, assume_a="pos")
     moments = both[len(X) :] @ weights - (means * weights.T).sum(1) / 2
-    return np.stack([votes, moments], axis=1).astype(np.float32)
+    scores = np.stack([votes, moments], axis=1)
+    # Rows unlike any that it learned from would otherwise all get one answer, and look safe.
+    return (scores - scores.mean(0)).astype(np.float32)
 
 
 def _guess(

@@ -154,7 +154,7 @@ def _correlations(names: list[str], matrices: list[np.ndarray]) -> str:
 
 
 def _heat_map(matrix: np.ndarray) -> str:
-    """Draw one path for each of twenty shades, which keeps the page small."""
+    """Draw one path for each of forty shades, which keeps the page small."""
     shades, size = np.rint(matrix.clip(-1, 1) * 20).astype(int), len(matrix)
     paths = "".join(
         f'<path d="{"".join(f"M{x} {y}.5h1" for y, x in np.argwhere(shades == shade))}" '

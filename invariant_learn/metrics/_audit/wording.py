@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from math import isnan
 
-from .findings import CLEAR, LEAK, MEASURED, NOT_TESTED, RISK, SLIGHT, UNCLEAR, Finding
+from .copies import EXACT, NEAR, WORDS
+from .findings import CLEAR, LEAK, MEASURED, NOT_TESTED, RISK, SLIGHT, STANDS_OUT, UNCLEAR, Finding
 from .linking import SOURCES, naming_test
+from .trials import MEMBERSHIP
 
 NEVER_TESTED = (
     "Attackers other than those listed, and linking to outside data. An attack that fails shows "
@@ -50,13 +52,27 @@ def headline(findings: Sequence[Finding]) -> tuple[str, str]:
     return SLIGHT if slight else UNCLEAR if open_ else CLEAR, sentence
 
 
+def _claim(finding: Finding) -> str:
+    """Return what a figure says, as a clause."""
+    value, test = percent(finding.value), finding.test
+    if test == MEMBERSHIP:
+        return f"a person who took part was told from one who did not {value} of the time"
+    if test in (EXACT, NEAR):
+        return f"{value} of the released rows are {test.lower()} of real ones"
+    if test == WORDS:
+        return f"{value} of the people have a released label or text that is theirs alone"
+    how, _, attribute = test.partition(": ")
+    subject = f"a person's {attribute} was" if attribute else "the right person was"
+    return f"{subject} {how.lower()}{',' * (',' in how)} {value} of the time"
+
+
 def summary(findings: Sequence[Finding]) -> list[str]:
     """Return the findings that a reader must not miss."""
     said = [
-        f"{'Leak' if f.verdict == LEAK else 'Slight leak'}. {f.test}: {f.value:.1%}, where "
-        f"{f.control:.1%} would be expected with no leak"
-        + (f", and {f.worst:.0%} for the worst-off person." if "stands out" in f.note else ".")
-        for f in having(findings, LEAK) + having(findings, SLIGHT)
+        f"{title}: {_claim(f)}, against {f.control:.1%} with no leak."
+        + f" For the worst-off person it was {f.worst:.0%}." * f.note.endswith(STANDS_OUT)
+        for title, verdict in (("Leak", LEAK), ("Slight leak", SLIGHT))
+        for f in having(findings, verdict)
     ]
     naming = [f for f in findings if f.test.endswith(SOURCES)]
     if having(naming, CLEAR) and not having(naming, LEAK, SLIGHT):
@@ -71,8 +87,8 @@ def summary(findings: Sequence[Finding]) -> list[str]:
             f"real rows. Trained on the real rows, it is right for {accuracy.control:.1%}."
         )
     said += [
-        f"Too few people or rows to tell. {f.test}: {f.value:.0%}, but anything from {f.low:.0%} "
-        f"to {f.high:.0%}, where {f.control:.0%} would be expected with no leak."
+        f"Too few people or rows to tell: {_claim(f)}, but the truth may be anything from "
+        f"{f.low:.0%} to {f.high:.0%}. With no leak it is {f.control:.0%}."
         for f in having(findings, UNCLEAR)
     ]
     if missing := [f.test for f in findings if f.verdict == NOT_TESTED]:
