@@ -3,8 +3,8 @@
 python -m venv sdv && sdv/bin/pip install "sdv>=2" psutil
 python examples/benchmarks/release_scale.py --sdv sdv/bin/python
 
-The table has 100 float32 columns, and SDV fits one copula for each of its 5 labels: with its
-default marginals (beta), and with its fastest (norm). Each case has a process of its own.
+The table has 100 float32 columns, and SDV fits one copula for each of its 5 labels, with normal
+marginals, which are far faster than its default. Each case has a process of its own.
 """
 
 import json
@@ -23,7 +23,7 @@ def main() -> None:
     cases = [
         (sys.executable, "ours", keep) for keep in ("label", "signal")[: 1 if args.quick else 2]
     ]
-    cases += [(args.sdv, "sdv", marginal) for marginal in ("norm", "beta") if args.sdv]
+    cases += [(args.sdv, "sdv", "norm")] if args.sdv else []
     for n_rows in [1000] if args.quick else args.rows:
         for python, *case in cases:
             command = [python, Path(__file__).with_name("release_case.py"), *case, str(n_rows)]
