@@ -14,6 +14,8 @@ from ._estimators.methods import (
 )
 from ._estimators.regressor import AFLRegressor, APMRegressor, InvariantRegressor
 from ._public import publish as _publish
+from ._surrogate.estimator import SurrogateAnonymizer
+from ._surrogate.publishing import Release
 from ._version import __version__
 from .model_selection import InvariantSearchCV
 
@@ -30,7 +32,9 @@ __all__ = [
     "InvariantClassifier",
     "InvariantRegressor",
     "InvariantSearchCV",
+    "Release",
     "RevGradClassifier",
+    "SurrogateAnonymizer",
     "__version__",
     "datasets",
     "metrics",

@@ -1,6 +1,9 @@
 """Measure what features, or any fitted transformer, still say about the groups."""
 
 from .._public import publish
+from ._audit.findings import Finding
+from ._audit.result import ReleaseAudit
+from ._audit.run import audit_release
 from ._certificate import Certificate, certify_codes
 from ._fairness import fairness_gap
 from ._report import Attack, InvarianceReport
@@ -10,8 +13,11 @@ from ._score import InvarianceScorer, invariance_score
 __all__ = [
     "Attack",
     "Certificate",
+    "Finding",
     "InvarianceReport",
     "InvarianceScorer",
+    "ReleaseAudit",
+    "audit_release",
     "certify_codes",
     "fairness_gap",
     "invariance_report",
