@@ -1,0 +1,161 @@
+"""Kinds of evidence for each class of a row, which `calibration` learns to weigh.
+
+Each kind is a score for every row and class. A row of the sample is always judged by the
+other rows, so that it cannot confirm itself. Saved weights refer to the scores as they are
+defined here, so a change to one needs a new format.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.cluster.hierarchy import linkage
+from scipy.special import entr, softmax
+
+from . import clusters
+from .population import Population
+from .rows import UNLABELLED, Rows
+
+_CHUNK_VALUES = 2**17
+
+
+def alone(population: Population, rows: Rows) -> np.ndarray:
+    """Return the evidence that needs no other row, as (rows, classes, kinds)."""
+    centred = rows.points - population.means[:, None]
+    return np.stack(_alone(population, rows, centred, centred @ population.class_axes), axis=2)
+
+
+def _alone(
+    population: Population, rows: Rows, centred: np.ndarray, turned: np.ndarray
+) -> list[np.ndarray]:
+    nothing = np.zeros((len(centred), 1, 1), dtype=np.float32)
+    return [
+        _tempered(np.log(rows.proba + 1e-12, dtype=np.float32)),
+        _tempered(population.pooled(centred, nothing, nothing)),
+        _tempered(population.separate(turned, nothing, nothing)),
+    ]
+
+
+def _tempered(scores: np.ndarray) -> np.ndarray:
+    """Return log-odds against the best class, with the tail flattened: no model is that sure."""
+    return -4 * np.log1p((scores.max(1, keepdims=True) - scores) / 4)
+
+
+def pieces(population: Population, n_rows: int) -> list[slice]:
+    """Return slices of rows small enough for arrays over classes and dimensions."""
+    size = int(np.clip(_CHUNK_VALUES // population.means.size, 32, 512))
+    return [slice(start, start + size) for start in range(0, n_rows, size)]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A `Rows.sample` of one group, with what does not depend on beliefs about its classes."""
+
+    population: Population
+    rows: Rows
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        return self.rows.labels != UNLABELLED
+
+    @cached_property
+    def known(self) -> np.ndarray:
+        """The labels, one-hot."""
+        return (self.rows.labels[:, None] == np.arange(self.rows.proba.shape[1])).astype(np.float32)
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        return self.rows.points @ self.population.metric
+
+    @cached_property
+    def keys(self) -> pd.Index:
+        return pd.Index(self.rows.keys())
+
+    @cached_property
+    def graph(self) -> sparse.csr_array:
+        links = clusters.links(self.places, self.places, np.arange(len(self.rows)))
+        return links + links.T
+
+    @cached_property
+    def tree(self) -> np.ndarray:
+        return linkage(self.places, "ward")
+
+    def find(self, rows: Rows) -> np.ndarray:
+        """Return where each row stands among the unlabelled rows of the sample, or -1."""
+        own = self.keys.get_indexer(rows.keys())
+        return np.where(self.labelled[own], -1, own)
+
+
+class Witness:
+    """Gives evidence on any row of a group, from its sample and beliefs about their classes."""
+
+    def __init__(self, sample: Sample, scores: np.ndarray) -> None:
+        self.sample = sample
+        labelled, known = sample.labelled, sample.known
+        self.beliefs = np.where(labelled[:, None], known, softmax(scores, axis=1)).astype("f")
+        self.totals = self._totals(self.beliefs)
+        self.known_totals = self._totals(known) if labelled.any() else None
+        n_rows, n_classes = known.shape
+        n_present = np.exp(entr(self.beliefs.mean(0)).sum())
+        # Where this sample lies among the situations that call for different weights.
+        self.situation = np.array(
+            [
+                min(np.log(n_rows / n_present) / np.log(30), 1),
+                np.log(n_present) / np.log(n_classes),
+                min(np.log1p(labelled.sum() / n_present) / np.log(10), 1),
+            ]
+        )
+        log_beliefs = np.log(self.beliefs + 1e-4)
+        messages = [
+            self.beliefs,
+            clusters.diffuse(sample.graph, log_beliefs, np.where(labelled, 30, 0.3)),
+            -clusters.rivalry(sample.places, sample.tree, log_beliefs, n_present)
+            if n_rows > 1
+            else np.zeros_like(known),
+        ]
+        if labelled.any():
+            messages.append(3 * clusters.diffuse(sample.graph, known, np.where(labelled, 30, 0.01)))
+        self.messages = np.hstack(messages, dtype=np.float32)
+
+    def _totals(self, beliefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        counts = beliefs.sum(0)[:, None, None]
+        sums = (beliefs.T @ self.sample.rows.points)[:, None]
+        return counts, sums - counts * self.sample.population.means[:, None]
+
+    def evidence(self, rows: Rows) -> np.ndarray:
+        """Return (rows, classes, kinds). The first kind is the inner model's own."""
+        parts = pieces(self.sample.population, len(rows))
+        return np.concatenate([self._evidence(rows[part]) for part in parts])
+
+    def _evidence(self, rows: Rows) -> np.ndarray:
+        population, own = self.sample.population, self.sample.find(rows)
+        centred = rows.points - population.means[:, None]
+        turned = centred @ population.class_axes
+        counts, sums = self.totals
+        turned_sums = sums @ population.class_axes
+        if (own >= 0).any():
+            mine = (self.beliefs[own] * (own >= 0)[:, None]).T[:, :, None]
+            counts = np.maximum(counts - mine, 0)
+            sums, turned_sums = sums - mine * centred, turned_sums - mine * turned
+        share = (counts / (counts.sum(0) + 1))[:, :, 0].T
+
+        links = clusters.links(rows.points @ population.metric, self.sample.places, own)
+        votes, *heard = np.split(links @ self.messages, self.messages.shape[1] // len(counts), 1)
+        strength = links.sum(1)[:, None] + 0.1
+        kinds = [
+            *_alone(population, rows, centred, turned),
+            _tempered(population.pooled(centred, counts, sums)),
+            _tempered(population.separate(turned, counts, turned_sums)),
+            np.broadcast_to(3 * share, rows.proba.shape),
+            np.log(votes + 0.05),
+            *(message / strength for message in heard),
+        ]
+        if self.known_totals is not None:
+            counts, sums = self.known_totals
+            kinds.append(_tempered(population.pooled(centred, counts, sums)))
+            kinds.append(
+                _tempered(population.separate(turned, counts, sums @ population.class_axes))
+            )
+        return np.stack(kinds, axis=2, dtype=np.float32)

@@ -1,0 +1,123 @@
+"""The frozen predictor for one person."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import accuracy_score
+
+from .._inputs import targets
+from .._inputs.tables import as_array
+from .._saving import SavedAttributes
+from .evidence import Sample
+from .rows import UNLABELLED, Rows
+
+
+class PersonalClassifier(SavedAttributes):
+    """One person's classifier, as ``GroupAdapter.adapt`` returns it.
+
+    It predicts each row on its own, and changes only through ``update``.
+
+    It is personal data. It holds up to 2,000 of the person's rows, as linear projections of
+    their features with their probabilities and labels, and statistics made from them. That is
+    enough to recognise the person, and much of what they did.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The adapter's classes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from invariant_learn import GroupAdapter
+    >>> rng = np.random.default_rng(0)
+    >>> y, user = rng.integers(2, size=280), np.arange(280) % 7
+    >>> X = rng.normal(size=(280, 2)) + 6 * y[:, None] + 2 * user[:, None]
+    >>> new = user == 6
+    >>> model = GroupAdapter(GaussianNB(), random_state=0).fit(X[~new], y[~new], user[~new])
+    >>> personal = model.adapt(X[new][:4], y[new][:4]).update(X[new][4:20])
+    >>> personal.score(X[new][20:], y[new][20:])
+    1.0
+    """
+
+    _saved_values: ClassVar = {"_sample": Rows}
+
+    def __init__(self, adapter: Any) -> None:
+        self.classes_ = adapter.classes_
+        self._adapter = adapter
+        self._sample: Rows | None = None
+        self._predictor: Callable[[Rows], np.ndarray] | None = None
+
+    def update(self, X: Any, y: Any = None) -> Self:
+        """Take in more of this person's rows, with labels as for ``GroupAdapter.adapt``.
+
+        The result is that of one call of ``adapt`` on all rows so far, in any order.
+        """
+        targets.warn_if_misaligned(X, y)
+        rows = self._read(X)
+        if y is not None:
+            rows = replace(rows, labels=_label_codes(y, self.classes_, len(rows)))
+        self._sample = (rows if self._sample is None else self._sample + rows).sample()
+        self._predictor = None
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each row's probabilities, in the order of ``classes_``."""
+        rows = self._read(X)
+        if self._predictor is None:
+            assert self._sample is not None
+            sample = Sample(self._adapter._population, self._sample)
+            rule = self._adapter._labelled if sample.labelled.any() else self._adapter._later
+            self._predictor = rule.predictor(sample)
+        return self._predictor(rows)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable label of each row."""
+        return self.classes_[self.predict_proba(X).argmax(1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of ``predict``."""
+        return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
+
+    def _read(self, X: Any) -> Rows:
+        table, groups = self._adapter._read(X)
+        if groups is not None and len(found := groups.drop_duplicates()) > 1:
+            raise ValueError(
+                f"X holds rows of {len(found):,} groups, and a personal predictor is for one. "
+                "Call adapt once for each, or GroupAdapter.predict on them all."
+            )
+        return self._adapter._view().read(table)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state["attributes"]["_predictor"] = None  # made again from the sample
+        return state
+
+    def __repr__(self) -> str:
+        labels = np.empty(0) if self._sample is None else self._sample.labels
+        return (
+            f"<PersonalClassifier of {len(labels)} rows, {(labels != UNLABELLED).sum()} labelled>"
+        )
+
+
+def _label_codes(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
+    """Return each label's position among the classes, or ``UNLABELLED``."""
+    values = np.asarray(as_array(y), dtype=object)
+    if values.shape not in {(n_rows,), (n_rows, 1)}:
+        raise ValueError(
+            f"X has {n_rows:,} rows and y has the shape {values.shape}. Pass one label for each "
+            "row, and None for a row that has none."
+        )
+    values = np.where(pd.isna(values), None, values).ravel()
+    codes = targets.positions_in(classes, values)
+    unknown = [v for v in pd.unique(values[codes < 0]) if v is not None and v != UNLABELLED]
+    if unknown:
+        raise ValueError(
+            f"y holds {unknown[:5]}, which fit did not see; it saw {classes[:20].tolist()}. "
+            "Mark a row that has no label with None."
+        )
+    return codes

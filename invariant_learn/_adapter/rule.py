@@ -1,0 +1,90 @@
+"""From a group's sample and the learned weights to adapted probabilities."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from .evidence import Sample, Witness, alone, pieces
+from .rows import Rows
+
+SIZES = (2, 8, 40)  # the fewest rows of each size of sample that is judged on its own
+
+
+def terms(witness: Witness, largest: float) -> np.ndarray:
+    """Return what each weight is linear in. No sample counts as larger than those tried."""
+    return np.array([1, *np.minimum(witness.situation, [largest, 1, 1]) - 0.5], dtype=np.float32)
+
+
+def case(witness: Witness) -> tuple[int, int]:
+    """Return a sample's size among ``SIZES``, and whether it seems to hold many classes."""
+    size = np.searchsorted(SIZES[1:], len(witness.sample.rows), side="right")
+    return int(size), int(witness.situation[1] > 0.5)
+
+
+def first_witness(sample: Sample, start: np.ndarray) -> Witness:
+    """Return the witness that believes what each row says alone."""
+    parts = pieces(sample.population, len(sample.rows))
+    scores = [alone(sample.population, sample.rows[part]) @ start for part in parts]
+    return Witness(sample, np.concatenate(scores))
+
+
+def next_witness(witness: Witness, weights: np.ndarray, largest: float) -> Witness:
+    """Return the witness whose beliefs have heard the evidence of this one."""
+    sample = witness.sample
+    return Witness(sample, witness.evidence(sample.rows) @ (terms(witness, largest) @ weights))
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The weights for one use of a sample."""
+
+    start: np.ndarray  # of the evidence that needs no other row
+    rounds: np.ndarray  # (rounds, terms, kinds); all but the last revise the sample's beliefs
+    largest: float
+    # For each `case`, the held-out rows tried, and those right without and with adaptation.
+    hits: np.ndarray
+
+    @property
+    def trusted(self) -> np.ndarray:
+        """For each `case`, whether adapting beat the inner model."""
+        tried, inner, adapted = np.moveaxis(self.hits, 2, 0)
+        trusted = adapted > inner
+        # Where no training group was as large, more rows do no harm to what worked with fewer.
+        for size in range(1, len(SIZES)):
+            trusted[size] |= (tried[size] == 0) & trusted[size - 1]
+        return trusted
+
+    def table(self) -> pd.DataFrame:
+        """Return the verdict on each `case`."""
+        index = pd.MultiIndex.from_product([SIZES, ["few", "many"]], names=["min_rows", "classes"])
+        tried, inner, adapted = (pd.Series(column, index) for column in self.hits.reshape(-1, 3).T)
+        figures = {"n_scored": tried, "inner": inner / tried, "adapted": adapted / tried}
+        return pd.DataFrame(figures).assign(adapts=self.trusted.ravel())
+
+    def predictor(self, sample: Sample) -> Callable[[Rows], np.ndarray]:
+        """Return the function from any rows of the sample's group to their probabilities."""
+        if len(sample.rows) == 1 and not sample.labelled.any():
+            return _unadapted
+        witness = first_witness(sample, self.start)
+        for weights in self.rounds[:-1]:
+            witness = next_witness(witness, weights, self.largest)
+        if not self.trusted[case(witness)]:
+            return _unadapted
+        return partial(_adapted, witness, terms(witness, self.largest) @ self.rounds[-1])
+
+
+def _unadapted(rows: Rows) -> np.ndarray:
+    return rows.proba
+
+
+def _adapted(witness: Witness, weights: np.ndarray, rows: Rows) -> np.ndarray:
+    # In the order of their keys, even the rounding is the same for shuffled rows.
+    order, proba = np.argsort(rows.keys()), np.empty_like(rows.proba)
+    for part in pieces(witness.sample.population, len(rows)):
+        scores = witness.evidence(rows[order[part]]) @ weights
+        proba[order[part]] = softmax(scores.astype(np.float64), axis=1)
+    return proba

@@ -1,0 +1,70 @@
+"""Rehearsals of prediction, drawn from training groups that a model has not seen."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .evidence import Sample
+from .population import Population
+from .rows import MAX_SAMPLE, UNLABELLED, Rows
+
+# A sample is used on its own rows, on later rows, or on later rows with the help of labels.
+USES = ("own", "later", "labelled")
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """One group with its true labels, as seen by models that were fitted without it."""
+
+    population: Population
+    rows: Rows
+    fold: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A sample to adapt to, and the rows to be scored."""
+
+    sample: Sample
+    scored: Rows
+    group: HeldOut
+
+
+def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> Trial:
+    """Draw a trial with any number of rows, of any classes, in any proportions."""
+    rows = group.rows[rng.permutation(len(group.rows))]
+    # Later rows may be of any class, whatever the sample holds.
+    n_later = 0 if use == "own" else min(n_scored, len(rows) // 2)
+    later, rows = rows[:n_later], rows[n_later:]
+    rows = rows[_uneven(rows.labels, rng)]
+    labels = np.full(len(rows), UNLABELLED)
+    if use == "labelled":
+        each = int(_log_uniform(1, 20, rng))
+        classes = np.unique(rows.labels)
+        for label in classes if rng.random() < 0.7 else _some(classes, rng):
+            labels[np.flatnonzero(rows.labels == label)[:each]] = label
+    most = min(len(rows), MAX_SAMPLE)
+    size = most if rng.random() < 0.25 else int(_log_uniform(2, most + 1, rng))
+    size *= use != "labelled" or rng.random() < 0.5
+    kept = (np.arange(len(rows)) < size) | (labels != UNLABELLED)
+    sample = Sample(group.population, replace(rows, labels=labels)[kept].sample())
+    return Trial(sample, later if n_later else rows[: min(size, n_scored)], group)
+
+
+def _uneven(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return a mask that often drops whole classes, and often thins the others unequally."""
+    classes, codes = np.unique(labels, return_inverse=True)
+    rates = (
+        rng.exponential(size=len(classes)) ** 1.5 if rng.random() < 0.4 else np.ones(len(classes))
+    )
+    if rng.random() < 0.5:
+        rates *= np.isin(classes, _some(classes, rng))
+    return rng.random(len(labels)) < (rates / rates.max())[codes]
+
+
+def _some(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return rng.permutation(classes)[: int(_log_uniform(1, len(classes) + 1, rng))]
+
+
+def _log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
+    return low * (high / low) ** rng.random()

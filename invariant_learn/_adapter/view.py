@@ -1,0 +1,49 @@
+"""A fitted classifier and a model of its training rows, which together read new rows."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .._inputs.preprocessing import Preprocessor, chunks
+from .._inputs.tables import Table, take
+from .._inputs.targets import positions_in
+from .._sklearn import take_rows
+from . import inner
+from .population import Population
+from .rows import UNLABELLED, Rows
+
+_BLOCK_VALUES = 2**22
+
+
+def probabilities(estimator: Any, X: Table, classes: np.ndarray) -> np.ndarray:
+    """Return the estimator's probabilities in the order of ``classes``."""
+    order = positions_in(np.asarray(estimator.classes_), classes)
+    return np.asarray(estimator.predict_proba(X), dtype=np.float64)[:, order]
+
+
+@dataclass(frozen=True)
+class View:
+    """Turns a table into `Rows`."""
+
+    estimator: Any
+    classes: np.ndarray
+    preprocessor: Preprocessor
+    population: Population
+
+    def read(self, X: Table) -> Rows:
+        """Return X as unlabelled rows."""
+        n_rows = X.shape[0]
+        points = np.empty((n_rows, self.population.means.shape[1]), dtype=np.float32)
+        proba = np.empty((n_rows, len(self.classes)))
+        step = max(_BLOCK_VALUES // prod(X.shape[1:]), 256)
+        for start in range(0, n_rows, step):
+            block = slice(start, start + step)
+            rows = X if n_rows <= step else take_rows(X, np.arange(*block.indices(n_rows)))
+            proba[block] = probabilities(self.estimator, rows, self.classes)
+            table = inner.features(self.estimator, rows)
+            for part in chunks(table.shape[0], self.preprocessor.shape):
+                scaled = self.preprocessor.transform(take(table, part))
+                points[block][part] = self.population.project(scaled)
+        return Rows(points, proba, np.full(n_rows, UNLABELLED))
