@@ -6,13 +6,14 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from .evidence import Witness, alone
-from .rule import SIZES, Rule, case, first_witness, next_witness, terms
+from .evidence import SHARE, Witness, alone
+from .rule import N_TERMS, SIZES, Rule, case, first_witness, next_witness, terms
 from .trials import USES, HeldOut, Trial, draw
 
 N_ROUNDS = 2
-N_TRIALS = {"own": 400, "later": 150, "labelled": 150}
+N_TRIALS = {"own": 600, "later": 150, "labelled": 150}
 _RIDGE = 1e-3
+_ON_GRID = np.append(np.ones(N_TERMS - 1), 0)
 
 
 def calibrate(groups: list[HeldOut], rng: np.random.Generator) -> dict[str, Rule]:
@@ -28,74 +29,68 @@ def calibrate(groups: list[HeldOut], rng: np.random.Generator) -> dict[str, Rule
 
 def _rule(trials: list[Trial]) -> Rule:
     labels = [trial.scored.labels for trial in trials]
-    start = fit_weights([alone(t.sample.population, t.scored) for t in trials], labels)
+    designs = [alone(trial.sample.population, trial.scored) for trial in trials]
+    [start] = fit_weights(designs, labels, np.ones((len(trials), 1)), np.ones(1))
     witnesses = [first_witness(trial.sample, start) for trial in trials]
-    largest = max(float(witness.situation[0]) for witness in witnesses)
+    largest = max(float(witness.depth) for witness in witnesses)
     rounds: list[np.ndarray] = []
     for _ in range(N_ROUNDS):
         if rounds:
             witnesses = [next_witness(witness, rounds[-1], largest) for witness in witnesses]
-        designs = [_design(w, t, largest) for w, t in zip(witnesses, trials, strict=True)]
-        rounds.append(fit_weights(designs, labels).reshape(len(terms(witnesses[0], largest)), -1))
-    return Rule(start, np.array(rounds), largest, _hits(trials, witnesses, designs))
+        designs = [w.evidence(trial.scored) for w, trial in zip(witnesses, trials, strict=True)]
+        mixes = np.array([terms(witness, largest) for witness in witnesses])
+        rounds.append(fit_weights(designs, labels, mixes, _ON_GRID))
 
-
-def _design(witness: Witness, trial: Trial, largest: float) -> np.ndarray:
-    evidence = witness.evidence(trial.scored)
-    return np.concatenate([term * evidence for term in terms(witness, largest)], axis=2)
-
-
-def _hits(trials: list[Trial], witnesses: list[Witness], designs: list[np.ndarray]) -> np.ndarray:
-    """Return `Rule.hits`, each fold being scored with last weights that the others chose."""
-    hits = np.zeros((len(SIZES), 2, 3), dtype=np.int64)
-    folds = np.array([trial.group.fold for trial in trials])
-    for fold in np.unique(folds):
+    # Each fold is scored with last weights that the other folds chose.
+    hits = np.zeros((len(SIZES), 2, 2, 3), dtype=np.int64)
+    folds = np.array([trial.fold for trial in trials])
+    for fold in np.unique(folds) if np.ptp(folds) else ():
         others = np.flatnonzero(folds != fold)
-        if not len(others):
-            break
         weights = fit_weights(
-            [designs[i] for i in others], [trials[i].scored.labels for i in others]
+            [designs[i] for i in others], [labels[i] for i in others], mixes[others], _ON_GRID
         )
         for i in np.flatnonzero(folds == fold):
-            rows = trials[i].scored
-            adapted, inner = (
-                (s.argmax(1) == rows.labels).sum() for s in (designs[i] @ weights, rows.proba)
-            )
-            hits[case(witnesses[i])] += len(rows), inner, adapted
-    return hits
+            scores = trials[i].scored.proba, designs[i] @ (mixes[i] @ weights)
+            right = [(score.argmax(1) == labels[i]).sum() for score in scores]
+            hits[*case(witnesses[i]), int(trials[i].uneven)] += len(labels[i]), *right
+    return Rule(start, np.array(rounds), largest, hits)
 
 
-def fit_weights(designs: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> np.ndarray:
-    """Return the weights w for which softmax(design @ w) best predicts the labels.
+def fit_weights(
+    designs: Sequence[np.ndarray], labels: Sequence[np.ndarray], mixes: np.ndarray, tied: np.ndarray
+) -> np.ndarray:
+    """Return the W, (terms, kinds), for which softmax(design @ (mix @ W)) best predicts labels.
 
-    Each design is (rows, classes, kinds), and they may differ in their number of classes.
-    A ridge pulls towards the first kind alone, which is the inner model.
+    Each design is (rows, classes, kinds), and they may differ in their number of classes. A
+    ridge pulls the ``tied`` terms towards each other and towards the inner model, which is the
+    first kind, and any other term towards zero.
     """
     y, n_classes = np.concatenate(labels), max(design.shape[1] for design in designs)
-    rows = np.arange(len(y))
-    X = np.zeros((len(y), n_classes, designs[0].shape[2]), dtype=np.float32)
-    absent, at = np.full(X.shape[:2], -np.inf), 0
+    mixes = mixes.repeat([len(design) for design in designs], axis=0).astype(np.float32)
+    # Classes come first, since sums over a short last axis are slow.
+    X = np.zeros((designs[0].shape[2], n_classes, len(y)), dtype=np.float32)
+    absent, at = np.full(X.shape[1:], -np.inf, dtype=np.float32), 0
     for design in designs:
-        place = slice(at, at := at + len(design)), slice(design.shape[1])
-        X[place], absent[place] = design, 0
-    # As differences from the true class, the loss is the log of a sum of exponentials.
-    X -= X[rows, y][:, None]
-    flat, identity = X.reshape(-1, X.shape[2]), np.eye(X.shape[2])
-    ridge = max(_RIDGE, 3 / len(y))
+        place = slice(design.shape[1]), slice(at, at := at + len(design))
+        X[:, *place], absent[place] = design.T, 0
+    X -= X[:, y, np.arange(len(y))][:, None]  # the true class now scores zero
 
-    def log_proba(w: np.ndarray) -> np.ndarray:
-        return log_softmax((flat @ w.astype(np.float32)).reshape(absent.shape) + absent, axis=1)
+    prior = np.outer(tied, np.arange(len(X)) == 0)
+    ridge = max(_RIDGE, 3 / len(y)) * (np.eye(len(tied)) - 0.8 * np.outer(tied, tied) / tied.sum())
 
-    def loss(w: np.ndarray) -> tuple[float, np.ndarray]:
-        log_p, away = log_proba(w), w - identity[0]
-        gradient = np.exp(log_p).astype(np.float32).ravel() @ flat / len(y)
-        return ridge / 2 * away @ away - log_p[rows, y].mean(), gradient + ridge * away
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(prior.shape)
+        scores = np.einsum("fkn,fn->kn", X, weights.T.astype(np.float32) @ mixes.T) + absent
+        top = scores.max(0)
+        odds = np.exp(scores - top)
+        total, pull = odds.sum(0), ridge @ (weights - prior)
+        gradient = (np.einsum("fkn,kn->fn", X, odds / total) @ mixes).T / len(y) + pull
+        value = (top + np.log(total)).mean(dtype=float) + (pull * (weights - prior)).sum() / 2
+        return value, gradient.ravel()
 
-    def hessian(w: np.ndarray) -> np.ndarray:
-        p = np.exp(log_proba(w)).astype(np.float32)
-        likely = p.ravel() > 1e-4
-        spread, mean = flat[likely] * np.sqrt(p.ravel()[likely, None]), (p[:, None] @ X)[:, 0]
-        return (spread.T @ spread - mean.T @ mean) / len(y) + ridge * identity
-
-    found = minimize(loss, identity[0], jac=True, hess=hessian, method="trust-exact", tol=1e-3)
-    return found.x.astype(np.float32)
+    # A negative weight on a class's share would push every group towards equal proportions.
+    bounds = [(0 if kind == SHARE else None, None) for _ in tied for kind in range(len(X))]
+    found = minimize(
+        loss, prior.ravel(), jac=True, bounds=bounds, options={"ftol": 1e-6, "maxiter": 150}
+    )
+    return found.x.reshape(prior.shape).astype(np.float32)

@@ -1,8 +1,10 @@
 """What the shape of one group's rows says: near rows share a class, and far ones do not."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse
-from scipy.cluster.hierarchy import fcluster
+from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.special import softmax
 from sklearn.utils.extmath import row_norms
 
@@ -40,23 +42,34 @@ def diffuse(graph: sparse.csr_array, values: np.ndarray, hold: np.ndarray) -> np
     return values
 
 
-def rivalry(points: np.ndarray, tree: np.ndarray, log_beliefs: np.ndarray, n: float) -> np.ndarray:
-    """Return how firmly each class is claimed by clusters that lie far from each row's own.
+@dataclass(frozen=True)
+class Cuts:
+    """Several cuts of one tree over a sample, as one list of clusters."""
 
-    Where two clusters both look like one class, the weaker claim yields. The number of
-    classes present, about ``n``, is uncertain, so several cuts of the tree are averaged.
-    """
-    cuts = [max(round(n * factor), 1) for factor in (0.8, 1, 1.5, 2.5)]
-    total = np.zeros_like(log_beliefs)
-    for cut in set(cuts) - {1}:
-        cluster = fcluster(tree, cut, "maxclust") - 1
-        sizes = np.bincount(cluster)
-        average = (np.arange(len(sizes))[:, None] == cluster) / sizes[:, None]
-        centres, votes = average @ points, average @ log_beliefs
-        apart = squared_distances(centres, centres).clip(0)
-        rivals = apart / (apart + 0.5) * sizes / (sizes + 3)
+    members: np.ndarray  # (clusters, rows), true where a row is in a cluster
+    rivals: np.ndarray  # near 1 for a cluster and a sizeable, distant one of the same cut
+
+    @classmethod
+    def around(cls, places: np.ndarray, n_classes: float) -> "Cuts":
+        """Cut into about ``n_classes`` clusters and into more, since that number is a guess."""
+        if len(places) == 1:
+            return cls(np.ones((1, 1), dtype=bool), np.zeros((1, 1)))
+        tree = linkage(places, "ward")
+        counts = [max(round(n_classes * factor), 1) for factor in (0.8, 1.3, 2.2)]
+        cuts = [fcluster(tree, count, "maxclust") for count in counts]
+        members = np.vstack([np.unique(cut)[:, None] == cut for cut in cuts])
+        which, sizes = np.repeat(range(len(cuts)), [cut.max() for cut in cuts]), members.sum(1)
+        centres = members @ places / sizes[:, None]
+        apart = squared_distances(centres, centres).clip(0) * (which[:, None] == which)
+        return cls(members, apart / (apart + 0.5) * sizes / (sizes + 3))
+
+    def rivalry(self, log_beliefs: np.ndarray) -> np.ndarray:
+        """Return how firmly each class is claimed by clusters far from each row's own.
+
+        Where two clusters both look like one class, the weaker claim yields.
+        """
+        votes = self.members @ log_beliefs / self.members.sum(1)[:, None]
         claims = softmax(votes, axis=1)
         for _ in range(8):
-            claims = (claims + softmax(1.5 * votes - 4 * rivals @ claims, axis=1)) / 2
-        total += cuts.count(cut) * (rivals @ claims)[cluster]
-    return total / len(cuts)
+            claims = (claims + softmax(1.5 * votes - 4 * self.rivals @ claims, axis=1)) / 2
+        return self.members.T @ (self.rivals @ claims) / self.members.sum(0)[:, None]

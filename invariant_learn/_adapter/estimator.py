@@ -58,7 +58,7 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
     estimator : classifier with ``predict_proba``
         It is cloned, and gets the groups if it takes them. Adaptation works on the columns
         that reach the last step of a pipeline, and for windows on ``estimator.transform``.
-    cv : int, default=3
+    n_folds : int, default=3
         Folds of groups to rehearse on, at least 2. Each costs one more fit of ``estimator``.
     group_column : str or list of str, optional
         The DataFrame column, or columns, that hold the groups, in ``fit`` and in prediction.
@@ -94,7 +94,7 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
     """
 
     estimator: Any
-    cv: int = field(default=3, kw_only=True)
+    n_folds: int = field(default=3, kw_only=True)
     group_column: Any = field(default=None, kw_only=True)
     random_state: Any = field(default=None, kw_only=True)
 
@@ -105,7 +105,7 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
     __metadata_request__score: ClassVar = {"groups": True}
     _parameter_constraints: ClassVar = {
         "estimator": [BaseEstimator],
-        "cv": [Integral],
+        "n_folds": [Integral],
         "group_column": [str, Integral, list, tuple, None],
         "random_state": ["random_state", np.random.Generator],
     }
@@ -148,7 +148,7 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
 
         estimator = training.fit()
         rng = np.random.default_rng(_seed(self.random_state))
-        held_out = training.held_out(self.cv, rng)
+        held_out = training.held_out(self.n_folds, rng)
         view = training.view(estimator, rng) if held_out else None
         rules = calibrate(held_out, rng) if held_out else {}
         if not rules:
@@ -172,9 +172,9 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
 
     def _check_parameters(self) -> None:
         validate(self)
-        if self.cv < 2:
+        if self.n_folds < 2:
             raise ValueError(
-                f"The 'cv' parameter of GroupAdapter must be 2 or more, not {self.cv}."
+                f"The 'n_folds' parameter of GroupAdapter must be 2 or more, not {self.n_folds}."
             )
         if not hasattr(self.estimator, "predict_proba"):
             raise ValueError(

@@ -11,13 +11,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.cluster.hierarchy import linkage
 from scipy.special import entr, softmax
 
 from . import clusters
 from .population import Population
 from .rows import UNLABELLED, Rows
 
+SHARE = 5  # the kind that is a class's share of the sample
 _CHUNK_VALUES = 2**17
 
 
@@ -79,8 +79,9 @@ class Sample:
         return links + links.T
 
     @cached_property
-    def tree(self) -> np.ndarray:
-        return linkage(self.places, "ward")
+    def cuts(self) -> clusters.Cuts:
+        shares = np.where(self.labelled[:, None], self.known, self.rows.proba).mean(0)
+        return clusters.Cuts.around(self.places, np.exp(entr(shares).sum()))
 
     def find(self, rows: Rows) -> np.ndarray:
         """Return where each row stands among the unlabelled rows of the sample, or -1."""
@@ -99,21 +100,17 @@ class Witness:
         self.known_totals = self._totals(known) if labelled.any() else None
         n_rows, n_classes = known.shape
         n_present = np.exp(entr(self.beliefs.mean(0)).sum())
-        # Where this sample lies among the situations that call for different weights.
-        self.situation = np.array(
-            [
-                min(np.log(n_rows / n_present) / np.log(30), 1),
-                np.log(n_present) / np.log(n_classes),
-                min(np.log1p(labelled.sum() / n_present) / np.log(10), 1),
-            ]
-        )
+        # Three measures from 0 to 1 decide the weights: rows a class, the variety of classes
+        # against that of as many rows drawn evenly, and labels a class.
+        even = n_classes * (1 - (1 - 1 / n_classes) ** n_rows)
+        self.depth = min(np.log(n_rows / n_present) / np.log(30), 1) if n_rows > n_present else 0
+        self.variety = min((n_present - 1) / (even - 1), 1) if n_rows > 1 else 1
+        self.teaching = min(np.log1p(labelled.sum() / n_present) / np.log(10), 1)
         log_beliefs = np.log(self.beliefs + 1e-4)
         messages = [
             self.beliefs,
             clusters.diffuse(sample.graph, log_beliefs, np.where(labelled, 30, 0.3)),
-            -clusters.rivalry(sample.places, sample.tree, log_beliefs, n_present)
-            if n_rows > 1
-            else np.zeros_like(known),
+            -sample.cuts.rivalry(log_beliefs),
         ]
         if labelled.any():
             messages.append(3 * clusters.diffuse(sample.graph, known, np.where(labelled, 30, 0.01)))

@@ -11,18 +11,26 @@ from scipy.special import softmax
 from .evidence import Sample, Witness, alone, pieces
 from .rows import Rows
 
+DEPTHS = (0, 0.4, 1)
+N_TERMS = 2 * len(DEPTHS) + 1
 SIZES = (2, 8, 40)  # the fewest rows of each size of sample that is judged on its own
 
 
 def terms(witness: Witness, largest: float) -> np.ndarray:
-    """Return what each weight is linear in. No sample counts as larger than those tried."""
-    return np.array([1, *np.minimum(witness.situation, [largest, 1, 1]) - 0.5], dtype=np.float32)
+    """Return how much of each set of weights applies to a sample.
+
+    The sets lie on a grid of depth and variety, and a last one grows with the labels. No sample
+    counts as deeper than the ``largest`` that was tried.
+    """
+    depth = [np.interp(min(witness.depth, largest), DEPTHS, hat) for hat in np.eye(len(DEPTHS))]
+    grid = np.outer(depth, [1 - witness.variety, witness.variety]).ravel()
+    return np.array([*grid, witness.teaching], dtype=np.float32)
 
 
 def case(witness: Witness) -> tuple[int, int]:
     """Return a sample's size among ``SIZES``, and whether it seems to hold many classes."""
     size = np.searchsorted(SIZES[1:], len(witness.sample.rows), side="right")
-    return int(size), int(witness.situation[1] > 0.5)
+    return int(size), int(witness.variety > 0.6)
 
 
 def first_witness(sample: Sample, start: np.ndarray) -> Witness:
@@ -45,25 +53,24 @@ class Rule:
     start: np.ndarray  # of the evidence that needs no other row
     rounds: np.ndarray  # (rounds, terms, kinds); all but the last revise the sample's beliefs
     largest: float
-    # For each `case`, the held-out rows tried, and those right without and with adaptation.
+    # By `case` and mix: the held-out rows scored, and those right without and with adaptation.
     hits: np.ndarray
 
     @property
     def trusted(self) -> np.ndarray:
-        """For each `case`, whether adapting beat the inner model."""
-        tried, inner, adapted = np.moveaxis(self.hits, 2, 0)
-        trusted = adapted > inner
-        # Where no training group was as large, more rows do no harm to what worked with fewer.
-        for size in range(1, len(SIZES)):
-            trusted[size] |= (tried[size] == 0) & trusted[size - 1]
-        return trusted
+        """For each `case`, whether adapting gained, and lost next to nothing in either mix."""
+        scored, gained = self.hits[..., 0], self.hits[..., 2] - self.hits[..., 1]
+        # A case that was seldom or never tried follows the gain over all cases.
+        gained = gained + 100 * gained.sum() / max(scored.sum(), 1)
+        return (gained.sum(2) > 0) & (gained >= -0.005 * scored).all(2)
 
     def table(self) -> pd.DataFrame:
-        """Return the verdict on each `case`."""
-        index = pd.MultiIndex.from_product([SIZES, ["few", "many"]], names=["min_rows", "classes"])
-        tried, inner, adapted = (pd.Series(column, index) for column in self.hits.reshape(-1, 3).T)
-        figures = {"n_scored": tried, "inner": inner / tried, "adapted": adapted / tried}
-        return pd.DataFrame(figures).assign(adapts=self.trusted.ravel())
+        """Return the figures behind ``trusted``."""
+        levels = {"min_rows": SIZES, "classes": ["few", "many"], "mix": ["as found", "uneven"]}
+        index = pd.MultiIndex.from_product(levels.values(), names=levels)
+        scored, inner, adapted = (pd.Series(column, index) for column in self.hits.reshape(-1, 3).T)
+        figures = {"n_scored": scored, "inner": inner / scored, "adapted": adapted / scored}
+        return pd.DataFrame(figures).assign(adapts=self.trusted.repeat(2))
 
     def predictor(self, sample: Sample) -> Callable[[Rows], np.ndarray]:
         """Return the function from any rows of the sample's group to their probabilities."""

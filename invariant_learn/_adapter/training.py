@@ -115,4 +115,5 @@ class Training:
                 for own in (chosen[i] for i in rng.permutation(len(chosen))[:_GROUPS]):
                     seen = replace(view.read(take_rows(self.X, own)), labels=labels[own])
                     found.append(HeldOut(view.population, seen, fold))
-        return found
+        # One fold alone could not both choose weights and judge them.
+        return found if len({group.fold for group in found}) > 1 else []

@@ -27,7 +27,8 @@ class Trial:
 
     sample: Sample
     scored: Rows
-    group: HeldOut
+    fold: int
+    uneven: bool
 
 
 def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> Trial:
@@ -36,7 +37,8 @@ def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> T
     # Later rows may be of any class, whatever the sample holds.
     n_later = 0 if use == "own" else min(n_scored, len(rows) // 2)
     later, rows = rows[:n_later], rows[n_later:]
-    rows = rows[_uneven(rows.labels, rng)]
+    uneven = rng.random() < 0.55
+    rows = rows[_uneven(rows.labels, rng)] if uneven else rows
     labels = np.full(len(rows), UNLABELLED)
     if use == "labelled":
         each = int(_log_uniform(1, 20, rng))
@@ -44,21 +46,21 @@ def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> T
         for label in classes if rng.random() < 0.7 else _some(classes, rng):
             labels[np.flatnonzero(rows.labels == label)[:each]] = label
     most = min(len(rows), MAX_SAMPLE)
-    size = most if rng.random() < 0.25 else int(_log_uniform(2, most + 1, rng))
+    size = (
+        most if rng.random() < (0.35 if uneven else 0.15) else int(_log_uniform(2, most + 1, rng))
+    )
     size *= use != "labelled" or rng.random() < 0.5
     kept = (np.arange(len(rows)) < size) | (labels != UNLABELLED)
     sample = Sample(group.population, replace(rows, labels=labels)[kept].sample())
-    return Trial(sample, later if n_later else rows[: min(size, n_scored)], group)
+    return Trial(sample, later if n_later else rows[: min(size, n_scored)], group.fold, uneven)
 
 
 def _uneven(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return a mask that often drops whole classes, and often thins the others unequally."""
+    """Return a mask that keeps only some classes, or thins them all unequally."""
     classes, codes = np.unique(labels, return_inverse=True)
-    rates = (
-        rng.exponential(size=len(classes)) ** 1.5 if rng.random() < 0.4 else np.ones(len(classes))
-    )
-    if rng.random() < 0.5:
-        rates *= np.isin(classes, _some(classes, rng))
+    if rng.random() < 0.6:
+        return np.isin(labels, _some(classes, rng))
+    rates = rng.exponential(size=len(classes)) ** 2
     return rng.random(len(labels)) < (rates / rates.max())[codes]
 
 
