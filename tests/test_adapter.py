@@ -17,8 +17,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from invariant_learn import GroupAdapter
 
-from .helpers import small
 from .adapter_helpers import NAMES, few_trials, people  # noqa: F401
+from .helpers import small
 
 X, Y, WHO = people()
 X_NEW, Y_NEW, WHO_NEW = people(seed=1)

@@ -1,6 +1,6 @@
 """Accuracy on new wearers, with and without GroupAdapter. The figures of docs/adapt.md.
 
-  scenarios  each inner model, alone and adapted, as a wearer's rows are handed over in five ways
+  scenarios  --model, alone and adapted, as a wearer's rows are handed over in five ways
   baselines  the plain network after per-wearer z-scores, and after skada's CORAL
   curve      adapt on some rows, with and without labels, and score on others; draws the figure
   scale      CPU time of fit, and of predict up to a million rows of one wearer
@@ -31,17 +31,23 @@ SIZES = (2, 5, 10, 20, 50, 100, 200)
 
 def inner_model(name: str, seed: int, quick: bool) -> Any:
     if name == "trees":
-        return HistGradientBoostingClassifier(max_iter=3 if quick else 100, random_state=seed)
+        return HistGradientBoostingClassifier(
+            learning_rate=0.15,
+            max_iter=3 if quick else 60,
+            max_features=0.3,
+            max_bins=63,
+            random_state=seed,
+        )
     epochs = 2 if quick else "auto"
     return APMClassifier(lambda_=float(name == "APM"), max_epochs=epochs, random_state=seed)
 
 
-def adapter(data: Wearers, fold: int, name: str, options: Any) -> GroupAdapter:
+def adapter(data: Wearers, fold: int, options: Any) -> GroupAdapter:
     """Return the adapter that was fitted without this fold's wearers."""
-    path = options.out / f"{data.name}_{fold}_{name}.joblib"
+    path = options.out / f"{data.name}_{fold}_{options.model}.joblib"
     if not path.exists():
         known = roles(data.groups, fold) != "new"
-        model = GroupAdapter(inner_model(name, fold, options.quick), random_state=fold)
+        model = GroupAdapter(inner_model(options.model, fold, options.quick), random_state=fold)
         joblib.dump(model.fit(data.X[known], data.y[known], groups=data.groups[known]), path)
     return joblib.load(path)
 
@@ -62,13 +68,12 @@ def in_scenarios(data: Wearers, fold: int, methods: dict[str, Callable]) -> Iter
 
 
 def scenarios(data: Wearers, fold: int, options: Any) -> Iterator[Record]:
-    for name in options.models:
-        model = adapter(data, fold, name, options)
-        for wearer, rows in new_wearers(data, fold):
-            accuracy = model.estimator_.score(data.X[rows], data.y[rows])
-            yield {"wearer": wearer, "method": name, "case": "all", "accuracy": accuracy}
-        adapted = {f"{name}, adapted": lambda X, m=model: m.predict(X, groups=np.zeros(len(X)))}
-        yield from in_scenarios(data, fold, adapted)
+    model = adapter(data, fold, options)
+    methods = {
+        options.model: model.estimator_.predict,
+        f"{options.model}, adapted": lambda X: model.predict(X, groups=np.zeros(len(X))),
+    }
+    return in_scenarios(data, fold, methods)
 
 
 def baselines(data: Wearers, fold: int, options: Any) -> Iterator[Record]:
@@ -94,7 +99,7 @@ def baselines(data: Wearers, fold: int, options: Any) -> Iterator[Record]:
 
 
 def curve(data: Wearers, fold: int, options: Any) -> Iterator[Record]:
-    model = adapter(data, fold, "APM", options)
+    model = adapter(data, fold, options)
     for wearer, rows in new_wearers(data, fold):
         rows = np.random.default_rng(fold).permutation(rows)
         splits = {"random half": np.arange(len(rows)) % 2 == 0}
@@ -139,10 +144,9 @@ def scale(data: Wearers, options: Any) -> None:
 
 
 def measured(task: Callable, data: Wearers, options: Any) -> pd.DataFrame:
-    models = "_".join(options.models) if task is scenarios else ""
     tables = []
     for fold in range(1 if options.quick else FOLDS):
-        path = options.out / f"{task.__name__}{models}_{data.name}_{fold}.csv"
+        path = options.out / f"{task.__name__}_{options.model}_{data.name}_{fold}.csv"
         if not path.exists():
             pd.DataFrame(task(data, fold, options)).to_csv(path, index=False)
         tables.append(pd.read_csv(path, dtype={"case": str}).assign(data=data.name))
@@ -180,8 +184,7 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("task", choices=tasks)
     arguments.add_argument("--sets", nargs="+", choices=[*WEARABLE, "wisdm"], default=WEARABLE)
-    models = ["APM", "plain", "trees"]
-    arguments.add_argument("--models", nargs="+", choices=models, default=models)
+    arguments.add_argument("--model", choices=["APM", "plain", "trees"], default="APM")
     options = arguments.parse_args()
     options.out = options.out / ("wearers_quick" if options.quick else "wearers")
     options.out.mkdir(parents=True, exist_ok=True)

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
 
-from .evidence import SHARE, Witness, alone
-from .rule import N_TERMS, SIZES, Rule, case, first_witness, next_witness, terms
+from .evidence import SHARE, alone
+from .rule import N_TERMS, SIZES, Rule, case, cautious, first_witness, next_witness, terms
 from .trials import USES, HeldOut, Trial, draw
 
 N_ROUNDS = 2
-N_TRIALS = {"own": 600, "later": 150, "labelled": 150}
+N_TRIALS = {"own": 500, "later": 100, "labelled": 100}
 _RIDGE = 1e-3
 _ON_GRID = np.append(np.ones(N_TERMS - 1), 0)
 
@@ -50,7 +49,10 @@ def _rule(trials: list[Trial]) -> Rule:
             [designs[i] for i in others], [labels[i] for i in others], mixes[others], _ON_GRID
         )
         for i in np.flatnonzero(folds == fold):
-            scores = trials[i].scored.proba, designs[i] @ (mixes[i] @ weights)
+            scores = (
+                trials[i].scored.proba,
+                designs[i] @ cautious(mixes[i] @ weights, witnesses[i], start),
+            )
             right = [(score.argmax(1) == labels[i]).sum() for score in scores]
             hits[*case(witnesses[i]), int(trials[i].uneven)] += len(labels[i]), *right
     return Rule(start, np.array(rounds), largest, hits)

@@ -83,6 +83,13 @@ class Sample:
         shares = np.where(self.labelled[:, None], self.known, self.rows.proba).mean(0)
         return clusters.Cuts.around(self.places, np.exp(entr(shares).sum()))
 
+    @cached_property
+    def breadth(self) -> float:
+        """From 0 for rows as close as one class's, to 1 for rows that clearly span several."""
+        every_class = 1 + 2 * (self.population.means @ self.population.metric).var(0).sum()
+        spread = 2 * self.places.var(0).sum() * len(self.rows) / max(len(self.rows) - 1, 1)
+        return min((1.5 * np.log(max(spread, 1)) + 0.1) / (np.log(every_class) + 0.1), 1)
+
     def find(self, rows: Rows) -> np.ndarray:
         """Return where each row stands among the unlabelled rows of the sample, or -1."""
         own = self.keys.get_indexer(rows.keys())
@@ -104,7 +111,7 @@ class Witness:
         # against that of as many rows drawn evenly, and labels a class.
         even = n_classes * (1 - (1 - 1 / n_classes) ** n_rows)
         self.depth = min(np.log(n_rows / n_present) / np.log(30), 1) if n_rows > n_present else 0
-        self.variety = min((n_present - 1) / (even - 1), 1) if n_rows > 1 else 1
+        self.variety = min((n_present - 1) / max(even - 1, 1e-9), sample.breadth)
         self.teaching = min(np.log1p(labelled.sum() / n_present) / np.log(10), 1)
         log_beliefs = np.log(self.beliefs + 1e-4)
         messages = [

@@ -106,13 +106,14 @@ class PersonalClassifier(SavedAttributes):
 
 def _label_codes(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
     """Return each label's position among the classes, or ``UNLABELLED``."""
-    values = np.asarray(as_array(y), dtype=object)
+    values = np.array(as_array(y), dtype=object)
     if values.shape not in {(n_rows,), (n_rows, 1)}:
         raise ValueError(
             f"X has {n_rows:,} rows and y has the shape {values.shape}. Pass one label for each "
             "row, and None for a row that has none."
         )
-    values = np.where(pd.isna(values), None, values).ravel()
+    values = values.ravel()
+    values[pd.isna(values)] = None
     codes = targets.positions_in(classes, values)
     unknown = [v for v in pd.unique(values[codes < 0]) if v is not None and v != UNLABELLED]
     if unknown:

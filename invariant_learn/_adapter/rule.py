@@ -27,6 +27,16 @@ def terms(witness: Witness, largest: float) -> np.ndarray:
     return np.array([*grid, witness.teaching], dtype=np.float32)
 
 
+def cautious(weights: np.ndarray, witness: Witness, start: np.ndarray) -> np.ndarray:
+    """Move weights part of the way back to the inner model, the more so for a thin sample.
+
+    They were chosen on few groups, and against inner models weaker than the final one.
+    """
+    kept = min(0.55 + 0.3 * witness.depth + 0.5 * witness.teaching, 1)
+    inner = max(start.sum(), 0.5) * (np.arange(len(weights)) == 0)
+    return (kept * weights + (1 - kept) * inner).astype(np.float32)
+
+
 def case(witness: Witness) -> tuple[int, int]:
     """Return a sample's size among ``SIZES``, and whether it seems to hold many classes."""
     size = np.searchsorted(SIZES[1:], len(witness.sample.rows), side="right")
@@ -61,7 +71,7 @@ class Rule:
         """For each `case`, whether adapting gained, and lost next to nothing in either mix."""
         scored, gained = self.hits[..., 0], self.hits[..., 2] - self.hits[..., 1]
         # A case that was seldom or never tried follows the gain over all cases.
-        gained = gained + 100 * gained.sum() / max(scored.sum(), 1)
+        gained = gained + 100 * min(gained.sum() / max(scored.sum(), 1), 0.02)
         return (gained.sum(2) > 0) & (gained >= -0.005 * scored).all(2)
 
     def table(self) -> pd.DataFrame:
@@ -81,7 +91,8 @@ class Rule:
             witness = next_witness(witness, weights, self.largest)
         if not self.trusted[case(witness)]:
             return _unadapted
-        return partial(_adapted, witness, terms(witness, self.largest) @ self.rounds[-1])
+        weights = terms(witness, self.largest) @ self.rounds[-1]
+        return partial(_adapted, witness, cautious(weights, witness, self.start))
 
 
 def _unadapted(rows: Rows) -> np.ndarray:

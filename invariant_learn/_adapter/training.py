@@ -41,11 +41,11 @@ class Training:
         if y is None:
             raise ValueError("GroupAdapter requires y to be passed, but the target y is None.")
         n_rows = X.shape[0]
-        labels = targets.encode_labels(y, n_rows)
+        codes, classes = targets.encode_labels(y, n_rows)
         nobody = np.zeros(n_rows, dtype=int), np.empty(0)
-        people = nobody if groups is None else targets.encode_groups(groups, n_rows)
+        who, names = nobody if groups is None else targets.encode_groups(groups, n_rows)
         weight = targets.check_weights(sample_weight, n_rows)
-        self = cls(estimator, X, *labels, *people, weight)
+        self = cls(estimator, X, codes, classes, who, names, weight)
         if weight is not None and not weight.all():
             self = self.part(np.flatnonzero(weight))
         if len(self.classes) < 2:
