@@ -116,6 +116,14 @@ def test_the_inner_estimators_group_column_serves_both():
     assert not np.allclose(proba, named.estimator_.predict_proba(FRAME.iloc[TEST]))
 
 
+def test_the_inner_model_can_hide_one_attribute_while_the_adapter_follows_another(one_trial):
+    frame = FRAME.drop(columns="user").assign(side=WHO % 2)
+    model = adapter(small(group_column="side", max_epochs=1)).fit(frame, Y, groups=WHO)
+    assert model.estimator_.groups_.tolist() == [0, 1]
+    with pytest.raises(ValueError, match="got no groups"):
+        model.score(frame, Y)
+
+
 def test_the_unadapted_score_does_not_come_in_silence(routing, one_trial):
     with pytest.warns(UserWarning, match="a scorer such as 'accuracy' passes no groups"):
         found = cross_validate(

@@ -1,11 +1,13 @@
 """Learn on held-out training groups how far to believe each kind of evidence."""
 
 from collections.abc import Sequence
+from math import ceil
 
 import numpy as np
 from scipy.optimize import minimize
 
 from .evidence import SHARE, alone
+from .rows import MAX_SAMPLE
 from .rule import N_TERMS, SIZES, Rule, case, cautious, first_witness, next_witness, terms
 from .trials import USES, HeldOut, Trial, draw
 
@@ -17,16 +19,20 @@ _ON_GRID = np.append(np.ones(N_TERMS - 1), 0)
 
 def calibrate(groups: list[HeldOut], rng: np.random.Generator) -> dict[str, Rule]:
     """Return a rule for each use."""
-    n_scored = int(np.clip(300 // groups[0].rows.proba.shape[1], 6, 32))
+    means, sizes = groups[0].population.means, [len(group.rows) for group in groups]
+    n_scored = int(np.clip(300 // len(means), 6, 32))
+    # Large groups with many classes make each trial slow, so they get fewer.
+    effort = np.clip(1e6 / (np.minimum(sizes, MAX_SAMPLE).mean() * means.size), 0.3, 1)
     rules = {}
     for use in USES:
-        n_trials = min(N_TRIALS[use], sum(len(group.rows) for group in groups) // 3 + 1)
+        n_trials = min(ceil(effort * N_TRIALS[use]), sum(sizes) // 3 + 1)
         turns = np.resize(rng.permutation(len(groups)), n_trials)
         rules[use] = _rule([draw(groups[turn], use, n_scored, rng) for turn in turns])
     return rules
 
 
 def _rule(trials: list[Trial]) -> Rule:
+    """Learn the weights of each round on the beliefs that the rounds before it left."""
     labels = [trial.scored.labels for trial in trials]
     designs = [alone(trial.sample.population, trial.scored) for trial in trials]
     [start] = fit_weights(designs, labels, np.ones((len(trials), 1)), np.ones(1))

@@ -62,7 +62,7 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
         Folds of groups to rehearse on, at least 2. Each costs one more fit of ``estimator``.
     group_column : str or list of str, optional
         The DataFrame column, or columns, that hold the groups, in ``fit`` and in prediction.
-        The default is the ``group_column`` of ``estimator``, if it has one.
+        The default is the ``group_column`` of ``estimator``, unless ``fit`` gets other groups.
     random_state : int or numpy random generator, optional
         Seeds the rehearsals. ``estimator`` has its own seed, and prediction is not random.
 
@@ -140,7 +140,7 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
         targets.warn_if_misaligned(X, y, groups)
         table, inner_columns = as_table(X), inner.group_columns(self.estimator)
         kept = [name for name in inner_columns if name in getattr(table, "columns", ())]
-        names = column_names(self.group_column) or kept
+        names = column_names(self.group_column) or (kept if _agree(table, kept, groups) else [])
         columns, _, in_column = Columns.learn(X, names, "GroupAdapter")
         dropped = [name for name in names if name not in kept]
         groups = groups if in_column is None else in_column
@@ -264,6 +264,17 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
         tags, theirs = super().__sklearn_tags__(), get_tags(self.estimator)
         tags.input_tags = copy.copy(theirs.input_tags)
         return tags
+
+
+def _agree(table: Table, names: list[Any], groups: Any) -> bool:
+    """Say whether the inner model's group columns also stand for the groups to adapt to."""
+    if groups is None or not names:
+        return True
+    first, second = (
+        pd.factorize(targets.encode_groups(values, len(table))[0])[0]
+        for values in (table[names], groups)
+    )
+    return np.array_equal(first, second)
 
 
 def _without(table: Table, names: list[Any]) -> Table:

@@ -1,8 +1,14 @@
 """Kinds of evidence for each class of a row, which `calibration` learns to weigh.
 
-Each kind is a score for every row and class. A row of the sample is always judged by the
-other rows, so that it cannot confirm itself. Saved weights refer to the scores as they are
-defined here, so a change to one needs a new format.
+Each kind is a score for every row and class. In order:
+
+- from the row alone: the inner model, and the `Population`'s two densities;
+- those densities given the group's other rows, and each class's share of those rows;
+- from the row's neighbours: their beliefs, their beliefs after diffusion, and their rivals;
+- with labels: the labels after diffusion, and the densities given the labelled rows only.
+
+A row of the sample is left out of the statistics and neighbours that judge it. Saved weights
+refer to the scores as they are defined here, so a change to one needs a new format.
 """
 
 from dataclasses import dataclass
@@ -67,6 +73,7 @@ class Sample:
 
     @cached_property
     def places(self) -> np.ndarray:
+        """The rows where distances between them are measured."""
         return self.rows.points @ self.population.metric
 
     @cached_property
@@ -158,8 +165,7 @@ class Witness:
         ]
         if self.known_totals is not None:
             counts, sums = self.known_totals
+            turned_sums = sums @ population.class_axes
             kinds.append(_tempered(population.pooled(centred, counts, sums)))
-            kinds.append(
-                _tempered(population.separate(turned, counts, sums @ population.class_axes))
-            )
+            kinds.append(_tempered(population.separate(turned, counts, turned_sums)))
         return np.stack(kinds, axis=2, dtype=np.float32)

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from .evidence import Sample, Witness, alone, pieces
 from .rows import Rows
 
-DEPTHS = (0, 0.4, 1)
+DEPTHS = (0, 0.4, 1)  # about 1, 4 and 30 rows a class
 N_TERMS = 2 * len(DEPTHS) + 1
 SIZES = (2, 8, 40)  # the fewest rows of each size of sample that is judged on its own
 

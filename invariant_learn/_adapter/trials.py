@@ -45,11 +45,11 @@ def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> T
         classes = np.unique(rows.labels)
         for label in classes if rng.random() < 0.7 else _some(classes, rng):
             labels[np.flatnonzero(rows.labels == label)[:each]] = label
-    most = min(len(rows), MAX_SAMPLE)
-    size = (
-        most if rng.random() < (0.35 if uneven else 0.15) else int(_log_uniform(2, most + 1, rng))
-    )
-    size *= use != "labelled" or rng.random() < 0.5
+    size = min(len(rows), MAX_SAMPLE)
+    if rng.random() >= (0.35 if uneven else 0.15):
+        size = int(_log_uniform(2, size + 1, rng))
+    if use == "labelled" and rng.random() >= 0.5:
+        size = 0  # a calibration with nothing but its labelled rows
     kept = (np.arange(len(rows)) < size) | (labels != UNLABELLED)
     sample = Sample(group.population, replace(rows, labels=labels)[kept].sample())
     return Trial(sample, later if n_later else rows[: min(size, n_scored)], group.fold, uneven)
