@@ -197,6 +197,12 @@ def test_tiny_groups_and_a_class_that_only_one_person_has():
     assert model.score(X_NEW, Y_NEW, WHO_NEW) > model.estimator_.score(X_NEW, Y_NEW)
 
 
+def test_it_does_not_learn_to_contradict_the_inner_model():
+    X, _, who = people(n_people=8, n_rows=50)
+    model = GroupAdapter(LDA(), random_state=0).fit(X, who % 4, who)
+    assert model.score(X, who % 4, who) >= model.estimator_.score(X, who % 4)
+
+
 def test_rows_of_weight_zero_are_left_out():
     kept = WHO > 2
     spoiled = np.where(kept[:, None], X, 1e3)

@@ -13,6 +13,7 @@ from invariant_learn._adapter.evidence import SHARE, Sample, Witness
 from invariant_learn._adapter.population import Population
 from invariant_learn._adapter.rows import Rows
 from invariant_learn._adapter.rule import Rule
+from invariant_learn._adapter.trials import _other_session
 
 from .adapter_helpers import people
 
@@ -84,6 +85,13 @@ def test_of_two_clusters_that_claim_a_class_the_weaker_yields():
     assert scores.argmax(1).tolist() == [0] * 20 + [1] * 20
 
 
+def test_later_rows_are_rehearsed_across_recordings():
+    rng, recording = np.random.default_rng(0), np.arange(80) % 2
+    points = rng.normal(size=(80, 8)) + 3 * recording[:, None]
+    aside = _other_session(Rows(points, np.ones((80, 1)), np.zeros(80)), rng)
+    assert len(set(recording[aside])) == len(set(recording[~aside])) == 1
+
+
 def draw_and_fit(true, mixes):
     rng = np.random.default_rng(0)
     designs = [rng.normal(size=(12_000, 2 + i, true.shape[1])) for i in range(len(mixes))]
@@ -111,6 +119,7 @@ def test_a_case_is_trusted_only_if_no_mix_of_classes_lost():
     hits[0, 0, :, 2] = 790
     hits[1, 1, :, 2] = 780, 900
     hits[2, 0] = 0
-    rule = Rule(np.ones(3), np.ones((2, 7, 9)), 1.0, hits)
+    rule = Rule(np.ones(3), np.ones((2, 7, 9)), 1.0, hits, by_case=True)
     assert rule.trusted.tolist() == [[False, True], [True, False], [True, True]]
+    assert replace(rule, by_case=False).trusted.all()
     assert not replace(rule, hits=hits[..., [0, 1, 1]]).trusted.any()

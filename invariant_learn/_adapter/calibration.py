@@ -12,7 +12,7 @@ from .rule import N_TERMS, SIZES, Rule, case, cautious, first_witness, next_witn
 from .trials import USES, HeldOut, Trial, draw
 
 N_ROUNDS = 2
-N_TRIALS = {"own": 500, "later": 100, "labelled": 100}
+N_TRIALS = {"own": 500, "later": 130, "labelled": 130}
 _RIDGE = 1e-3
 _ON_GRID = np.append(np.ones(N_TERMS - 1), 0)
 
@@ -24,14 +24,15 @@ def calibrate(groups: list[HeldOut], rng: np.random.Generator) -> dict[str, Rule
     # Large groups with many classes make each trial slow, so they get fewer.
     effort = np.clip(1e6 / (np.minimum(sizes, MAX_SAMPLE).mean() * means.size), 0.3, 1)
     rules = {}
-    for use in USES:
+    for use, stream in zip(USES, [rng, *rng.spawn(2)], strict=True):
         n_trials = min(ceil(effort * N_TRIALS[use]), sum(sizes) // 3 + 1)
-        turns = np.resize(rng.permutation(len(groups)), n_trials)
-        rules[use] = _rule([draw(groups[turn], use, n_scored, rng) for turn in turns])
+        turns = np.resize(stream.permutation(len(groups)), n_trials)
+        trials = [draw(groups[turn], use, n_scored, stream) for turn in turns]
+        rules[use] = _rule(trials, by_case=use == "own")
     return rules
 
 
-def _rule(trials: list[Trial]) -> Rule:
+def _rule(trials: list[Trial], by_case: bool) -> Rule:
     """Learn the weights of each round on the beliefs that the rounds before it left."""
     labels = [trial.scored.labels for trial in trials]
     designs = [alone(trial.sample.population, trial.scored) for trial in trials]
@@ -61,7 +62,7 @@ def _rule(trials: list[Trial]) -> Rule:
             )
             right = [(score.argmax(1) == labels[i]).sum() for score in scores]
             hits[*case(witnesses[i]), int(trials[i].uneven)] += len(labels[i]), *right
-    return Rule(start, np.array(rounds), largest, hits)
+    return Rule(start, np.array(rounds), largest, hits, by_case)
 
 
 def fit_weights(

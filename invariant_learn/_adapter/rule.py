@@ -32,7 +32,7 @@ def cautious(weights: np.ndarray, witness: Witness, start: np.ndarray) -> np.nda
 
     They were chosen on few groups, and against inner models weaker than the final one.
     """
-    kept = min(0.55 + 0.3 * witness.depth + 0.5 * witness.teaching, 1)
+    kept = min(0.55 + 0.3 * witness.depth + 0.15 * witness.teaching, 0.85)
     inner = max(start.sum(), 0.5) * (np.arange(len(weights)) == 0)
     return (kept * weights + (1 - kept) * inner).astype(np.float32)
 
@@ -65,14 +65,20 @@ class Rule:
     largest: float
     # By `case` and mix: the held-out rows scored, and those right without and with adaptation.
     hits: np.ndarray
+    by_case: bool  # whether there were enough trials to judge each case on its own
 
     @property
     def trusted(self) -> np.ndarray:
         """For each `case`, whether adapting gained, and lost next to nothing in either mix."""
         scored, gained = self.hits[..., 0], self.hits[..., 2] - self.hits[..., 1]
+        # With a class to a group, held-out models can be worse than chance. Weights that
+        # contradict them then gain, and would ruin the final model.
+        sound = self.start.sum() > 0
+        if not self.by_case:
+            return np.full(scored.shape[:2], sound and gained.sum() > 0)
         # A case that was seldom or never tried follows the gain over all cases.
         gained = gained + 100 * min(gained.sum() / max(scored.sum(), 1), 0.02)
-        return (gained.sum(2) > 0) & (gained >= -0.005 * scored).all(2)
+        return sound & (gained.sum(2) > 0) & (gained >= -0.005 * scored).all(2)
 
     def table(self) -> pd.DataFrame:
         """Return the figures behind ``trusted``."""

@@ -34,9 +34,12 @@ class Trial:
 def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> Trial:
     """Draw a trial with any number of rows, of any classes, in any proportions."""
     rows = group.rows[rng.permutation(len(group.rows))]
-    # Later rows may be of any class, whatever the sample holds.
-    n_later = 0 if use == "own" else min(n_scored, len(rows) // 2)
-    later, rows = rows[:n_later], rows[n_later:]
+    later = None
+    if use != "own":
+        # Later rows may be of any class, whatever the sample holds.
+        aside = _other_session(rows, rng) if rng.random() < 0.6 else np.zeros(len(rows), dtype=bool)
+        aside = aside if aside.any() else np.arange(len(rows)) < min(n_scored, len(rows) // 2)
+        later, rows = rows[aside][:n_scored], rows[~aside]
     uneven = rng.random() < 0.55
     rows = rows[_uneven(rows.labels, rng)] if uneven else rows
     labels = np.full(len(rows), UNLABELLED)
@@ -52,7 +55,22 @@ def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> T
         size = 0  # a calibration with nothing but its labelled rows
     kept = (np.arange(len(rows)) < size) | (labels != UNLABELLED)
     sample = Sample(group.population, replace(rows, labels=labels)[kept].sample())
-    return Trial(sample, later if n_later else rows[: min(size, n_scored)], group.fold, uneven)
+    return Trial(sample, later or rows[: min(size, n_scored)], group.fold, uneven)
+
+
+def _other_session(rows: Rows, rng: np.random.Generator) -> np.ndarray:
+    """Return a mask of one half of each class, cut across the direction in which it varies most.
+
+    Rows of one recording resemble each other more than later rows will. ``fit`` is not told
+    the recordings, but where they differ, this cut tends to part them.
+    """
+    aside = np.zeros(len(rows), dtype=bool)
+    for label in np.unique(rows.labels):
+        members = np.flatnonzero(rows.labels == label)
+        centred = rows.points[members] - rows.points[members].mean(0)
+        along = centred @ (centred.T @ (centred @ centred[rng.integers(len(members))]))
+        aside[members] = along > np.median(along)
+    return aside
 
 
 def _uneven(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
