@@ -1,6 +1,8 @@
 """scikit-learn estimators whose features hide who, or where, the data came from."""
 
 from . import datasets, metrics
+from ._adapter.estimator import GroupAdapter
+from ._adapter.personal import PersonalClassifier
 from ._anonymizer.estimator import Anonymizer
 from ._estimators.classifier import InvariantClassifier
 from ._estimators.fair import FairClassifier
@@ -29,10 +31,12 @@ __all__ = [
     "CORALClassifier",
     "CrossGradClassifier",
     "FairClassifier",
+    "GroupAdapter",
     "InvariantClassifier",
     "InvariantRegressor",
     "InvariantSearchCV",
     "Release",
+    "PersonalClassifier",
     "RevGradClassifier",
     "SurrogateAnonymizer",
     "__version__",

@@ -62,7 +62,8 @@ def _rule(trials: list[Trial], by_case: bool) -> Rule:
             )
             right = [(score.argmax(1) == labels[i]).sum() for score in scores]
             hits[*case(witnesses[i]), int(trials[i].uneven)] += len(labels[i]), *right
-    return Rule(start, np.array(rounds), largest, hits, by_case)
+    chance = 1 / min(design.shape[1] for design in designs)
+    return Rule(start, np.array(rounds), largest, hits, chance, by_case)
 
 
 def fit_weights(

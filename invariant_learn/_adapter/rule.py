@@ -65,6 +65,7 @@ class Rule:
     largest: float
     # By `case` and mix: the held-out rows scored, and those right without and with adaptation.
     hits: np.ndarray
+    chance: float  # the accuracy of guessing
     by_case: bool  # whether there were enough trials to judge each case on its own
 
     @property
@@ -73,7 +74,7 @@ class Rule:
         scored, gained = self.hits[..., 0], self.hits[..., 2] - self.hits[..., 1]
         # With a class to a group, held-out models can be worse than chance. Weights that
         # contradict them then gain, and would ruin the final model.
-        sound = self.start.sum() > 0
+        sound = self.hits[..., 1].sum() > self.chance * scored.sum()
         if not self.by_case:
             return np.full(scored.shape[:2], sound and gained.sum() > 0)
         # A case that was seldom or never tried follows the gain over all cases.
