@@ -31,6 +31,8 @@ class TradeoffDisplay:
         A gap to meet, drawn likewise.
     chosen : int, optional
         The point to ring.
+    intervals : array-like of shape (n_points, 2), optional
+        The lowest and highest leak or gap of each point, drawn as bars.
     xlabel, ylabel : str
 
     Attributes
@@ -48,6 +50,7 @@ class TradeoffDisplay:
     raw: float | None = None
     target: float | None = None
     chosen: int | None = None
+    intervals: Any = None
     xlabel: str = _LEAK
     ylabel: str = "accuracy"
 
@@ -96,8 +99,26 @@ class TradeoffDisplay:
 
     @classmethod
     def from_fair_classifier(cls, estimator: Any, *, ax: Any = None) -> Self:
-        """Plot the weights that a `FairClassifier` tried, on its validation rows."""
+        """Plot a fair classifier's accuracy against its gap, from the one fit.
+
+        The points of a `FairThresholdClassifier` are labelled with the ``max_gap`` that gives
+        them, and those of a `FairClassifier` with the weights that it tried.
+        """
         check_is_fitted(estimator)
+        xlabel = f"{estimator.constraint.replace('_', ' ')} gap"
+        if hasattr(estimator, "tradeoff_"):
+            table = estimator.tradeoff_
+            return cls(
+                table["gap"].to_numpy(),
+                table["accuracy"].to_numpy(),
+                labels=[f"{max_gap:g}" for max_gap in table.index],
+                name="max_gap",
+                target=estimator.max_gap,
+                chosen=int(abs(table["gap"] - estimator.gap_).argmin()),
+                intervals=table[["low", "high"]].to_numpy(),
+                xlabel=xlabel,
+                ylabel="held-out accuracy",
+            ).plot(ax)
         trials = estimator.search_results_
         return cls(
             trials["gap"],
@@ -107,7 +128,7 @@ class TradeoffDisplay:
             raw=trials["gap"][0],
             target=estimator.max_gap,
             chosen=trials["lambda_"].index(estimator.lambda_),
-            xlabel=f"{estimator.constraint.replace('_', ' ')} gap",
+            xlabel=xlabel,
             ylabel="validation accuracy",
         ).plot(ax)
 
@@ -126,6 +147,9 @@ class TradeoffDisplay:
         points = np.column_stack([self.leak, self.accuracy])
         look = {"marker": "o", "linestyle": "none" if self.name is None else "-"} | line_options
         (self.line_,) = self.ax_.plot(*points.T, **look)
+        if self.intervals is not None:
+            low, high = np.transpose(self.intervals)
+            self.ax_.hlines(points[:, 1], low, high, color=self.line_.get_color(), alpha=0.3)
         if self.name is not None:
             name_line(self.line_, self.name)
         if self.chosen is not None:

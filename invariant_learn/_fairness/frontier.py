@@ -1,0 +1,103 @@
+"""Trace the rules from no limit down to no gap, and measure each with the true groups."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from ..metrics._gaps import Cells, Rates
+from .programme import Programme, Scores
+
+_ROUND_GAPS = (0.1, 0.075, 0.05, 0.04, 0.03, 0.02, 0.01, 0.005)
+_TRIES, _MOST_RATES_RETRIED = 3, 30
+_STEPS = (0.25, 0.5, 0.75, 1.0)
+_NEARBY = 60
+_DAMPING = 0.7
+_MOST_ROWS, _MOST_ENTRIES = 8000, 200_000
+_SIGNIFICANT = 2.5
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Rows with their true cells, as three sets of models score them.
+
+    ``unseen`` comes from the fold's models, which did not train on the row. But the models that
+    will decide are others, and where they are unstable or scores tie, their rates differ. That
+    difference is read off ``final`` and ``seen``, which both come from models that did.
+    """
+
+    cells: Cells
+    unseen: Scores
+    seen: Scores
+    final: Scores
+
+    def rates(self, prices: np.ndarray) -> Rates:
+        """Estimate the rates of the final models' rule on new rows."""
+        cells = self.cells
+        unseen, seen, final = (s.decide(prices) for s in (self.unseen, self.seen, self.final))
+        found, before, after = (cells.rates(decided) for decided in (unseen, seen, final))
+        changed, mass = cells.square * (final != seen), cells.sums(final, cells.weight)[1]
+        squares = cells.sums(final, changed)[0] + cells.sums(seen, changed)[0]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            shift, variance = after.rate - before.rate, squares / mass**2
+            # A shift is left out as far as noise explains it, or a model that has learned its
+            # rows by heart, on which it behaves like nowhere else.
+            memory = np.nanmax(abs(before.rate - found.rate))
+            trust = np.fmax(0, 1 - (_SIGNIFICANT**2 * variance + memory**2) / shift**2)
+            rate = np.clip(found.rate + trust * shift, 0, 1)
+            added = np.fmax(0, trust * variance / (rate * (1 - rate) + variance))
+        return Rates(rate, found.size / (1 + found.size * added))
+
+
+def trace(evidence: Evidence, random: np.random.RandomState) -> list[np.ndarray]:
+    """Return the prices of many rules. The first has none, and is the model as it was."""
+    cells, scores = evidence.cells, evidence.unseen
+    path = [np.zeros((scores.cell.shape[1], cells.n_classes))]
+    rates = evidence.rates(path[0])
+    if not rates.gap > 0:
+        return path
+    present = rates.size[..., 0] > 0
+    rows, weight = _sample(cells, random)
+    sample = Scores(scores.label[rows], scores.cell[rows])
+    programme = Programme(sample, weight, present, cells.compared)
+    # The programme's rates rest on estimated groups, and understate a gap. So each limit is
+    # moved by the error that the true groups showed at the rule before.
+    firm = rates.firm().size[present] > 0
+    offsets = firm * (rates.rate[present] - programme.start)
+    for max_gap in _levels(rates.gap):
+        aims = rates.aims(max_gap)
+        for _ in range(_TRIES if firm.size <= _MOST_RATES_RETRIED else 1):
+            prices, expected = programme.solve(0.97 * aims, offsets)
+            error = firm * (evidence.rates(prices).rate[present] - expected - offsets)
+            offsets += _DAMPING * error
+            path.append(prices)
+            if abs(error).max() < 0.02 * max_gap:
+                break
+    path.append(1.1 * path[-1])
+    # A solution ties on some rows, where rounding would decide. A slightly higher price does not.
+    rules = [1.0001 * (a + step * (b - a)) for a, b in pairwise(path) for step in _STEPS]
+    gaps = [evidence.rates(prices).firm().gap for prices in rules[-6 * len(_STEPS) :]]
+    if min(gaps) > rates.errors[present].min():
+        # The programme splits a block of tied rows, which a deterministic rule cannot do. Other
+        # prices nearby take whole blocks in other combinations.
+        near = random.lognormal(0, 0.4, (_NEARBY, *path[0].shape))
+        rules += list(near * path[-2])
+    return path[:1] + rules
+
+
+def _levels(first: float) -> list[float]:
+    """Return the gaps to solve for, falling. None depends on ``max_gap``, which can thus change."""
+    parts = [gap for gap in first * np.linspace(1, 0, 7) if gap > _ROUND_GAPS[0]]
+    return [*parts, *(gap for gap in _ROUND_GAPS if gap < 2 * first), 0.0, 0.0]
+
+
+def _sample(cells: Cells, random: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows for the programme, and their weights. Small cells give more of theirs."""
+    entries = np.prod(cells.shape) * (cells.n_classes - 1) ** 2
+    count = np.clip(_MOST_ENTRIES // entries, 500, _MOST_ROWS)
+    if len(cells.cell) <= count:
+        return np.arange(len(cells.cell)), cells.weight
+    chance = cells.weight / np.sqrt(np.bincount(cells.cell, cells.weight)[cells.cell])
+    chance = np.minimum(1, count * chance / chance.sum())
+    rows = np.flatnonzero(random.random_sample(len(chance)) < chance)
+    return rows, cells.weight[rows] / chance[rows]
