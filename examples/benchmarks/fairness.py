@@ -31,7 +31,7 @@ SHALLOW = {"max_depth": 3}
 # a group's distance from the overall rate, so 0.01 is its counterpart of max_gap=0.02.
 SETTINGS = {
     "official": [({}, (0.01, 0.02))],
-    "adult": [({}, (0.01, 0.02))],
+    "adult": [({}, (0.01,))],
     "small": [({}, (0.01,)), (SHALLOW, (0.002, 0.01))],
     "crime": [(SHALLOW, (0.002, 0.01))],
 }

@@ -34,11 +34,7 @@ def cells_of(sample: Sample, strata: np.ndarray, compared: np.ndarray) -> Cells:
         )
     y, weight = sample.y[known], None if sample.weight is None else sample.weight[known]
     cells = Cells.of(strata, compared, y, sample.group[known], n_groups, weight, sample.unit[known])
-    if np.isnan(cells.rates(y).gap):
-        raise ValueError(
-            "No label that this constraint looks at occurs in two groups, so there is no gap to "
-            "measure. Check y and groups, or set constraint='demographic_parity'."
-        )
+    cells.check_comparable()
     return cells
 
 
@@ -123,11 +119,15 @@ def learn_rules(
     for rule in prices:
         decided = evidence.unseen.decide(rule)
         rates.append(evidence.rates(rule))
-        measured.append(performance(y, decided, weight))
+        accuracy, skill = performance(y, decided, weight)
+        # The final models can collapse at prices that the folds' models survive.
+        measured.append(
+            (accuracy, min(skill, performance(y, evidence.final.decide(rule), weight)[1]))
+        )
         expected.append(weight @ unseen[rows, decided])  # steadier than the measured accuracy
-    accuracy, skill = np.transpose(measured)
+    accuracies, skills = np.transpose(measured)
     names = {"classes": sample.classes, "groups": sample.groups, "n_rows": len(y)}
     candidates = Candidates.of(
-        rates, expected, skill, strata=strata, compared=cells.compared, **names
+        rates, expected, skills, strata=strata, compared=cells.compared, **names
     )
-    return membership, Rules(float(power), np.array(prices), accuracy), candidates
+    return membership, Rules(float(power), np.array(prices), accuracies), candidates

@@ -52,10 +52,8 @@ class Membership:
             block = _inputs(preprocessor.transform(take(X, part)), probabilities[part])
             blocks.append(np.hstack([block, labels[y[part]]], dtype=np.float32))
         inputs = np.vstack(blocks)
-        networks = [
-            _train(inputs, group[rows], group.max() + 1, weight[rows] * (fold[rows] != k), random)
-            for k in range(n_folds)
-        ]
+        shared = inputs, group[rows], group.max() + 1, weight[rows], random.randint(2**31 - 1)
+        networks = [_train(*shared, fold[rows] != k) for k in range(n_folds)]
         return cls(asdict(preprocessor), kept, networks)
 
     def joint(
@@ -74,10 +72,12 @@ class Membership:
             for joint, (probabilities, fold) in zip(joints, sources, strict=True):
                 label = probabilities[part]
                 inputs = _inputs(features, label)
+                if fold is None:
+                    joint[part] = _joint(self.networks, inputs, label, strata)
+                    continue
                 for k, network in enumerate(self.networks):
-                    rows = slice(None) if fold is None else fold[part] == k
-                    share = 1 / len(self.networks) if fold is None else 1
-                    joint[part][rows] += share * _joint(network, inputs[rows], label[rows], strata)
+                    rows = np.flatnonzero(fold[part] == k)
+                    joint[part][rows] = _joint([network], inputs[rows], label[rows], strata)
         return [joint.reshape(len(joint), -1) for joint in joints]
 
 
@@ -87,15 +87,19 @@ def _inputs(features: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
 
 
 def _joint(
-    network: list[np.ndarray], inputs: np.ndarray, probabilities: np.ndarray, strata: np.ndarray
+    networks: list[list[np.ndarray]], inputs: np.ndarray, label: np.ndarray, strata: np.ndarray
 ) -> np.ndarray:
     """Add up P(y | x) P(group | x, y) over the labels of each stratum."""
-    first, bias, second, last_bias = network
-    hidden, of_label = inputs @ first[: -len(strata)] + bias, _LABEL * first[-len(strata) :]
-    joint = np.zeros((len(inputs), strata.max() + 1, len(last_bias)))
-    for label in np.flatnonzero(strata >= 0):
-        logits = np.maximum(hidden + of_label[label], 0) @ second + last_bias
-        joint[:, strata[label]] += probabilities[:, [label]] * softmax(logits, axis=1)
+    n_labels, counted = len(strata), np.flatnonzero(strata >= 0)
+    logits = np.zeros((len(counted), len(inputs), len(networks[0][3])))
+    # Logits are averaged: a mean of probabilities has fatter tails than the networks measured.
+    for first, bias, second, last_bias in networks:
+        hidden = inputs @ first[:-n_labels] + bias
+        for total, of_label in zip(logits, _LABEL * first[-n_labels:][counted], strict=True):
+            total += (np.maximum(hidden + of_label, 0) @ second + last_bias) / len(networks)
+    joint = np.zeros((len(inputs), strata.max() + 1, logits.shape[2]))
+    for y, total in zip(counted, logits, strict=True):
+        joint[:, strata[y]] += label[:, [y]] * softmax(total, axis=1)
     return joint
 
 
@@ -104,9 +108,15 @@ def _train(
     group: np.ndarray,
     n_groups: int,
     weight: np.ndarray,
-    random: np.random.RandomState,
+    seed: int,
+    allowed: np.ndarray,
 ) -> list[np.ndarray]:
-    """Return a network's weights. Rows are drawn by weight, for a time that does not grow."""
+    """Return a network's weights. Rows are drawn by weight, for a time that does not grow.
+
+    The folds share their seed, and so most rows of each batch: their networks then differ little
+    from the mean that will decide.
+    """
+    random, own = np.random.default_rng(seed), weight * allowed
     size = weight.sum() ** 2 / (weight**2).sum()
     batch = int(min(512, max(32, size / 8)))
     network = MLPClassifier(
@@ -115,11 +125,12 @@ def _train(
         batch_size=batch,
         learning_rate_init=0.01,
         shuffle=False,
-        random_state=random,
+        random_state=seed,
     )
-    late, steps = [], min(_STEPS, int(size / 5) + 1)
+    late, steps = [], min(_STEPS, int(size / 10) + 1)
     for _ in range(_ROUNDS):
-        rows = random.choice(len(group), batch * steps, p=weight / weight.sum())
+        rows, spare = (random.choice(len(w), batch * steps, p=w / w.sum()) for w in (weight, own))
+        rows = np.where(allowed[rows], rows, spare)
         network.partial_fit(inputs[rows], group[rows], classes=np.arange(n_groups))
         (first, second), (bias, last_bias) = network.coefs_, network.intercepts_
         late.append([array.astype(np.float64) for array in (first, bias, second, last_bias)])

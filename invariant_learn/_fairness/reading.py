@@ -65,9 +65,9 @@ class Sample:
         """Return each row's fold, numbered without holes. A row of no weight is in none: -1."""
         counted, fold = self.unit >= 0, np.full(len(self.y), -1)
         unit, y = self.unit[counted], self.y[counted]
-        if isinstance(cv, int | np.integer):
+        if cv is None or isinstance(cv, int | np.integer):
             outcome = y.astype(np.int64) * (len(self.groups) + 1) + self.group[counted]
-            found = assign_folds(unit, outcome, int(cv), random)
+            found = assign_folds(unit, outcome, cv or 5, random)
         else:
             tests = [test for _, test in splits_of(check_cv(cv), X, self.y, self.group)]
             if not np.array_equal(np.sort(np.concatenate(tests)), np.arange(len(fold))):

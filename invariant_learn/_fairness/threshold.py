@@ -20,6 +20,7 @@ from .._inputs.tables import column_names
 from .._inputs.targets import warn_if_group_is_a_column
 from .._saving import SavedAttributes
 from .._sklearn import fraction, one_of, take_rows, validate
+from ..metrics._fairness import known_groups
 from ..metrics._gaps import CONSTRAINTS, compared_by
 from ..metrics._verdict import DEFAULT_LEVEL, Candidates
 from . import wrapped
@@ -191,8 +192,6 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
                 f"The 'estimator' parameter of {type(self).__name__} must have predict_proba, and "
                 f"{self.estimator!r} has none. Wrap a classifier in CalibratedClassifierCV."
             )
-        if self.cv is None or (np.isscalar(self.cv) and self.cv in (0, 1)):
-            raise ValueError(f"cv must give at least two folds, not {self.cv!r}.")
 
     def _is_given_fitted(self) -> bool:
         return self.prefit or isinstance(self.estimator, FrozenEstimator)
@@ -210,7 +209,8 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
             if name.split("__")[-1] == "random_state" and value is None:
                 estimator.set_params(**{name: random.randint(2**31 - 1)})
         # To an estimator that takes groups, the rows without one are a group of their own.
-        groups = sample.group if (sample.group < 0).any() else wrapped.as_rows(groups)
+        known, groups = known_groups(groups, len(sample.y))
+        groups = groups.squeeze(axis=1) if known.all() else sample.group
         if sklearn.get_config()["enable_metadata_routing"]:
             weight = {} if sample.weight is None else {"sample_weight": sample.weight}
             keywords = process_routing(self, "fit", groups=groups, **weight, **params).estimator.fit

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._inputs.tables import as_array, as_table, column_names
+from .._inputs.tables import as_table, column_names
 from .._inputs.targets import (
+    as_columns,
     check_weights,
     encode_groups,
     is_fractional,
     positions_in,
     warn_if_misaligned,
 )
-from ._gaps import CONSTRAINTS as CONSTRAINTS
-from ._gaps import Cells, Rates, compared_by, index_of
+from ._gaps import CONSTRAINTS, Cells, Rates, compared_by, index_of
 
 _MAX_COUNTS = 50_000_000
 
@@ -216,12 +216,7 @@ class FairnessScorer:
 
 def known_groups(groups: Any, n_rows: int) -> tuple[np.ndarray, pd.DataFrame]:
     """Return which rows have a value in every column of the groups, and those columns."""
-    groups = as_array(groups)
-    if np.isscalar(groups) or len(groups) != n_rows:
-        encode_groups(groups, n_rows)  # refuses, and says why
-    if isinstance(groups, pd.MultiIndex):
-        groups = groups.to_frame()
-    frame = pd.DataFrame(groups.to_pandas() if hasattr(groups, "to_pandas") else groups)
+    frame = as_columns(groups, "groups", n_rows, complete=False)
     return frame.notna().to_numpy().all(1), frame
 
 
@@ -232,8 +227,3 @@ def _setting(estimator: Any, name: str) -> Any:
     value = getattr(estimator, name, None)
     inner = getattr(estimator, "best_estimator_", getattr(estimator, "estimator", None))
     return _setting(inner, name) if value is None and inner is not None else value
-
-
-def gap_of_codes(y, predicted, group, weight, constraint):  # type: ignore  # noqa
-    strata, compared = compared_by(constraint, np.arange(max(y.max(), predicted.max()) + 1), None)
-    return Cells.of(strata, compared, y, group, group.max() + 1, weight).rates(predicted).gap

@@ -8,11 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from .._inputs.targets import positions_in
-
 CONSTRAINTS = ("demographic_parity", "equalized_odds", "equal_opportunity")
 _MOST_PAIRED_GROUPS = 200
 _FEWEST_FIRM_ROWS = 30
+
+
+def position_of(pos_label: Any, classes: np.ndarray) -> int:
+    """Return where the favourable label stands among the classes: by default, last."""
+    names = classes.tolist()
+    if pos_label is not None and pos_label not in names:
+        raise ValueError(f"pos_label={pos_label!r} is not one of the labels, {names[:20]}.")
+    return len(names) - 1 if pos_label is None else names.index(pos_label)
 
 
 def compared_by(
@@ -24,12 +30,8 @@ def compared_by(
     """
     if constraint not in CONSTRAINTS:
         raise ValueError(f"constraint must be one of {CONSTRAINTS}, not {constraint!r}.")
-    labels, positive = np.arange(len(classes)), len(classes) - 1
+    labels, positive = np.arange(len(classes)), position_of(pos_label, classes)
     names = classes[:20].tolist()
-    if pos_label is not None:
-        positive = positions_in(classes, np.array([pos_label], dtype=object))[0]
-        if positive < 0:
-            raise ValueError(f"pos_label={pos_label!r} is not one of the labels, {names}.")
     if constraint != "equal_opportunity":
         strata = labels if constraint == "equalized_odds" else 0 * labels
         return strata, labels if len(labels) > 2 else np.array([positive])
@@ -166,6 +168,16 @@ class Cells:
             copies = pd.factorize(unit.astype(np.int64) * (n_cells + 1) + cell)[0]
             together = np.bincount(copies, weight)[copies]
         return cls(shape, compared, len(strata), cell, weight, weight * together)
+
+    def is_comparable(self) -> bool:
+        return not np.isnan(self.rates(np.zeros_like(self.cell)).gap)
+
+    def check_comparable(self) -> None:
+        if not self.is_comparable():
+            raise ValueError(
+                "No label that this constraint looks at occurs in two groups, so there is no gap "
+                "to measure. Check y and groups, or set constraint='demographic_parity'."
+            )
 
     def sums(self, predicted: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Add up values over each cell's rows of each compared class, and over all its rows."""

@@ -17,14 +17,21 @@ class RateMatching(Objective):
     with two groups it jumps from no effect to one class. Here only the centroids, which are
     moving rates, are matched: the gap falls smoothly as lambda grows. The rates count hard
     predictions, as the gap does, and the gradient passes through the probabilities.
+
+    With ``only``, nothing is matched but the recall of the class at that position. ``offsets``,
+    of shape (1, classes, cells), are added to the rates before they are compared.
     """
 
     stackable = True
+    offsets: Tensor
 
-    def __init__(self, setup: Setup, *, conditional: bool, gamma: float = 0.95) -> None:
+    def __init__(
+        self, setup: Setup, *, conditional: bool, gamma: float = 0.95, only: int | None = None
+    ) -> None:
         super().__init__(setup)
-        self.n_classes = setup.n_classes
+        self.n_classes, self.only = setup.n_classes, only
         self.rates = Centroids(setup, setup.n_classes, gamma, conditional, kl=False)
+        self.register_buffer("offsets", torch.zeros_like(self.rates.table), persistent=False)
 
     def start(self, chunks: Iterable[tuple[Tensor, Batch]]) -> None:
         even = 1 / self.n_classes
@@ -35,13 +42,17 @@ class RateMatching(Objective):
     ) -> dict[str, Tensor]:
         soft = logits.mT.softmax(1)
         hard = torch.zeros_like(soft).scatter_(1, logits.argmax(2)[:, None], 1.0)
-        own = self.rates.update(hard, batch)[0]
-        stratum, weight = self.rates.locate(batch)[0][:, None], batch.weight[:, None]
+        stratum, cell = (codes[:, None] for codes in self.rates.locate(batch))
+        own = self.rates.update(hard, batch)[0] + self.offsets.gather(2, cell.expand_as(hard))
+        weight = batch.weight[:, None]
         strata = stratum.expand_as(own)
         sums = own.new_zeros(*own.shape[:2], self.n_classes).scatter_add_(2, strata, own * weight)
         mass = own.new_zeros(len(own), 1, self.n_classes).scatter_add_(2, stratum, weight)
         overall = sums.gather(2, strata) / mass.gather(2, stratum)
         # Its gradient is that of half the variance of the rates between groups.
-        penalty = (soft * ((own - overall) * weight)).sum((1, 2))
+        pulls = soft * ((own - overall) * weight)
+        if self.only is not None:
+            pulls = pulls[:, self.only, None] * (stratum == self.only)
+        penalty = pulls.sum((1, 2))
         label = cross_entropy(logits, batch.y, batch.label_weight)
         return self._combine(label, penalty)

@@ -120,6 +120,7 @@ class TradeoffDisplay:
                 ylabel="held-out accuracy",
             ).plot(ax)
         trials = estimator.search_results_
+        tried = list(zip(trials["lambda_"], trials["gap"], strict=True))
         return cls(
             trials["gap"],
             trials["accuracy"],
@@ -127,7 +128,7 @@ class TradeoffDisplay:
             name="lambda_",
             raw=trials["gap"][0],
             target=estimator.max_gap,
-            chosen=trials["lambda_"].index(estimator.lambda_),
+            chosen=tried.index((estimator.lambda_, estimator.gap_)),
             xlabel=xlabel,
             ylabel="validation accuracy",
         ).plot(ax)

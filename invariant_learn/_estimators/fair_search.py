@@ -1,0 +1,194 @@
+"""Train a network at growing weights of the penalty, and measure each on held-out rows."""
+
+import warnings
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._training.rows import Rows
+from .._training.stack import Job
+from .._training.state import export_state
+from ..metrics._copies import find_units
+from ..metrics._gaps import Cells, Rates
+from ..metrics._verdict import is_collapsed, performance
+from .building import Method
+from .data import Data, hold_out
+from .network import FittedNetwork
+
+_LADDER = (16.0, 64.0, 256.0, 1024.0)
+_REFINEMENTS, _CORRECTIONS = 3, 4
+
+
+@dataclass(frozen=True)
+class DataWithCopies(Data):
+    """Data whose split keeps all copies of a row on one side."""
+
+    unit: np.ndarray
+    outcome: np.ndarray
+
+    @classmethod
+    def of(cls, data: Data) -> "DataWithCopies":
+        outcome = data.targets.strata.astype(np.int64) * (data.groups.max() + 1) + data.groups
+        return cls(**vars(data), unit=find_units(data.X, outcome), outcome=outcome)
+
+    def split(self, fraction: float, seed: int) -> tuple[np.ndarray | None, np.ndarray | None]:
+        if not fraction:
+            return super().split(fraction, seed)
+        rows = np.arange(len(self.unit)) if self.weight is None else np.flatnonzero(self.weight)
+        _, first, unit = np.unique(self.unit[rows], return_index=True, return_inverse=True)
+        held = hold_out(self.outcome[rows[first]], fraction, seed)[unit]
+        return rows[~held], rows[held] if held.any() else None
+
+
+@dataclass(frozen=True)
+class Trial:
+    network: FittedNetwork
+    lambda_: float
+    corrected: bool
+    rates: Rates
+    accuracy: float
+    skill: float  # balanced accuracy above chance
+    training_gap: float
+
+
+@dataclass(frozen=True)
+class Measure:
+    """The rows on which a network is judged."""
+
+    rows: Rows
+    cells: Cells
+    strata: np.ndarray
+    held_out: bool
+
+    @classmethod
+    def of(
+        cls,
+        data: DataWithCopies,
+        share: float,
+        network: FittedNetwork,
+        job: Job,
+        strata: np.ndarray,
+        compared: np.ndarray,
+    ) -> "Measure":
+        """Take the job's validation rows, or all rows if those cannot show a gap."""
+
+        def cells(index: np.ndarray) -> Cells:
+            coded = data.targets.strata[index], data.groups[index]
+            n_groups = len(data.schema.attributes.groups)
+            return Cells.of(
+                strata, compared, *coded, n_groups, data.weight_of(index), data.unit[index]
+            )
+
+        every = np.arange(len(data.unit)) if data.weight is None else np.flatnonzero(data.weight)
+        cells(every).check_comparable()
+        valid = data.split(share, network.seed)[1]
+        if job.valid is not None and valid is not None and cells(valid).is_comparable():
+            return cls(job.valid, cells(valid), strata, held_out=True)
+        warnings.warn(
+            "There are too few rows to hold some out, so gap_ is measured on the training "
+            "rows and may be far larger on new ones. Pass more rows of each group.",
+            stacklevel=3,
+        )
+        trained = job.schedule.rows
+        like = network.preprocessor, trained.class_weight.cpu().numpy(), trained.device
+        return cls(data.rows(every, *like), cells(every), strata, held_out=False)
+
+    def __call__(self, network: FittedNetwork, trained_on: Rows, corrected: bool) -> Trial:
+        predicted, y, _, weight = _predictions(network, self.rows, len(self.rows))
+        accuracy = performance(y, predicted, weight * self.rows.class_weight.cpu().numpy()[y])[0]
+        skill, rates = performance(y, predicted, weight)[1], self.cells.rates(predicted)
+        predicted, y, groups, weight = _predictions(network, trained_on, 50_000)
+        seen = Cells.of(self.strata, self.cells.compared, y, groups, self.cells.shape[1], weight)
+        training_gap = seen.rates(predicted).firm().gap
+        return Trial(
+            network, network.method.lambda_, corrected, rates, accuracy, skill, training_gap
+        )
+
+
+def _predictions(network: FittedNetwork, rows: Rows, limit: int) -> tuple[np.ndarray, ...]:
+    features, index = network.sample_features(rows, limit)
+    weight = np.ones(len(rows)) if rows.weight is None else rows.weight.cpu().numpy()
+    y, groups = rows.y.cpu().numpy()[index], rows.groups.cpu().numpy()[index]
+    return network.head_function()(features).argmax(1), y, groups, weight[index]
+
+
+def search(
+    network: FittedNetwork, job: Job, measure: Measure, max_gap: float, confidence: float | None
+) -> list[Trial]:
+    """Return the trials, which all start from the same weights. The first has no penalty."""
+    start, schedule, trials = export_state(job.net), job.schedule, list[Trial]()
+
+    def attempt(lambda_: float, offsets: np.ndarray | None = None) -> Trial:
+        fresh = network.rebuilt(start, Method.at(lambda_))
+        if offsets is not None:
+            objective: Any = fresh.net.module_.objective
+            objective.offsets.copy_(torch.from_numpy(offsets.reshape(-1, offsets.shape[2]).T))
+        fresh.net.train(schedule, job.valid if network.settings.callbacks else None)
+        trials.append(measure(fresh, job.schedule.rows, offsets is not None))
+        return trials[-1]
+
+    plain = attempt(0.0)
+    if network.settings.max_epochs == "auto" and measure.held_out:
+        # Rows that are learned by heart hide their gap from the penalty, so train no longer
+        # than pays.
+        schedule = replace(schedule, epochs=ceil(schedule.epochs / 3))
+        if attempt(0.0).accuracy >= plain.accuracy:
+            plain = trials[-1]
+        else:
+            schedule = job.schedule
+        trials[:] = [plain]
+    aims = plain.rates.aims(max_gap)
+    if confidence is not None:  # leave room for the interval, if there is any to leave
+        room = plain.rates.interval(confidence)[1] - plain.rates.gap
+        aims = np.minimum(aims, max(max_gap - room, max_gap / 4))
+
+    def enough(trial: Trial) -> bool:
+        return (
+            is_collapsed(trial.skill, plain.skill) or not (trial.rates.firm().spreads > aims).any()
+        )
+
+    if enough(plain):
+        return trials
+    best = plain
+    for high in _LADDER:
+        if enough(trial := attempt(high)):
+            low = high / 4 if high > _LADDER[0] else high / 16
+            for _ in range(_REFINEMENTS):
+                middle = (low * high) ** 0.5
+                low, high = (low, middle) if enough(attempt(middle)) else (middle, high)
+            return trials
+        if best is not plain and trial.training_gap > best.training_gap:
+            break  # training has become unstable
+        best = trial
+        if best.training_gap <= max_gap:
+            break  # a larger weight has nothing to work on
+
+    # A network's rates on its training rows are more equal than on others. So move the rates
+    # that it is asked to match, by as much as the held-out rows stand outside the target.
+    offsets = np.zeros((*measure.cells.shape, measure.cells.n_classes))
+    lambda_ = best.lambda_
+    for _ in range(_CORRECTIONS):
+        offsets += _excess(best.rates.firm(), aims, measure.cells)
+        if enough(best := attempt(lambda_, _for_every_label(offsets, measure.strata))):
+            break
+    return trials
+
+
+def _excess(rates: Rates, aims: np.ndarray, cells: Cells) -> np.ndarray:
+    """Return how far each rate lies outside a band a little narrower than the aim, for every class."""
+    centre = (np.fmax.reduce(rates.rate, 1) + np.fmin.reduce(rates.rate, 1))[:, None] / 2
+    beyond = np.nan_to_num(rates.rate - centre)
+    beyond -= beyond.clip(-0.4 * aims[:, None], 0.4 * aims[:, None])
+    excess = np.zeros((*cells.shape, cells.n_classes))
+    if cells.n_classes == 2:
+        excess[...] = -beyond
+    excess[..., cells.compared] = beyond
+    return excess
+
+
+def _for_every_label(offsets: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Lay out offsets as the objective keeps its rates: by label, unless labels play no part."""
+    return offsets[strata.clip(0)] if strata.any() else offsets
