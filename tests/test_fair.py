@@ -1,14 +1,22 @@
+import pickle
+
 import numpy as np
 import pytest
-from fairlearn.metrics import demographic_parity_difference, equalized_odds_difference
+from fairlearn.metrics import (
+    demographic_parity_difference,
+    equal_opportunity_difference,
+    equalized_odds_difference,
+)
 
 from invariant_learn import FairClassifier
+from invariant_learn._estimators.fair_search import Measure
 
 from .helpers import small
 
 GAPS = {
     "demographic_parity": demographic_parity_difference,
     "equalized_odds": equalized_odds_difference,
+    "equal_opportunity": equal_opportunity_difference,
 }
 
 
@@ -20,8 +28,7 @@ def unequal(n, n_groups, seed):
     return X, merit + rng.normal(0, 0.7, n) > 0, groups
 
 
-@pytest.mark.parametrize("n_groups", [2, 3])
-@pytest.mark.parametrize("constraint", GAPS)
+@pytest.mark.parametrize(("constraint", "n_groups"), list(zip(GAPS, [3, 2, 2], strict=True)))
 def test_the_target_is_met_and_holds_on_new_rows(constraint, n_groups):
     model = small(
         FairClassifier, constraint=constraint, max_gap=0.08, batch_size=128, learning_rate=0.003
@@ -31,7 +38,9 @@ def test_the_target_is_met_and_holds_on_new_rows(constraint, n_groups):
     assert model.search_results_["gap"][0] > 0.15
     assert model.gap_ <= 0.08
     assert model.lambda_ > 0
-    assert GAPS[constraint](y, model.predict(X), sensitive_features=groups) < 0.13
+    true = GAPS[constraint](y, model.predict(X), sensitive_features=groups)
+    assert true < min(0.13, model.gap_interval_[1])
+    assert model.rates_.groupby("true")["after"].agg(np.ptp).max() == pytest.approx(model.gap_)
     assert model.score(X, y) > 0.74
 
 
@@ -62,3 +71,41 @@ def test_a_cell_with_no_validation_row_is_not_passed_as_fair():
         small(FairClassifier, constraint="equalized_odds").fit(
             (y * (1 - groups))[:, None], y, groups
         )
+
+
+def test_copies_are_not_taken_for_new_rows():
+    rows = [np.repeat(column, 10, axis=0) for column in unequal(200, 2, 0)]
+    with pytest.warns(UserWarning, match=r"has 2\d validation rows, too few to confirm"):
+        model = small(FairClassifier, max_gap=0.05, max_epochs=2).fit(*rows)
+    assert model.rates_["effective_rows"].sum() == pytest.approx(50)
+
+
+def test_a_miss_is_not_called_a_collapse():
+    with pytest.warns(UserWarning, match="was not met: nothing that was tried"):
+        model = small(FairClassifier, max_gap=0.001, max_epochs=2).fit(*unequal(1500, 4, 0))
+    assert model.gap_ > 0.001
+
+
+def test_a_gap_that_the_training_rows_hide_is_corrected_for(monkeypatch):
+    """Here the validation rows of one group are said to be granted 0.15 more often."""
+    measure = Measure.__call__
+
+    def flattered(self, *arguments):
+        trial = measure(self, *arguments)
+        trial.rates.rate[:, 1] += 0.15
+        return trial
+
+    monkeypatch.setattr(Measure, "__call__", flattered)
+    model = small(FairClassifier, max_gap=0.08, max_epochs=5).fit(*unequal(4000, 2, 0))
+    assert any(model.search_results_["corrected"])
+    assert model.gap_ <= 0.08
+
+
+def test_confidence_and_the_favourable_label_survive_saving():
+    X, y, groups = unequal(2000, 2, 0)
+    options = {"constraint": "equal_opportunity", "pos_label": "no", "confidence": 0.8}
+    model = small(FairClassifier, max_gap=0.2, max_epochs=4, **options)
+    opened = pickle.loads(pickle.dumps(model.fit(X, np.where(y, "yes", "no"), groups)))
+    assert opened.gap_interval_[1] <= 0.2
+    assert opened.lambda_ > 0
+    assert opened.rates_.loc["no", "no"].equals(model.rates_.loc["no", "no"])

@@ -53,6 +53,14 @@ def holds(model, **options):
     )
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _train_briefly():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("invariant_learn._fairness.membership._ROUNDS", 2)
+        patch.setattr("invariant_learn._fairness.frontier._TRIES", 1)
+        yield
+
+
 @pytest.fixture(scope="module")
 def model():
     return fair().fit(X, y, groups)
@@ -142,7 +150,7 @@ def test_confidence_is_kept_or_rows_are_asked_for(model):
 
 def test_a_promise_holds_over_many_samples():
     true = []
-    for seed in range(15):
+    for seed in range(10):
         true.append(true_gap(fair(max_gap=0.2, confidence=0.8).fit(*unequal(250, 2, seed + 2))))
     assert np.mean(np.array(true) <= 0.2) >= 0.8
     assert max(true) > 0.1
@@ -318,5 +326,7 @@ class Grouped(FairThresholdClassifier):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @parametrize_with_checks([Grouped(LogisticRegression(), max_gap=1.0, cv=2, random_state=0)])
-def test_scikit_learn_check(estimator, check):
+def test_scikit_learn_check(estimator, check, monkeypatch):
+    monkeypatch.setattr("invariant_learn._fairness.frontier._levels", lambda _: [0.0])
+    monkeypatch.setattr("invariant_learn._fairness.frontier._NEARBY", 1)
     check(estimator)

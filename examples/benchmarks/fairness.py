@@ -5,6 +5,7 @@ python examples/benchmarks/fairness.py adult     # ten random splits of the same
 python examples/benchmarks/fairness.py small     # ten draws of 3,000 rows, tested on the rest
 python examples/benchmarks/fairness.py crime     # ten splits of Communities and Crime
 python examples/benchmarks/fairness.py network   # FairClassifier on the official split
+python examples/benchmarks/fairness.py adversary # fairlearn's network there, over three seeds
 
 It reads adult.csv.gz and communities_crime.csv.gz in the data folder.
 """
@@ -32,8 +33,8 @@ SHALLOW = {"max_depth": 3}
 SETTINGS = {
     "official": [({}, (0.01, 0.02))],
     "adult": [({}, (0.01,))],
-    "small": [({}, (0.01,)), (SHALLOW, (0.002, 0.01))],
-    "crime": [(SHALLOW, (0.002, 0.01))],
+    "small": [({}, (0.01,))],
+    "crime": [(SHALLOW, (0.01,))],
 }
 Result = tuple[str, np.ndarray, float]  # a name, the test predictions, and seconds
 
@@ -74,7 +75,7 @@ def around_trees(constraint: str, where: tuple, memory: Memory, quick: bool) -> 
         note = ", depth 3" * (settings == SHALLOW)
         model, seconds = memory.cache(fit_threshold)(constraint, settings, *where)
         yield f"the trees alone{note}", model.estimator_.predict(test.X), np.nan
-        for max_gap in (0.02, 0.03):
+        for max_gap in (0.02, 0.03) if table == "official" else (0.02,):
             ours = model.with_max_gap(max_gap).predict(test.X)
             yield f"FairThresholdClassifier {max_gap}{note}", ours, seconds
         for bound in (*bounds, None):
@@ -86,22 +87,29 @@ def networks(constraint: str, where: tuple, memory: Memory, quick: bool) -> Iter
     cases: list[tuple[str, Any]] = [("plain network", None), ("FairClassifier", constraint)]
     if constraint == "demographic_parity" and where[1] == "sex":
         cases += [("FairClassifier, money as categories", constraint)]
-        cases += [("fairlearn's network", alpha) for alpha in (1.0, 3.0, 6.0)]
     for name, setting in cases:
-        note = f", alpha {setting}" * isinstance(setting, float)
-        yield name + note, *memory.cache(run_network)(name, setting, quick, *where)
+        yield name, *memory.cache(run_network)(name, setting, quick, *where)
+
+
+def adversary(constraint: str, where: tuple, memory: Memory, quick: bool) -> Iterator[Result]:
+    for alpha in (1.0, 3.0, 6.0):
+        run = memory.cache(run_network)("fairlearn's network", alpha, quick, *where)
+        yield f"fairlearn's network, alpha {alpha}", *run
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("part", choices=[*SETTINGS, "network"])
+    options.add_argument("part", choices=[*SETTINGS, "network", "adversary"])
     args = options.parse_args()
     warnings.filterwarnings("ignore", ".*max_gap=")  # the test gaps below say the same
     memory = Memory(args.out / "cache", verbose=0)
-    table, methods = ("official", networks) if args.part == "network" else (args.part, around_trees)
+    methods = {"network": networks, "adversary": adversary}.get(args.part, around_trees)
+    table = args.part if methods is around_trees else "official"
     cases = [(constraint, "race" if table == "crime" else "sex") for constraint in MOMENTS]
     cases += [] if table == "crime" else [("demographic_parity", "sex and race")]
-    seeds = 1 if args.quick else {"official": 1, "network": 3}.get(args.part, 10)
+    seeds = 1 if args.quick or table == "official" else 10
+    if methods is adversary:
+        cases, seeds = cases[:1], 1 if args.quick else 3
     for constraint, by in cases:
         rows = []
         for seed in range(seeds):

@@ -1,6 +1,7 @@
 """The tables of the fairness benchmark, their splits, and fairlearn's results on them."""
 
 import time
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ class Rows(NamedTuple):
     groups: pd.Series
 
 
+@lru_cache(maxsize=1)
 def split(table: str, by: str, seed: int, folder: Path) -> tuple[Rows, Rows]:
     """Return training and test rows. ``by`` is "sex", "race" or "sex and race"."""
     if table == "crime":

@@ -178,7 +178,7 @@ def search(
 
 
 def _excess(rates: Rates, aims: np.ndarray, cells: Cells) -> np.ndarray:
-    """Return how far each rate lies outside a band a little narrower than the aim, for every class."""
+    """Return how far each class's rate lies outside a band a little narrower than the aim."""
     centre = (np.fmax.reduce(rates.rate, 1) + np.fmin.reduce(rates.rate, 1))[:, None] / 2
     beyond = np.nan_to_num(rates.rate - centre)
     beyond -= beyond.clip(-0.4 * aims[:, None], 0.4 * aims[:, None])

@@ -69,13 +69,13 @@ class Sample:
             outcome = y.astype(np.int64) * (len(self.groups) + 1) + self.group[counted]
             found = assign_folds(unit, outcome, cv or 5, random)
         else:
-            tests = [test for _, test in splits_of(check_cv(cv), X, self.y, self.group)]
+            tests = [test for _, test in splits_of(check_cv(cv), X, self.y, None)]
             if not np.array_equal(np.sort(np.concatenate(tests)), np.arange(len(fold))):
                 raise ValueError("cv must test every row exactly once, as KFold does.")
             for k, test in enumerate(tests):
                 fold[test] = k
             found = fold[counted][np.unique(unit, return_index=True)[1]][unit]
-        fold[:] = -1
+        fold[~counted] = -1
         fold[counted] = np.unique(found, return_inverse=True)[1]
         for k in range(fold.max() + 1):
             rest = counted & (fold != k)

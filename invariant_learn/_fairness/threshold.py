@@ -65,11 +65,12 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
         The favourable label, for equal opportunity. Labels of 0 and 1 need none.
     cv : int, splitter or iterable of splits, default=5
         The folds for cross-fitting, which must test each row once. Copies of a row share a fold.
+        To keep each person's rows together, pass ``list(GroupKFold().split(X, y, person))``.
     prefit : bool, default=False
         Treat ``estimator`` like a ``FrozenEstimator``. Unlike that, it does not survive cloning.
     group_column : label or list of labels, optional
-        Columns of X that hold the groups. They are not used as features, and may be left out
-        at prediction. The default is the estimator's own ``group_column``, if it has one.
+        Columns of X that hold the groups, in place of ``groups``. They are not used as features,
+        and may be left out at prediction. The default is the estimator's own, if it has one.
     random_state : int, RandomState or None, default=None
         Seeds the folds, the model of the groups, and parts of the estimator that have no seed.
 
@@ -164,7 +165,7 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
             found = Probabilities.cross_fitted(recipe, model, sample, fold)
         known = np.flatnonzero(sample.group >= 0)
         view = wrapped.view_of(model, take_rows(X, known), hidden)
-        warn_if_group_is_a_column(view, sample.group[known])
+        warn_if_group_is_a_column(view, known_groups(groups, len(fold))[1].iloc[known])
         membership, rules, candidates = learn_rules(
             view, found, sample, cells, strata, fold, random
         )
@@ -178,7 +179,6 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
             **self._choice(candidates),
             _columns=columns,
             _dropped=dropped,
-            _constraint=self.constraint,
             _membership=membership,
             _rules=rules,
             _candidates=candidates,

@@ -118,6 +118,8 @@ def _measure(
     group, names = encode_groups(groups, n_rows)
     if not group.any():
         raise ValueError("The rows hold one group, so there is no gap to measure. Pass several.")
+    if constraint != "equal_opportunity":
+        pos_label = None
     if constraint == "demographic_parity":  # y_true plays no part
         truth, labels = predicted, guesses
 

@@ -86,7 +86,8 @@ class Candidates:
                 else f"max_gap={max_gap} was not met: nothing that was tried came that close. "
                 "Raise max_gap, or pass more rows, or columns that tell more about the groups."
             )
-        noisy = rates.errors.max() > max_gap or (not said and rates.gap > max_gap)
+        noisy = rates.errors.max() > max_gap or not rates.size.all()
+        noisy |= not said and rates.gap > max_gap  # in a group too small to tune to
         if confidence is not None and high > max_gap:
             said.append(
                 f"max_gap={max_gap} cannot be promised with confidence={confidence}. "
