@@ -15,6 +15,7 @@ from ._estimators.methods import (
     RevGradClassifier,
 )
 from ._estimators.regressor import AFLRegressor, APMRegressor, InvariantRegressor
+from ._fairness.threshold import FairThresholdClassifier
 from ._public import publish as _publish
 from ._surrogate.estimator import SurrogateAnonymizer
 from ._surrogate.publishing import Release
@@ -32,6 +33,7 @@ __all__ = [
     "CrossGradClassifier",
     "FairClassifier",
     "GroupAdapter",
+    "FairThresholdClassifier",
     "InvariantClassifier",
     "InvariantRegressor",
     "InvariantSearchCV",

@@ -100,6 +100,7 @@ def adversary(constraint: str, where: tuple, memory: Memory, quick: bool) -> Ite
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("part", choices=[*SETTINGS, "network", "adversary"])
+    options.add_argument("--splits", type=int, default=10, help="how many random splits")
     args = options.parse_args()
     warnings.filterwarnings("ignore", ".*max_gap=")  # the test gaps below say the same
     memory = Memory(args.out / "cache", verbose=0)
@@ -107,7 +108,7 @@ def main() -> None:
     table = args.part if methods is around_trees else "official"
     cases = [(constraint, "race" if table == "crime" else "sex") for constraint in MOMENTS]
     cases += [] if table == "crime" else [("demographic_parity", "sex and race")]
-    seeds = 1 if args.quick or table == "official" else 10
+    seeds = 1 if args.quick or table == "official" else args.splits
     if methods is adversary:
         cases, seeds = cases[:1], 1 if args.quick else 3
     for constraint, by in cases:

@@ -67,7 +67,7 @@ class Sample:
         unit, y = self.unit[counted], self.y[counted]
         if cv is None or isinstance(cv, int | np.integer):
             outcome = y.astype(np.int64) * (len(self.groups) + 1) + self.group[counted]
-            found = assign_folds(unit, outcome, cv or 5, random)
+            found = assign_folds(unit, outcome, int(cv or 5), random)
         else:
             tests = [test for _, test in splits_of(check_cv(cv), X, self.y, None)]
             if not np.array_equal(np.sort(np.concatenate(tests)), np.arange(len(fold))):

@@ -5,7 +5,7 @@ from ._audit.findings import Finding
 from ._audit.result import ReleaseAudit
 from ._audit.run import audit_release
 from ._certificate import Certificate, certify_codes
-from ._fairness import fairness_gap
+from ._fairness import FairnessScorer, fairness_gap, group_rates
 from ._report import Attack, InvarianceReport
 from ._scenarios import invariance_report
 from ._score import InvarianceScorer, invariance_score
@@ -14,12 +14,14 @@ __all__ = [
     "Attack",
     "Certificate",
     "Finding",
+    "FairnessScorer",
     "InvarianceReport",
     "InvarianceScorer",
     "ReleaseAudit",
     "audit_release",
     "certify_codes",
     "fairness_gap",
+    "group_rates",
     "invariance_report",
     "invariance_score",
 ]
