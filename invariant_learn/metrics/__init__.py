@@ -13,8 +13,8 @@ from ._score import InvarianceScorer, invariance_score
 __all__ = [
     "Attack",
     "Certificate",
-    "Finding",
     "FairnessScorer",
+    "Finding",
     "InvarianceReport",
     "InvarianceScorer",
     "ReleaseAudit",
