@@ -20,7 +20,7 @@ from .._inputs.preprocessing import Preprocessor
 from .._inputs.tables import Table, as_table, column_names
 from .._saving import SavedAttributes
 from .._sklearn import validate
-from . import inner
+from .._wrapping import group_columns, without
 from .calibration import calibrate
 from .evidence import Sample
 from .personal import PersonalClassifier
@@ -138,13 +138,13 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
         """
         self._check_parameters()
         targets.warn_if_misaligned(X, y, groups)
-        table, inner_columns = as_table(X), inner.group_columns(self.estimator)
+        table, inner_columns = as_table(X), group_columns(self.estimator)
         kept = [name for name in inner_columns if name in getattr(table, "columns", ())]
         names = column_names(self.group_column) or (kept if _agree(table, kept, groups) else [])
         columns, _, in_column = Columns.learn(X, names, "GroupAdapter")
         dropped = [name for name in names if name not in kept]
         groups = groups if in_column is None else in_column
-        training = Training.read(self.estimator, _without(table, dropped), y, groups, sample_weight)
+        training = Training.read(self.estimator, without(table, dropped), y, groups, sample_weight)
 
         estimator = training.fit()
         rng = np.random.default_rng(_seed(self.random_state))
@@ -247,7 +247,7 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
         """Return the inner model's input, and the group columns if X has them."""
         check_is_fitted(self)
         _, in_column = self._columns.read(X)
-        return _without(as_table(X), self._dropped), in_column
+        return without(as_table(X), self._dropped), in_column
 
     def _view(self) -> View:
         return View(self.estimator_, self.classes_, self._preprocessor, self._population)
@@ -275,12 +275,6 @@ def _agree(table: Table, names: list[Any], groups: Any) -> bool:
         for values in (table[names], groups)
     )
     return np.array_equal(first, second)
-
-
-def _without(table: Table, names: list[Any]) -> Table:
-    if names and isinstance(table, pd.DataFrame):
-        return table.drop(columns=names, errors="ignore")
-    return table
 
 
 def _seed(random_state: Any) -> Any:

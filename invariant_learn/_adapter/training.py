@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
+from .. import _wrapping
 from .._inputs import targets
 from .._inputs.preprocessing import Preprocessor
 from .._inputs.tables import Table, take
 from .._sklearn import take_rows
-from . import inner
 from .population import Population
 from .rows import MAX_SAMPLE
 from .trials import HeldOut
-from .view import View
+from .view import View, features
 
 MAX_CLASSES = 256
 MAX_COLUMNS = 50_000
@@ -45,6 +46,8 @@ class Training:
         nobody = np.zeros(n_rows, dtype=int), np.empty(0)
         who, names = nobody if groups is None else targets.encode_groups(groups, n_rows)
         weight = targets.check_weights(sample_weight, n_rows)
+        if weight is not None and not _wrapping.takes_weights(estimator):
+            raise ValueError(f"{type(estimator).__name__} takes no sample_weight. Leave it out.")
         self = cls(estimator, X, codes, classes, who, names, weight)
         if weight is not None and not weight.all():
             self = self.part(np.flatnonzero(weight))
@@ -68,20 +71,22 @@ class Training:
 
     def fit(self) -> Any:
         """Return the estimator, fitted on these rows."""
-        passed = len(self.names) and not inner.group_columns(self.estimator)
+        passed = len(self.names) and not _wrapping.group_columns(self.estimator)
         groups = self.names[self.groups] if passed else None
-        return inner.fitted(self.estimator, self.X, self.classes[self.y], groups, self.weight)
+        model, metadata = clone(self.estimator), {"groups": groups, "sample_weight": self.weight}
+        _wrapping.fit(model, self.X, self.classes[self.y], metadata)
+        return model
 
     def view(self, estimator: Any, rng: np.random.Generator) -> View:
         """Return the view through the estimator that `fit` gave."""
-        width = inner.features(estimator, take_rows(self.X, [0])).shape[1]
+        width = features(estimator, take_rows(self.X, [0])).shape[1]
         if width > MAX_COLUMNS:
             raise ValueError(
                 f"The classifier gets {width:,} columns, and GroupAdapter takes {MAX_COLUMNS:,}. "
                 "Put a step that reduces them, such as TruncatedSVD, in a pipeline before it."
             )
         sample = self.part(self._spread(int(np.clip(_VALUES // width, 1000, _ROWS)), rng))
-        table = inner.features(estimator, sample.X)
+        table = features(estimator, sample.X)
         preprocessor = Preprocessor.fit(table)
         scaled = preprocessor.transform(take(table, slice(None)))
         population = Population.fit(scaled, sample.y, sample.groups)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._inputs.preprocessing import Preprocessor, chunks
-from .._inputs.tables import Table, take
+from .._inputs.tables import Table, as_table, take
 from .._inputs.targets import positions_in
 from .._sklearn import take_rows
-from . import inner
+from .._wrapping import group_columns, last_step, without
 from .population import Population
 from .rows import UNLABELLED, Rows
 
@@ -21,6 +21,18 @@ def probabilities(estimator: Any, X: Table, classes: np.ndarray) -> np.ndarray:
     """Return the estimator's probabilities in the order of ``classes``."""
     order = positions_in(np.asarray(estimator.classes_), classes)
     return np.asarray(estimator.predict_proba(X), dtype=np.float64)[:, order]
+
+
+def features(estimator: Any, X: Table) -> Table:
+    """Return the table that reaches a fitted classifier, or for windows the one that it makes.
+
+    So a column that a pipeline drops, such as a time stamp, plays no part in adaptation.
+    """
+    last, X = last_step(estimator, X)
+    X = as_table(without(X, group_columns(last)))
+    if X.ndim > 2 and hasattr(last, "transform"):
+        X = as_table(last.transform(X))
+    return X if X.ndim == 2 else X.reshape(len(X), -1)
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,7 @@ class View:
             block = slice(start, start + step)
             rows = X if n_rows <= step else take_rows(X, np.arange(*block.indices(n_rows)))
             proba[block] = probabilities(self.estimator, rows, self.classes)
-            table = inner.features(self.estimator, rows)
+            table = features(self.estimator, rows)
             for part in chunks(table.shape[0], self.preprocessor.shape):
                 scaled = self.preprocessor.transform(take(table, part))
                 points[block][part] = self.population.project(scaled)

@@ -20,6 +20,7 @@ from .._inputs.tables import column_names
 from .._inputs.targets import warn_if_group_is_a_column
 from .._saving import SavedAttributes
 from .._sklearn import fraction, one_of, take_rows, validate
+from .._wrapping import group_columns, takes_weights, without
 from ..metrics._fairness import known_groups
 from ..metrics._gaps import CONSTRAINTS, compared_by
 from ..metrics._verdict import DEFAULT_LEVEL, Candidates
@@ -142,13 +143,13 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
         """
         self._check_parameters()
         owner, X = type(self).__name__, wrapped.as_rows(X)
-        its_own, ours = wrapped.own_group_columns(self.estimator), column_names(self.group_column)
+        its_own, ours = group_columns(self.estimator), column_names(self.group_column)
         dropped = [name for name in ours if name not in its_own]
         hidden = dropped + [name for name in its_own if name in list(getattr(X, "columns", ()))]
         columns, table, in_table = Columns.learn(wrapped.tabulated(X), hidden, owner)
         if in_table is not None and (ours or groups is None):
             groups = in_table[ours or hidden]
-        X, fitted = wrapped.without(X, dropped), self._is_given_fitted()
+        X, fitted = without(X, dropped), self._is_given_fitted()
         classes = getattr(self.estimator, "classes_", None) if fitted else None
         sample = Sample.read(table, y, groups, sample_weight, classes, owner)
         strata, compared = compared_by(self.constraint, sample.classes, self.pos_label)
@@ -211,12 +212,21 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
         # To an estimator that takes groups, the rows without one are a group of their own.
         known, groups = known_groups(groups, len(sample.y))
         groups = groups.squeeze(axis=1) if known.all() else sample.group
+        metadata = {"groups": groups}
+        if sample.weight is not None:
+            metadata["sample_weight"] = sample.weight
         if sklearn.get_config()["enable_metadata_routing"]:
-            weight = {} if sample.weight is None else {"sample_weight": sample.weight}
-            keywords = process_routing(self, "fit", groups=groups, **weight, **params).estimator.fit
-        else:
-            keywords = wrapped.unrouted(estimator, groups, sample.weight) | params
-        return wrapped.Recipe(estimator, X, sample.classes[sample.y], dict(keywords))
+            metadata, params = (
+                {},
+                dict(process_routing(self, "fit", **metadata, **params).estimator.fit),
+            )
+        elif sample.weight is not None and not takes_weights(estimator):
+            warnings.warn(
+                f"{type(estimator).__name__} takes no sample_weight, so it is trained without. "
+                "The rule and its gap do use the weights.",
+                stacklevel=3,
+            )
+        return wrapped.Recipe(estimator, X, sample.classes[sample.y], metadata, params)
 
     def _choice(self, candidates: Candidates) -> dict[str, Any]:
         """Return the fitted attributes that depend on ``max_gap`` and ``confidence``."""
@@ -266,7 +276,7 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
         check_is_fitted(self)
         X = wrapped.as_rows(X)
         self._columns.read(wrapped.tabulated(X))
-        X = wrapped.without(X, self._dropped)
+        X = without(X, self._dropped)
         found = wrapped.probabilities_of(self.estimator_, X, self.classes_)
         label = tempered(found, self._rules.power)
         view = wrapped.view_of(self.estimator_, X, self._columns.group_columns)

@@ -11,8 +11,8 @@ from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._estimators.base import can_stage
+from .._wrapping import steps_of
 from ._members import Outcome, Pair, Problem, evaluate
-from ._steps import steps_of
 
 # A CPU is fastest while a stack's tensors stay in its cache; a GPU would take many more.
 # But scores are reported and kept only when a task ends, so its size is what a kill can lose.

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from .._wrapping import within
 from . import _race, _results
 from ._members import Problem
 from ._scoring import invariance_name
-from ._steps import within
 
 NAMED = ("largest_lambda", "least_leak")
 

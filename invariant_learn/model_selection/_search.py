@@ -15,11 +15,12 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from .. import _wrapping
 from .._estimators.parameters import draw_seed
 from .._fitted import commit
 from .._saving import SavedAttributes
 from .._sklearn import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of, validate
-from . import _results, _running, _scoring, _steps
+from . import _results, _running, _scoring
 from ._members import Outcome, Pair, Problem
 from ._rules import NAMED, Rule, make_rule
 from ._splits import make_splits, read_inputs
@@ -189,7 +190,7 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
         )
         scorers, continuous = (
             self._scorers(),
-            _steps.setting_of(self.estimator, "continuous", "auto"),
+            _wrapping.setting_of(self.estimator, "continuous", "auto"),
         )
         invariance = _scoring.invariance_name(scorers)
         share = self.invariance_fraction if invariance else 0.0
@@ -236,7 +237,7 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
             found["best_score_"] = results[f"mean_test_{rule.metrics[0]}"][index]
         if self.refit is not False:
             start, model = perf_counter(), problem.model(index)
-            _steps.fit(model, X, y, {"groups": groups, "sample_weight": weight})
+            _wrapping.fit(model, X, y, {"groups": groups, "sample_weight": weight})
             found |= {"best_estimator_": model, "refit_time_": perf_counter() - start}
         commit(self, **found)
         return self

@@ -13,8 +13,8 @@ from .._inputs.attributes import Attributes
 from .._inputs.splitting import splits_of
 from .._inputs.tables import as_array, as_table
 from .._inputs.targets import as_columns, check_weights, encode_groups, warn_if_misaligned
+from .._wrapping import outermost_group_columns
 from ._members import Split
-from ._steps import group_columns
 
 
 def read_inputs(
@@ -23,7 +23,10 @@ def read_inputs(
     """Return X, y, both kinds of groups and the weights, in forms whose rows can be picked."""
     warn_if_misaligned(X, y, groups, split_groups, sample_weight)
     (X,) = indexable(as_table(X) if hasattr(X, "to_pandas") else as_array(X))
-    n_rows, names = X.shape[0] if hasattr(X, "shape") else len(X), group_columns(estimator)
+    n_rows, names = (
+        X.shape[0] if hasattr(X, "shape") else len(X),
+        outermost_group_columns(estimator),
+    )
     if names and isinstance(X, pd.DataFrame) and set(names) <= set(X.columns):
         groups, split_groups = X[names], groups if split_groups is None else split_groups
     if groups is None:
