@@ -1,5 +1,7 @@
 """All of scikit-learn's checks: with groups supplied, and as the plain network."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from sklearn.utils.estimator_checks import (
@@ -13,9 +15,10 @@ from sklearn.utils.estimator_checks import (
 )
 
 import invariant_learn as il
+from invariant_learn._estimators import fair_search
 from invariant_learn._inputs.tables import as_table, take
 
-from .helpers import ESTIMATORS, METHODS, REGRESSORS, small
+from .helpers import ESTIMATORS, METHODS, REGRESSORS, small, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -85,6 +88,18 @@ def expected_failures(estimator):
             weights, "a value is released if five rows have it, whatever they weigh"
         )
     return {}
+
+
+@pytest.fixture(autouse=True)
+def penalised_from_the_start(monkeypatch):
+    """Give FairClassifier's first trial a penalty. A full search would take eight times as long."""
+    at = fair_search.Method.at
+    monkeypatch.setattr(fair_search, "Method", SimpleNamespace(at=lambda weight: at(weight or 1)))
+
+
+def test_the_fair_classifier_is_checked_with_its_penalty():
+    X, y, _ = table()
+    assert small(GROUPED[il.FairClassifier], max_gap=1.0).fit(X, y).lambda_ == 1
 
 
 @parametrize_with_checks(CHECKED, expected_failed_checks=expected_failures)

@@ -18,7 +18,7 @@ from invariant_learn.backbones import ImageCNN
 from invariant_learn.objectives import Batch, Objective
 
 from .helpers import ESTIMATORS, python, small, table
-from .saved.make import inputs, outputs
+from .saved.make import attributes, inputs, job_outputs, outputs
 
 X, y, groups = table()
 pytestmark = pytest.mark.filterwarnings("ignore:Training collapsed")
@@ -39,8 +39,21 @@ def test_models_of_every_released_format_open_whole(file):
             else:
                 assert_allclose(found, expected[method], rtol=1e-4, atol=1e-5, err_msg=name)
         model = getattr(model, "best_estimator_", model)
-        model.set_params(warm_start=True).fit(inputs(name, X), y, groups)
+        model.set_params(warm_start=True).fit(inputs(name, X), y, attributes(name, X, groups))
         assert len(model.history_) == 6
+
+
+@pytest.mark.filterwarnings("ignore:max_gap")
+@pytest.mark.parametrize("version", range(2, FORMAT + 1))
+def test_saved_adapters_rules_and_surrogates_open_whole(version):
+    saved = pickle.loads((Path(__file__).parent / "saved" / f"format{version}.pickle").read_bytes())
+    X, y, groups = saved["data"]
+    assert len(saved["jobs"]) >= 5
+    for name, (data, expected) in saved["jobs"].items():
+        model = pickle.loads(pickle.dumps(pickle.loads(data)))
+        found = job_outputs(model, inputs(name, X), y, groups)
+        for output, values in expected.items():
+            assert_allclose(found[output], values, rtol=1e-3, atol=1e-3, err_msg=name)
 
 
 def test_a_round_trip_into_a_new_process_gives_the_same_output(tmp_path):

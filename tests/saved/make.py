@@ -5,9 +5,11 @@ python -m tests.saved.make
 
 import pickle
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 
 import invariant_learn as il
 from invariant_learn._saving import FORMAT
@@ -29,30 +31,85 @@ def inputs(name, X):
     return X[:, None, :4].reshape(-1, 1, 2, 2) if "images" in name else X
 
 
+def attributes(name, X, groups):
+    if name == "continuous":
+        return X[:, 1]
+    if name == "penalised":
+        return X[:, 0] + 4 * X[:, 3] > 5
+    return np.column_stack([groups, X[:, 2] > 0]) if name == "weighted" else groups
+
+
 def outputs(model, X):
-    found = {"transform": np.asarray(model.transform(X))}
-    if hasattr(model, "predict_proba"):
-        found["predict_proba"] = model.predict_proba(X)
-    return found
+    methods = [name for name in ("transform", "predict_proba") if hasattr(model, name)]
+    methods += ["predict"] if is_regressor(model) else []
+    return {name: np.asarray(getattr(model, name)(X)) for name in methods}
+
+
+def job_outputs(model, X, y, groups):
+    """Return what must stay the same of a model that is not one network."""
+    if isinstance(model, il.GroupAdapter):
+        return {
+            "own": model.predict_proba(X, groups),
+            "later": model.adapt(X[:30]).predict_proba(X),
+        }
+    if isinstance(model, il.PersonalClassifier):
+        return {"now": model.predict_proba(X), "more": model.update(X, y).predict_proba(X)}
+    if isinstance(model, il.FairThresholdClassifier):
+        return {
+            "scores": model.decision_function(X),
+            "looser": model.with_max_gap(0.6).decision_function(X),
+            "rates": model.rates_.to_numpy(dtype=float),
+        }
+    with patch("os.urandom", np.random.RandomState(0).bytes):
+        return {"table": pd.get_dummies(model.release(X, y, groups).table).to_numpy(dtype=float)}
+
+
+def networks(tiny, narrow):
+    return {kind.__name__: small(kind, **tiny) for kind in ESTIMATORS} | {
+        "frame": small(**narrow, optimizer="adam"),
+        "frame, anonymized": small(il.Anonymizer, **tiny, keep="signal", output="table", n_codes=4),
+        "windows": small(**narrow, backbone=SensorCNN(3), optimizer="sgd", weight_averaging=False),
+        "images": small(**narrow),
+        "search": il.InvariantSearchCV(small(**narrow), {"lambda_": [0.1, 1]}, verbose=0),
+        "continuous": small(il.APMRegressor, **narrow, continuous=True, loss="huber"),
+        "weighted": small(**narrow, attribute_weights="equal"),
+        "penalised": small(
+            il.FairClassifier,
+            **tiny,
+            max_gap=0.3,
+            learning_rate=0.1,
+            batch_size=8,
+            validation_fraction=0.5,
+        ),
+    }
+
+
+def jobs(narrow, X, y, groups):
+    inner, plain = small(**narrow), small(**narrow | {"max_epochs": 30}, lambda_=0)
+    models = {
+        "adapter": il.GroupAdapter(plain, random_state=0),
+        "threshold": il.FairThresholdClassifier(inner, max_gap=0.2, cv=2, random_state=0),
+        "surrogate": il.SurrogateAnonymizer(max_epochs=1, random_state=0),
+        "surrogate frame": il.SurrogateAnonymizer("signal", max_epochs=1, random_state=0),
+    }
+    models = {name: model.fit(inputs(name, X), y, groups) for name, model in models.items()}
+    models["personal"] = models["adapter"].adapt(X[:20], y[:20])
+    return models
 
 
 def main():
     X, y, groups = table(120)
     tiny = {"hidden_layer_sizes": (4,), "n_components": 3, "max_epochs": 3}
     narrow = tiny | {"discriminator_layer_sizes": (4,)}
-    models = {kind.__name__: small(kind, **tiny) for kind in ESTIMATORS} | {
-        "frame": small(**narrow, optimizer="adam"),
-        "frame, anonymized": small(il.Anonymizer, **tiny, keep="signal", output="table", n_codes=4),
-        "windows": small(**narrow, backbone=SensorCNN(3), optimizer="sgd", weight_averaging=False),
-        "images": small(**narrow),
-        "search": il.InvariantSearchCV(small(**narrow), {"lambda_": [0.1, 1]}, verbose=0),
-    }
-    saved = {}
-    for name, model in models.items():
-        model.fit(inputs(name, X), y, groups)
-        saved[name] = pickle.dumps(model), outputs(model, inputs(name, X[:10]))
+    saved = {"data": (X, y, groups), "models": {}, "jobs": {}}
+    for name, model in networks(tiny, narrow).items():
+        model.fit(inputs(name, X), y, attributes(name, X, groups))
+        saved["models"][name] = pickle.dumps(model), outputs(model, inputs(name, X[:10]))
+    assert pickle.loads(saved["models"]["penalised"][0]).lambda_ > 0
+    for name, model in jobs(narrow, X, y, groups).items():
+        saved["jobs"][name] = pickle.dumps(model), job_outputs(model, inputs(name, X), y, groups)
     with Path(__file__).with_name(f"format{FORMAT}.pickle").open("xb") as file:
-        pickle.dump({"data": (X, y, groups), "models": saved}, file)
+        pickle.dump(saved, file)
 
 
 if __name__ == "__main__":
