@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from invariant_learn import GroupAdapter
+from invariant_learn import GroupAdapter, InvariantSearchCV
 from invariant_learn._adapter import calibration
 
 from .adapter_helpers import few_trials, people  # noqa: F401
@@ -91,6 +91,21 @@ def test_a_search_that_leaves_one_group_out(routing):
     assert search.cv_results_["split0_test_score"][0] == first.score(X[:50], Y[:50], WHO[:50])
     best = search.best_estimator_.score(X[TEST], Y[TEST], WHO[TEST])
     assert search.score(X[TEST], Y[TEST], groups=WHO[TEST]) == best
+
+
+@pytest.mark.parametrize("scoring", [None, "accuracy"])
+@pytest.mark.parametrize("wrap", [lambda m: m, lambda m: make_pipeline("passthrough", m)])
+def test_our_search_scores_with_adaptation_and_no_setting(wrap, scoring, adapted):
+    search = InvariantSearchCV(wrap(adapter()), {}, cv=[(TRAIN, TEST)], scoring=scoring, verbose=0)
+    assert search.set_params(refit=False).fit(X, Y, groups=WHO).best_score_ == adapted
+
+
+def test_our_search_hands_groups_to_the_winner(one_trial):
+    search = InvariantSearchCV(adapter(), {"n_folds": [3]}, verbose=0)
+    best = search.fit(X[TRAIN], Y[TRAIN], groups=WHO[TRAIN]).best_estimator_
+    assert search.n_splits_ == 5
+    assert (search.predict(X, groups=WHO) == best.predict(X, WHO)).all()
+    assert search.score(X, Y, groups=WHO) == best.score(X, Y, WHO)
 
 
 def test_group_column_works_with_any_scorer_and_no_setting(adapted):

@@ -22,7 +22,7 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from invariant_learn import FairThresholdClassifier
+from invariant_learn import FairThresholdClassifier, InvariantSearchCV
 from invariant_learn._fairness.programme import Programme, Scores
 from invariant_learn.metrics import FairnessScorer, fairness_gap
 from invariant_learn.metrics._gaps import CONSTRAINTS
@@ -259,6 +259,15 @@ def test_routing_brings_groups_to_the_fit_and_to_the_scorer():
         weighted.fit(X, y, groups, np.where(y, 5, 1))
     assert tight > -0.15 > -0.3 > loose
     assert weighted.predict(X).mean() > 0.65
+
+
+def test_our_search_scores_the_gap_with_no_setting():
+    scoring = {"accuracy": "accuracy", "fairness": FairnessScorer()}
+    grid, folds = {"max_gap": [0.1, 1]}, KFold(2)
+    search = InvariantSearchCV(fair(), grid, cv=folds, scoring=scoring, refit="fairness", verbose=0)
+    tight, loose = search.fit(X, y, groups=groups).cv_results_["mean_test_fairness"]
+    assert tight > -0.15 > -0.3 > loose
+    assert search.best_params_ == {"max_gap": 0.1}
 
 
 def test_a_target_that_only_collapse_would_meet_says_so():
