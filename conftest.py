@@ -1,6 +1,8 @@
-"""Keep each test process on one thread, and off the screen."""
+"""Keep each test process on one thread, off the screen, and open to Ctrl-C."""
 
 import os
+import signal
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["MPLBACKEND"] = "agg"
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it

@@ -154,7 +154,7 @@ def test_a_regressor_is_scored_in_the_units_of_y():
 
 
 def test_logs_and_bars_show_each_epoch(capsys):
-    board, experiment = Mock(spec=["add_scalar"]), Mock(spec=["log_scalar"])
+    board, experiment = Mock(spec=["add_scalar", "close"]), Mock(spec=["log_scalar"])
     fit(cb.PrintLog, cb.ProgressBar(), cb.TensorBoard(board), cb.SacredLogger(experiment))
     printed = capsys.readouterr()
     assert "train_loss" in printed.out

@@ -23,5 +23,6 @@ autodoc_default_options = {
     ),
 }
 napoleon_use_ivar = True
-suppress_warnings = ["ref.ref"]  # inherited docstrings link into scikit-learn's own manual
+# Inherited docstrings link into scikit-learn's own manual, and types are given in plain words.
+suppress_warnings = ["ref.ref", "ref.python"]
 toc_object_entries_show_parents = "hide"

@@ -93,10 +93,10 @@ def _from_text(column: pd.Series) -> list[np.ndarray]:
     content.append(number.where(np.isfinite(number)))
     if number.notna().mean() < 0.9:
         signed = text.str.extract(r"(-?\d+(?:[.,]\d+)?)", expand=False).str.replace(",", ".")
-        runs = pd.DataFrame(text.str.findall(r"[0-9]{1,18}").str[:6].tolist())
+        runs = text.str.findall(r"[0-9]{1,18}")
         with warnings.catch_warnings(action="ignore"):  # about formats and time zones
             times = pd.to_datetime(text, errors="coerce", format="mixed", utc=True)
-        content += [signed, *(run for _, run in runs.items()), times.rank()]
+        content += [signed, *(runs.str[i] for i in range(6)), times.rank()]
         if len(repeated) < len(counts) / 2 and times.notna().mean() < 0.9:
             letters = HashingVectorizer(analyzer="char", ngram_range=(3, 3), n_features=128)
             blocks.append(letters.transform(text).toarray()[codes])
