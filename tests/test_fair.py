@@ -9,7 +9,8 @@ from fairlearn.metrics import (
 )
 
 from invariant_learn import FairClassifier
-from invariant_learn._estimators.fair_search import Measure
+from invariant_learn._estimators.fair_search import Measure, pooled
+from invariant_learn.metrics._gaps import Rates
 
 from .helpers import small
 
@@ -99,6 +100,17 @@ def test_a_gap_that_the_training_rows_hide_is_corrected_for(monkeypatch):
     model = small(FairClassifier, max_gap=0.08, max_epochs=5).fit(*unequal(4000, 2, 0))
     assert any(model.search_results_["corrected"])
     assert model.gap_ <= 0.08
+
+
+def test_training_rows_steady_a_gap_only_while_they_can_be_believed():
+    def gap(held, rows, memory):
+        size = np.full((1, 2, 1), rows)
+        rates = (Rates(np.reshape(pair, size.shape), size) for pair in (held, (0.5, 0.5)))
+        return pooled(*rates, times=3, memory=memory).gap
+
+    assert gap((0.47, 0.53), 300, 0) == pytest.approx(0.06 / 4)  # the rate of all rows together
+    assert gap((0.47, 0.53), 300, 0.3) == pytest.approx(0.06, abs=0.001)
+    assert gap((0.47, 0.53), 30_000, 0) == pytest.approx(0.06, abs=0.001)
 
 
 def test_confidence_and_the_favourable_label_survive_saving():

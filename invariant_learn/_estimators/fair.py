@@ -27,7 +27,7 @@ from .tasks import Classification
 class FairClassifier(NetworkClassifier):
     """A classifier whose predictions differ between groups by at most a stated gap.
 
-    It trains up to ten networks, with a growing penalty on the gap, and keeps the most accurate
+    It trains up to a dozen networks, with a growing penalty on the gap, and keeps the most accurate
     one that meets the target on validation rows (a quarter, with ``validation_fraction="auto"``).
     It evens out the predictions; it does not hide the group in the features. For a table,
     `FairThresholdClassifier` around boosted trees is usually faster and more accurate.
@@ -52,15 +52,16 @@ class FairClassifier(NetworkClassifier):
     Attributes
     ----------
     gap_ : float
-        The gap reached on the validation rows, of which none is a copy of a training row.
+        The gap on the validation rows, of which none is a copy of a training row. Without
+        ``confidence``, training rows count too, as far as they seem not to flatter the network.
     gap_interval_ : (float, float)
         Bounds on the true gap, at ``confidence`` or else 95%.
     rates_ : DataFrame
-        Each group's validation rates, with intervals, without the penalty and with it.
+        The rates behind ``gap_``, with intervals, without the penalty and with it.
     lambda_ : float
         The weight that was found.
     search_results_ : dict of lists
-        Each trial's ``lambda_``, validation ``gap`` and ``accuracy``, whether it ``collapsed``,
+        Each trial's ``lambda_``, ``gap`` and validation ``accuracy``, whether it ``collapsed``,
         and whether its target was ``corrected`` for the gap that training rows did not show.
     <classes>
     <attributes>

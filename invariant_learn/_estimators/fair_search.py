@@ -19,7 +19,9 @@ from .data import Data, hold_out
 from .network import FittedNetwork
 
 _LADDER = (16.0, 64.0, 256.0, 1024.0)
-_REFINEMENTS, _CORRECTIONS = 3, 4
+_STEADY = 64.0  # beyond it, the moving rates lag enough for training to swing
+_REFINEMENTS, _CORRECTIONS = 3, 6
+_SIGNIFICANT = 2.0
 
 
 @dataclass(frozen=True)
@@ -101,11 +103,28 @@ class Measure:
         accuracy = performance(y, predicted, weight * self.rows.class_weight.cpu().numpy()[y])[0]
         skill, rates = performance(y, predicted, weight)[1], self.cells.rates(predicted)
         predicted, y, groups, weight = _predictions(network, trained_on, 50_000)
-        seen = Cells.of(self.strata, self.cells.compared, y, groups, self.cells.shape[1], weight)
-        training_gap = seen.rates(predicted).firm().gap
+        cells = Cells.of(self.strata, self.cells.compared, y, groups, self.cells.shape[1], weight)
+        seen = cells.rates(predicted)
+        if self.held_out and network.settings.confidence is None:
+            memory = performance(y, predicted, weight)[1] - skill
+            rates = pooled(rates, seen, len(y) / len(self.rows), memory)
         return Trial(
-            network, network.method.lambda_, corrected, rates, accuracy, skill, training_gap
+            network, network.method.lambda_, corrected, rates, accuracy, skill, seen.firm().gap
         )
+
+
+def pooled(held: Rates, seen: Rates, times: float, memory: float) -> Rates:
+    """Steady the held-out rates with those of ``times`` as many training rows.
+
+    A search that is steered by a few hundred held-out rows makes their noise a real gap. Training
+    rows are more, but flatter the network. So each counts by its precision, and the training
+    rates are taken to be off by ``memory``, how much better the network is on those rows, or by
+    as much of the disagreement as noise does not explain. The sizes stay the held-out rows'.
+    """
+    variance, apart = held.errors**2, np.nan_to_num(seen.rate - held.rate)
+    unexplained = apart**2 - _SIGNIFICANT**2 * variance * (1 + 1 / times)
+    doubt = variance / times + np.maximum(max(memory, 0) ** 2, unexplained)
+    return Rates(held.rate + apart * variance / (variance + doubt), held.size)
 
 
 def _predictions(network: FittedNetwork, rows: Rows, limit: int) -> tuple[np.ndarray, ...]:
@@ -166,14 +185,20 @@ def search(
         if best.training_gap <= max_gap:
             break  # a larger weight has nothing to work on
 
-    # A network's rates on its training rows are more equal than on others. So move the rates
-    # that it is asked to match, by as much as the held-out rows stand outside the target.
-    offsets = np.zeros((*measure.cells.shape, measure.cells.n_classes))
-    lambda_ = best.lambda_
+    # A weight that trains steadily leaves some gap, and a network's rates on its training rows are
+    # more equal than on others. So move the rates that it is asked to match, by as much as they
+    # stand outside the target. A rate that overshoots gets smaller steps.
+    steady = [t for t in trials if t.lambda_ <= _STEADY and t.training_gap < plain.training_gap]
+    best = steady[-1] if steady else trials[1]
+    excess = _excess(best.rates.firm(), aims, measure.cells)
+    offsets, gain = np.zeros_like(excess), np.full_like(excess, 0.6)
     for _ in range(_CORRECTIONS):
-        offsets += _excess(best.rates.firm(), aims, measure.cells)
-        if enough(best := attempt(lambda_, _for_every_label(offsets, measure.strata))):
+        offsets += gain * excess
+        trial = attempt(best.lambda_, _for_every_label(offsets, measure.strata))
+        if enough(trial):
             break
+        before, excess = excess, _excess(trial.rates.firm(), aims, measure.cells)
+        gain = np.where(before * excess < 0, gain / 2, np.minimum(1, 1.3 * gain))
     return trials
 
 
