@@ -48,7 +48,16 @@ def _lower_limit(ordered: np.ndarray, people: np.ndarray, least: int) -> float:
     start, end = np.searchsorted(ordered, value), np.searchsorted(ordered, value, "right")
     if len(pd.unique(people[start:end])) >= least:
         return float(value)
-    return float(value / 2 + ordered[end if end < len(ordered) else start - 1] / 2)
+    return _between(value, ordered[end if end < len(ordered) else start - 1])
+
+
+def _between(first: float, second: float) -> float:
+    """Return a round number near the middle.
+
+    From the middle itself, the person with one of the values could work out the other.
+    """
+    step = np.ldexp(0.5, np.frexp(abs(first / 2 - second / 2))[1])  # a quarter to half the way
+    return float(np.rint((first / 2 + second / 2) / step) * step)
 
 
 def even_sample(people: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

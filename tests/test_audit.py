@@ -11,6 +11,7 @@ from scipy.stats import binomtest
 from invariant_learn import Anonymizer, SurrogateAnonymizer
 from invariant_learn.metrics import audit_release
 from invariant_learn.metrics._audit.findings import interval
+from invariant_learn.metrics._audit.values import OWN_VALUES
 
 from .helpers import small
 from .test_surrogate import system  # noqa: F401
@@ -125,6 +126,36 @@ def test_attributes_and_private_words():
     assert "Inferred from 10 rows: age" in leaks(given)
 
 
+def test_a_few_real_rows_among_fresh_ones_are_flagged():
+    table = synthetic()
+    table.iloc[:2] = X.iloc[:2]
+    assert leaks(shuffled(table)) == {"Exact copies"}
+
+
+@pytest.mark.parametrize("kind", ["phone", "birthday", "salary"])
+def test_a_persons_own_number_is_flagged_on_any_row(kind):
+    rng = np.random.default_rng(0)
+    own, others = {
+        "phone": rng.integers(10**9, 10**10, (2, N_PEOPLE)),
+        "birthday": rng.integers(10_000, size=(2, N_PEOPLE)).astype("M8[D]").astype("M8[s]"),
+        "salary": rng.uniform(2e4, 9e4, (2, N_PEOPLE)).round(2),
+    }[kind]
+    real = X.assign(own=own[USER])
+    assert leaks(shuffled(synthetic().assign(own=own[USER[ORDER]]), real=real)) == {OWN_VALUES}
+    assert not leaks(shuffled(synthetic().assign(own=others[USER[ORDER]]), real=real))
+
+
+def test_ages_that_match_by_chance_are_no_leak():
+    ages = np.random.default_rng(0).integers(20, 60, len(Y))
+    assert not leaks(shuffled(synthetic().assign(age=ages), real=X.assign(age=20 + 3 * USER)))
+
+
+def test_private_text_is_found_under_another_name_and_case():
+    address = pd.Series([f"person{u}@example.org" for u in USER])
+    table = synthetic().assign(contact=address.str.upper().to_numpy()[ORDER])
+    assert leaks(shuffled(table, real=X.assign(email=address))) == {OWN_VALUES}
+
+
 def test_what_cannot_be_measured_is_not_called_good():
     audit = audit_release(X, synthetic().iloc[ORDER].to_numpy(), Y, USER)
     found = figures(audit)
@@ -168,6 +199,16 @@ def test_a_surrogate_release_passes_and_a_careless_one_does_not():
     three = USER < 3
     audit = model.release(X[three], Y[three], USER[three]).audit
     assert "Membership" in [finding.test for finding in audit.not_tested]
+    assert repr(audit).startswith("This audit is incomplete")
+
+
+def test_the_audit_of_a_release_says_when_the_table_was_edited():
+    release = SurrogateAnonymizer(max_epochs=1).fit(X, Y, USER).release(X, Y, USER)
+    del release.table["a"]
+    assert "were added" not in repr(release.audit)
+    release.table[["b", "user"]] = np.c_[X["b"], USER]
+    with pytest.warns(UserWarning, match=r"\['b', 'user'\] were added"):
+        assert "does not cover" in release.audit.to_html()
 
 
 def test_the_page_names_nobody_and_keeps_text_as_text(tmp_path):

@@ -172,6 +172,29 @@ def test_a_label_of_too_few_people_is_never_released():
         model.transform(X, y.str.upper(), user)
 
 
+def test_groups_that_are_not_people_warn():
+    X, y, user = study(240)
+    X["email"] = [f"person{u}@example.org" for u in user]
+    mistakes = {
+        "Each combination": (y, pd.DataFrame({"user": user, "visit": np.arange(240) % 4})),
+        "Nearly every row": (y, np.arange(240)),
+        "swapped": (user, np.arange(240) % 3),
+    }
+    for message, given in mistakes.items():
+        with pytest.warns(UserWarning, match=message):
+            model = quick().fit(X, *given)
+        assert model.release(X, *given).table["email"].isna().all()
+
+
+def test_the_end_of_a_range_does_not_give_away_a_neighbours_value():
+    X, y, user = study(700, 7)
+    salary = np.random.default_rng(0).uniform(2e4, 9e4, 7).round(2)
+    X["salary"] = salary[user]
+    ends = quick().fit(X, y, user).release(X, y, user).table["salary"].agg(["min", "max"])
+    mirrored = np.subtract.outer(2 * ends.to_numpy(), salary)
+    assert abs(np.subtract.outer(mirrored, salary)).min() > 10
+
+
 def test_groups_come_by_column_or_by_routing():
     X, y, user = study()
     whole = X.assign(user=user)

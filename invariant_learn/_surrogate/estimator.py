@@ -58,7 +58,7 @@ class SurrogateAnonymizer(SavedAttributes, OneToOneFeatureMixin, TransformerMixi
         Of the network that predicts missing labels, or that gives the features.
     group_column : str, int or list, optional
         Take the people from these columns of a DataFrame, in place of ``groups``. They are left
-        out of the result.
+        out of the result. Each combination counts as a person, so name no visit or session.
     random_state : int or numpy random generator, optional
         Seeds ``fit`` alone. Released rows come from the operating system's secure generator, so
         two calls never give the same.
@@ -135,6 +135,7 @@ class SurrogateAnonymizer(SavedAttributes, OneToOneFeatureMixin, TransformerMixi
         reading.check_shape(X)
         people = reading.people_of(X, groups, own_groups)
         labels, classes = reading.backed_labels(y, people, least, required=self.keep == "label")
+        reading.warn_if_not_people(own_groups if groups is None else groups, people, labels)
 
         totals, rng = np.bincount(labels[labels >= 0]), np.random.default_rng(seed)
         reading.check_size(len(totals) + self.n_codes * (self.keep == "signal"), X.shape[1])
@@ -185,7 +186,7 @@ class SurrogateAnonymizer(SavedAttributes, OneToOneFeatureMixin, TransformerMixi
 
         Returns
         -------
-        DataFrame if X is one, and ndarray otherwise
+        pandas DataFrame if X is a DataFrame of any kind, and ndarray otherwise
         """
         table, labels, people = self._read(X, y, groups, "get stand-ins of any label")
         reading.warn_if_index_tells(X)

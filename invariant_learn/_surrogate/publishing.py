@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,8 @@ from .._saving import SavedAttributes
 from ..metrics import ReleaseAudit
 from . import secret
 
+_WATCHED_ROWS = 200  # they are in random order, so an edit to a column shows in these
+
 
 class Release(SavedAttributes):
     """What `SurrogateAnonymizer.release` returns. Publish ``table``, and not this object.
@@ -25,20 +28,34 @@ class Release(SavedAttributes):
         The rows in random order with a fresh index, then the label, then any pseudonyms.
     audit : invariant_learn.metrics.ReleaseAudit
         Made when first asked for, from the real rows that ``release`` was given: leave those
-        as they are until then. It is about the table as it was made.
+        as they are until then. It is about the table as it was made, and warns of changes to it.
     """
 
     def __init__(self, table: pd.DataFrame, make_audit: Callable[[], ReleaseAudit]) -> None:
         self.table, self._make_audit = table, make_audit
+        self._as_made = table.head(_WATCHED_ROWS).copy()
+
+    @property
+    def audit(self) -> ReleaseAudit:
+        made, now = self._as_made, self.table.head(_WATCHED_ROWS)
+        changed = [name for name in now if name not in made or not now[name].equals(made[name])]
+        if not changed:
+            return self._audit
+        note = (
+            f"The columns {changed[:10]} were added, changed or reordered after the table was "
+            "made, and this audit does not cover that. Audit the new table with audit_release."
+        )
+        warnings.warn(note, stacklevel=2)
+        return replace(self._audit, notes=(note, *self._audit.notes))
 
     @cached_property
-    def audit(self) -> ReleaseAudit:
+    def _audit(self) -> ReleaseAudit:
         audit = self._make_audit()
         del self._make_audit  # it holds the real rows, and who is behind each released one
         return audit
 
     def __getstate__(self) -> dict[str, Any]:
-        _ = self.audit
+        _ = self._audit
         return super().__getstate__()
 
     def __repr__(self) -> str:

@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 
 from .._inputs.tables import Table
-from .._inputs.targets import encode_groups, encode_labels, is_fractional, positions_in
+from .._inputs.targets import (
+    as_columns,
+    encode_groups,
+    encode_labels,
+    is_fractional,
+    positions_in,
+)
 from .._people import backers
 
 MOST_COLUMNS = 2000
@@ -16,8 +22,8 @@ _MOST_CORRELATIONS = 2**27
 
 _NO_GROUPS = (
     "SurrogateAnonymizer got no groups, and must know whose rows are whose. Pass groups=user to "
-    "fit, transform and release, or name a DataFrame column with group_column=. In a Pipeline or "
-    "a search, groups reach it only after this line:\n\n"
+    "fit, transform and release, or give each of them the column that group_column= names. In a "
+    "Pipeline or a search, groups reach it only after this line:\n\n"
     "    sklearn.set_config(enable_metadata_routing=True)"
 )
 
@@ -53,6 +59,31 @@ def people_of(X: Table, groups: Any, own_groups: pd.DataFrame | None) -> np.ndar
     if is_fractional(names):  # one row for each person is fine, and a measurement is not
         encode_groups(groups, X.shape[0])
     return people
+
+
+def warn_if_not_people(groups: Any, people: np.ndarray, labels: np.ndarray) -> None:
+    """Warn of groups that may be something else, as everything is counted in groups."""
+    n_people, n_labels = people.max() + 1, labels.max() + 1
+    columns = as_columns(groups, "groups", len(people))
+    if columns.nunique().max() < n_people:
+        doubt = (
+            f"Each combination of {list(columns)} is taken to be a different person. If one of "
+            "these is a visit or a session, leave it out of the groups."
+        )
+    elif n_people > 0.8 * len(people):
+        doubt = (
+            "Nearly every row is taken to be a different person. If people have several rows, "
+            "pass the person as groups, and not the row."
+        )
+    elif n_labels > 3 * n_people:
+        doubt = f"There are {n_labels} labels and {n_people} people. Are y and groups swapped?"
+    else:
+        return
+    warnings.warn(
+        f"{doubt} With the wrong groups one person's own values count as shared, are released, "
+        "and pass the audit.",
+        stacklevel=3,
+    )
 
 
 def backed_labels(

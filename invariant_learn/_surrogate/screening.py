@@ -32,6 +32,7 @@ WARNINGS = {
     ),
 }
 _ID_NAME = re.compile(r"(^|[\W_])(id|ID|Id)$|[a-z](Id|ID)$|^index$|^Unnamed: 0$")
+_ADDRESS = re.compile(r"[^@\s]{1,64}@[\w.-]{1,255}\.[A-Za-z]{2,24}")
 _FEW_LEVELS = 32
 _EARLIEST_TIME = 10**8  # rising numbers beyond this are more likely seconds since 1970
 
@@ -50,7 +51,9 @@ def _text(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, st
     codes, names = pd.factorize(category_names(values))
     codes[~present] = -1
     behind = backers(codes, people, len(names))
-    kept = np.flatnonzero(behind >= least)
+    # Whatever the groups say, an address is somebody's.
+    addresses = np.mean([bool(_ADDRESS.fullmatch(name)) for name in names[:100]]) > 0.5
+    kept = np.flatnonzero((behind >= least) & ~addresses)
     first = pd.Series(codes).drop_duplicates()
     examples = values.iloc[first.index[first.isin(kept)]]
     if isinstance(values.dtype, pd.CategoricalDtype):
@@ -69,7 +72,7 @@ def _text(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, st
     )
     if not present.any():
         return column, None
-    if not len(kept) and np.mean(behind[codes[present]] == 1) > 0.5:
+    if addresses or (not len(kept) and np.mean(behind[codes[present]] == 1) > 0.5):
         return column, "id"
     if is_personal(np.where(present, codes, np.nan), people):
         return column, "personal"

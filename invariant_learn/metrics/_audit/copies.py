@@ -1,26 +1,24 @@
-"""Look for real rows, and for one person's own words, in the released table."""
+"""Look for real rows in the released table."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from pandas.api.typing import SeriesGroupBy
 from sklearn.neighbors import NearestNeighbors
 
-from ..._inputs.tables import MISSING, category_names, is_text
-from ..._people import backers
-from .encoding import Encoder
-from .findings import CLEAR, LEAK, RISK, UNCLEAR, Finding, interval, untested
+from .encoding import Encoder, quantities
+from .findings import CLEAR, LEAK, RISK, SLIGHT, UNCLEAR, Finding, interval, untested
 from .study import Study
 
-EXACT, NEAR, WORDS = "Exact copies", "Near copies", "Values that only one person has"
+EXACT, NEAR = "Exact copies", "Near copies"
 _EXACT_NOTE = "The share of released rows that equal a row which one real person alone has."
 _NEAR_NOTE = (
     "The share of released rows that lie under {:.0%} as far from one real row as from any other."
 )
 _MARGIN = 0.5  # even fresh rows are near a real one a little more or less often than the control
 _CHUNK_VALUES, _WORK = 2**21, 4 * 10**10
-_HANDFUL = 5
 _TOUCHING = 1e-4  # in standard deviations
 
 
@@ -30,7 +28,8 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
     The control is a real row, searched for among the other real rows.
     """
     real = study.real
-    encode = Encoder.fit(real.sample(5000, rng).table.iloc[:, columns])
+    sample = real.sample(5000, rng).table.iloc[:, columns]
+    encode = Encoder.fit(sample)
     width = encode(real.table.iloc[:1, columns]).shape[1]
     size = max(100, _CHUNK_VALUES // width)
 
@@ -66,10 +65,20 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
         marks = pd.Series(copied & alone)
         return _judge(test, marks[:n].groupby(people[:n]), marks[n:].groupby(people[n:]), note)
 
-    yield judge(EXACT, first < _TOUCHING, _EXACT_NOTE)
+    exact = judge(EXACT, first < _TOUCHING, _EXACT_NOTE)
+    if exact.verdict != LEAK and exact.value > exact.control == 0:
+        exact = replace(exact, verdict=LEAK if _too_fine_for_chance(sample) else SLIGHT)
+    yield exact
     # A tight limit finds a few close copies, and a loose one many noisy copies.
     near_ones = [judge(NEAR, first < r * second, _NEAR_NOTE.format(r)) for r in (0.5, 0.75)]
     yield max(near_ones, key=lambda finding: finding.verdict == LEAK)
+
+
+def _too_fine_for_chance(real: pd.DataFrame) -> bool:
+    """Say whether several columns are measured so finely that even one equal row is a copy."""
+    values = pd.DataFrame(quantities(real))
+    fine = (values.nunique() > 0.9 * len(values)) & (values % 1 > 0).any()
+    return bool(fine.sum() >= 3)
 
 
 def _judge(test: str, released: SeriesGroupBy, real: SeriesGroupBy, note: str) -> Finding:
@@ -85,33 +94,3 @@ def _judge(test: str, released: SeriesGroupBy, real: SeriesGroupBy, note: str) -
         found = LEAK
     figures = shares[0], *interval(shares[0], sizes[0]), shares[1], worst[0], worst[1]
     return Finding(RISK, test, found, *figures, note)
-
-
-def words(study: Study) -> Iterator[Finding]:
-    """Yield the share of people who have a label or a text value of their own that was released."""
-    real, released = study.real, study.released
-    exposed, places = np.zeros(len(study.person_names), dtype=bool), []
-    text = [name for name, column in real.table.items() if is_text(column)]
-
-    def search(place: str, codes: np.ndarray, shown: np.ndarray) -> None:
-        rows = ((backers(codes, real.people) == 1) & shown)[codes]
-        exposed[real.people[rows]] = True
-        places.extend([place] * bool(rows.any()))
-
-    for name in text:
-        codes, values = pd.factorize(category_names(real.table[name]))
-        shown = pd.Index(values).isin(category_names(released.table[name]))
-        search(f"column {name!r}", codes, shown & (values != MISSING))
-    if study.labelled:
-        search("the label", real.labels, np.isin(np.arange(real.labels.max() + 1), released.labels))
-    if text or study.labelled:
-        note, found = (
-            "The share of people with a released label or text that is theirs alone.",
-            CLEAR,
-        )
-        if places:  # among a handful of people, even a common value may be one person's
-            note += f" See {', '.join(places)}."
-            found = LEAK if len(exposed) > _HANDFUL else UNCLEAR
-        value = float(exposed.mean())
-        figures = value, *interval(value, len(exposed)), 0.0, float(exposed.any()), 0.0
-        yield Finding(RISK, WORDS, found, *figures, note)

@@ -63,8 +63,10 @@ class ReleaseAudit:
 
         made = [f for f in self.findings if f.verdict != NOT_TESTED]
         rows = [wording.cells(f) | {"verdict": f.verdict} for f in made]
+        sizes = f"The {self.n_rows:,} real rows were taken to be from {self.n_people:,} people."
         parts = [
-            wording.headline(self.findings)[1] + "\n" + bullets(wording.summary(self.findings)),
+            f"{wording.headline(self.findings)[1]}\n{sizes}\n"
+            + bullets(wording.summary(self.findings)),
             pd.DataFrame(rows, [f.test for f in made]).to_string(),
         ]
         for title, lines in (

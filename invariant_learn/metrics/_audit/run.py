@@ -15,6 +15,7 @@ from .encoding import codes
 from .findings import USE, Finding, untested
 from .result import ReleaseAudit
 from .study import Study, frame_of, read, split_off
+from .values import own_values
 
 _SAMPLE_VALUES, _MOST_ATTRIBUTES = 2**21, 12
 
@@ -102,7 +103,7 @@ def audit_release(
         *([] if study.pseudonyms is None else [layout.names(study, study.pseudonyms)]),
         membership,
         *copies.copies(study, columns, rng),
-        *copies.words(study),
+        *own_values(study, personal),
         *linking.attributes(study, secrets, rng),
     ]
     if secrets.empty:

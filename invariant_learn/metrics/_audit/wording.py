@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from math import isnan
 
-from .copies import EXACT, NEAR, WORDS
+from .copies import EXACT, NEAR
 from .findings import CLEAR, LEAK, MEASURED, NOT_TESTED, RISK, SLIGHT, STANDS_OUT, UNCLEAR, Finding
 from .linking import SOURCES, naming_test
 from .trials import MEMBERSHIP
+from .values import OWN_VALUES
 
 NEVER_TESTED = (
     "Attackers other than those listed, and linking to outside data. An attack that fails shows "
@@ -44,6 +45,8 @@ def headline(findings: Sequence[Finding]) -> tuple[str, str]:
     if naming_test(1, SOURCES[1]) not in [f.test for f in having(findings, CLEAR, SLIGHT)]:
         return UNCLEAR, "This audit is incomplete: it could not test whether people can be named."
     ran, open_ = len(having(findings, CLEAR, SLIGHT)), len(having(findings, UNCLEAR, NOT_TESTED))
+    if 2 * open_ > ran:
+        return UNCLEAR, f"This audit is incomplete: {open_} of {ran + open_} tests gave no answer."
     sentence = f"No serious leak was found by {ran} attacks."
     if slight := len(having(findings, SLIGHT)):
         sentence += f" {slight} of them found a slight one."
@@ -59,8 +62,8 @@ def _claim(finding: Finding) -> str:
         return f"a person who took part was told from one who did not {value} of the time"
     if test in (EXACT, NEAR):
         return f"{value} of the released rows are {test.lower()} of real ones"
-    if test == WORDS:
-        return f"{value} of the people have a released label or text that is theirs alone"
+    if test == OWN_VALUES:
+        return f"{value} of the people have a released label or value that is theirs alone"
     how, _, attribute = test.partition(": ")
     subject = f"a person's {attribute} was" if attribute else "the right person was"
     return f"{subject} {how.lower()}{',' * (',' in how)} {value} of the time"
