@@ -58,6 +58,8 @@ def last_step(model: Any, X: Any) -> tuple[Any, Any]:
         return last_step(model.estimator, X)
     if hasattr(model, "best_estimator_"):
         return last_step(model.best_estimator_, X)
+    if hasattr(model, "calibrated_classifiers_"):
+        return last_step(model.calibrated_classifiers_[0].estimator, X)
     if not isinstance(model, Pipeline):
         return model, X
     for _, step in model.steps[:-1]:

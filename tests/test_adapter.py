@@ -1,7 +1,9 @@
 """GroupAdapter and its personal predictor, as a user meets them."""
 
+import copy
 import pickle
 import pickletools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -124,6 +126,14 @@ def test_updates_add_up_to_one_call(model, most, monkeypatch):
     np.testing.assert_allclose(after, model.adapt(X, y).predict_proba(X_NEW), atol=1e-5)
     assert not np.allclose(after, before)
     assert repr(personal) == f"<PersonalClassifier of {min(most, len(X))} rows, 4 labelled>"
+
+
+def test_a_predictor_that_will_not_adapt_says_so(model):
+    doubtful = copy.copy(model)
+    doubtful._later = replace(model._later, hits=model._later.hits[..., [0, 2, 1]])
+    with pytest.warns(UserWarning, match="gives the inner model's answers"):
+        personal = doubtful.adapt(X_NEW[ONE])
+    assert (personal.predict(X_NEW) == model.estimator_.predict(X_NEW)).all()
 
 
 def test_the_personal_predictor_is_frozen(model):

@@ -9,12 +9,13 @@ import pytest
 import sklearn
 from scipy import sparse
 from scipy.special import softmax
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, VotingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -235,8 +236,26 @@ def test_our_classifiers_get_their_groups_from_a_keyword_or_their_own_column():
 def test_the_rule_sees_only_what_a_pipeline_passes_on():
     frame = pd.DataFrame(X, columns=["a", "b"]).assign(sex=groups, id=np.arange(1500).astype(str))
     columns = make_column_transformer(("passthrough", ["a", "b"]))
-    model = fair(make_pipeline(columns, LogisticRegression())).fit(frame, y, groups)
-    assert np.array_equal(model.predict(frame), model.predict(frame.assign(sex=1 - groups)))
+    pipeline = make_pipeline(columns, LogisticRegression())
+    for estimator in pipeline, CalibratedClassifierCV(pipeline, cv=2):
+        model = fair(estimator).fit(frame, y, groups)
+        assert np.array_equal(model.predict(frame), model.predict(frame.assign(sex=1 - groups)))
+    voting = VotingClassifier([("only", pipeline)], voting="soft")
+    with pytest.warns(UserWarning, match="chosen inside VotingClassifier"):
+        fair(voting).fit(frame[["a", "b"]], y, groups)
+
+
+def test_folds_of_sorted_rows_are_not_believed():
+    rows = np.argsort(groups, kind="stable")
+    with pytest.warns(UserWarning, match="lie mostly in one fold"):
+        fair(cv=KFold(3), max_gap=1).fit(X[rows], y[rows], groups[rows])
+
+
+def test_a_fitted_model_that_needs_the_group_column_is_refused():
+    frame = pd.DataFrame(X, columns=["a", "b"]).assign(sex=groups)
+    model = fair(LogisticRegression().fit(frame, y), prefit=True, group_column="sex")
+    with pytest.raises(ValueError, match="which was fitted with it"):
+        model.fit(frame, y)
 
 
 def test_documents_and_sparse_rows():
@@ -301,6 +320,7 @@ def test_a_cell_without_rows_leaves_the_gap_unconfirmed():
         ({"pos_label": "yes"}, {}, "not one of the labels"),
         ({"estimator": LinearSVC()}, {}, "must have predict_proba"),
         ({"estimator": LogisticRegression(), "prefit": True}, {}, "not fitted"),
+        ({"cv": GroupKFold(2)}, {}, "Pass its splits"),
         ({"cv": ShuffleSplit(2)}, {}, "exactly once"),
     ],
 )

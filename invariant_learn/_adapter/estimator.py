@@ -40,7 +40,8 @@ _NO_GROUPS = (
 )
 _TOO_FEW = (
     "GroupAdapter.fit got {n} groups, so this model will never adapt, and its scores are those of "
-    "the inner model. It needs groups= of three or more, with several rows and classes. " + _ROUTING
+    "the inner model. It needs groups= of three or more, each with several rows and classes. "
+    + _ROUTING
 )
 
 

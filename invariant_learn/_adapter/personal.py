@@ -1,5 +1,6 @@
 """The frozen predictor for one person."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -13,6 +14,7 @@ from .._inputs.tables import as_array
 from .._saving import SavedAttributes
 from .evidence import Sample
 from .rows import UNLABELLED, Rows
+from .rule import Rule
 
 
 class PersonalClassifier(SavedAttributes):
@@ -63,7 +65,19 @@ class PersonalClassifier(SavedAttributes):
             rows = replace(rows, labels=_label_codes(y, self.classes_, len(rows)))
         self._sample = (rows if self._sample is None else self._sample + rows).sample()
         self._predictor = None
+        if not self._rule().trusted.any():
+            warnings.warn(
+                "This predictor gives the inner model's answers: on held-out training groups, "
+                "adapting to such rows did not help with later ones (see validation_). Fit on "
+                "more groups, or hand GroupAdapter.predict the rows in batches.",
+                stacklevel=2,
+            )
         return self
+
+    def _rule(self) -> Rule:
+        assert self._sample is not None
+        labelled = (self._sample.labels != UNLABELLED).any()
+        return self._adapter._labelled if labelled else self._adapter._later
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each row's probabilities, in the order of ``classes_``."""
@@ -71,8 +85,7 @@ class PersonalClassifier(SavedAttributes):
         if self._predictor is None:
             assert self._sample is not None
             sample = Sample(self._adapter._population, self._sample)
-            rule = self._adapter._labelled if sample.labelled.any() else self._adapter._later
-            self._predictor = rule.predictor(sample)
+            self._predictor = self._rule().predictor(sample)
         return self._predictor(rows)
 
     def predict(self, X: Any) -> np.ndarray:

@@ -70,7 +70,7 @@ class Probabilities:
         """Ask a model that is taken to have been fitted on other rows."""
         rows = np.flatnonzero(sample.group >= 0)
         found = probabilities_of(model, take_rows(X, rows), sample.classes)
-        if len(rows) >= 100 and (found.argmax(1) == sample.y[rows]).mean() > 0.995:
+        if len(rows) >= 100 and (found.argmax(1) == sample.y[rows]).mean() > 0.97:
             warnings.warn(
                 "The fitted estimator is right on nearly every row. If it was trained on them, "
                 "gap_ says nothing about new rows: pass other rows, or an unfitted estimator.",

@@ -1,5 +1,6 @@
 """P(group | x, y): a small network for each fold, kept as plain arrays."""
 
+import warnings
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -45,7 +46,8 @@ class Membership:
         if sparse.issparse(X) and X.shape[1] > _MOST_SPARSE_COLUMNS:
             kept = np.argsort(-(X != 0).sum(0), kind="stable")[:_MOST_SPARSE_COLUMNS]
             X = X[:, kept]
-        preprocessor = Preprocessor.fit(X)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # not the user's model
+            preprocessor = Preprocessor.fit(X)
         rows = random.permutation(len(y))[:_MOST_ROWS]
         labels, blocks = _LABEL * np.eye(probabilities.shape[1]), []
         for part in (rows[chunk] for chunk in chunks(len(rows), preprocessor.shape)):

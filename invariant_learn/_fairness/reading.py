@@ -1,10 +1,13 @@
 """From what the user passed to checked, coded rows."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._inputs.splitting import splits_of
 from .._inputs.tables import Table
@@ -69,6 +72,11 @@ class Sample:
             outcome = y.astype(np.int64) * (len(self.groups) + 1) + self.group[counted]
             found = assign_folds(unit, outcome, int(cv or 5), random)
         else:
+            if get_routing_for_object(check_cv(cv)).consumes("split", ["groups"]):
+                raise ValueError(
+                    f"cv={cv!r} needs groups to split by, and those of fit are the ones to treat "
+                    "alike. Pass its splits: cv=list(splitter.split(X, y, person))."
+                )
             tests = [test for _, test in splits_of(check_cv(cv), X, self.y, None)]
             if not np.array_equal(np.sort(np.concatenate(tests)), np.arange(len(fold))):
                 raise ValueError("cv must test every row exactly once, as KFold does.")
@@ -84,7 +92,24 @@ class Sample:
                     f"Without one of the folds, the {unit.max() + 1:,} distinct rows hold one "
                     "class or no known group. Pass more rows of the rarer class, or another cv."
                 )
+        if any(_uneven(codes, fold) for codes in (self.y, self.group)):
+            warnings.warn(
+                "Some classes or groups lie mostly in one fold of cv, so the folds' models are "
+                "unlike the final one, and gap_ and its interval cannot be believed. Use cv=5, or "
+                "shuffle the rows.",
+                stacklevel=3,
+            )
         return fold
+
+
+def _uneven(codes: np.ndarray, fold: np.ndarray) -> bool:
+    """Say whether leaving out some fold changes the share of a common value by a quarter."""
+    kept = (codes >= 0) & (fold >= 0)
+    counts = pd.crosstab(fold[kept], codes[kept]).to_numpy()
+    total = counts.sum(0)
+    expected = np.outer(counts.sum() - counts.sum(1), total / counts.sum())
+    lacking = expected - (total - counts)
+    return bool(((lacking > expected / 4) & (lacking > 3 * np.sqrt(total))).any())
 
 
 def _partly_known(groups: Any, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -150,6 +150,11 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
         if in_table is not None and (ours or groups is None):
             groups = in_table[ours or hidden]
         X, fitted = without(X, dropped), self._is_given_fitted()
+        if fitted and set(dropped) & set(getattr(self.estimator, "feature_names_in_", ())):
+            raise ValueError(
+                f"group_column keeps {dropped} from the estimator, which was fitted with it. Fit "
+                "it without, or pass groups= instead: its decisions then need the group."
+            )
         classes = getattr(self.estimator, "classes_", None) if fitted else None
         sample = Sample.read(table, y, groups, sample_weight, classes, owner)
         strata, compared = compared_by(self.constraint, sample.classes, self.pos_label)
@@ -165,6 +170,7 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
             model = recipe.fit(np.flatnonzero(fold >= 0))
             found = Probabilities.cross_fitted(recipe, model, sample, fold)
         known = np.flatnonzero(sample.group >= 0)
+        wrapped.warn_if_columns_are_dropped_unseen(model, X)
         view = wrapped.view_of(model, take_rows(X, known), hidden)
         warn_if_group_is_a_column(view, known_groups(groups, len(fold))[1].iloc[known])
         membership, rules, candidates = learn_rules(

@@ -1,16 +1,19 @@
 """Fit and ask the user's classifier, whatever it is made of."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.feature_selection import SelectorMixin
 
 from .._inputs.tables import Table, as_array, as_table
 from .._inputs.targets import positions_in
 from .._sklearn import take_rows
-from .._wrapping import fit, last_step, without
+from .._wrapping import fit, last_step, within, without
 
 
 def as_rows(X: Any) -> Any:
@@ -61,6 +64,17 @@ def probabilities_of(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
     probabilities = np.zeros((len(found), len(classes)))
     probabilities[:, positions_in(classes, np.asarray(getattr(model, "classes_", classes)))] = found
     return probabilities
+
+
+def warn_if_columns_are_dropped_unseen(model: Any, X: Any) -> None:
+    """Warn of an ensemble whose members choose their columns, where `view_of` cannot follow."""
+    step = last_step(model, take_rows(X, [0]))[0]
+    if any(isinstance(part, ColumnTransformer | SelectorMixin) for part in within(step)):
+        warnings.warn(
+            f"Columns are chosen inside {type(step).__name__}, and the rule uses all that reach "
+            "it, also those that its members drop. Drop from X any that must not count.",
+            stacklevel=3,
+        )
 
 
 def view_of(model: Any, X: Any, hidden: list[Any]) -> Table:
