@@ -6,6 +6,7 @@ import pytest
 import sklearn
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
@@ -187,3 +188,22 @@ def test_a_head_that_does_not_match_the_averaged_features_is_fitted_again(loss):
     staged.job.net.module_.head.weight.data.mul_(-3)
     staged.finish()
     assert model.score(X_new, np.column_stack([y_new, -y_new])) > 0.9
+
+
+def test_named_targets_are_matched_by_name():
+    Y = pd.DataFrame({"rate": y, "level": X[:, 2]})
+    first, second = (small(il.APMRegressor, max_epochs=2).fit(X, Y, groups) for _ in range(2))
+    assert first.score(X, Y[["level", "rate"]]) == first.score(X, Y)
+    first.partial_fit(X, Y[["level", "rate"]], groups)
+    assert_array_equal(first.predict(X), second.partial_fit(X, Y, groups).predict(X))
+
+
+def test_pieces_do_not_turn_a_quantity_into_groups_in_silence():
+    who = pd.DataFrame({"age": X[:, 3], "sex": groups % 2})
+    model = small(il.APMRegressor, attribute_weights="equal")
+    with pytest.raises(ValueError, match="a column for each of"):
+        clone(model).set_params(continuous=["age"]).partial_fit(X, y, who, all_groups=[0, 1])
+    with pytest.warns(UserWarning, match=r"set continuous=\['age'\]"):
+        clone(model).partial_fit(X[:100], y[:100], who[:100], all_groups=who[:100])
+    model.set_params(continuous=["age"]).partial_fit(X, y, who, all_groups=[(0, 0), (0, 1)])
+    assert list(model.bin_edges_) == ["age"]

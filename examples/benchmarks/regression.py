@@ -76,13 +76,14 @@ def crime_models(
         model.set_params(random_state=seed).fit(X[train], y[train], groups=share[train])
         yield f"APMRegressor({lambda_})", model.transform(X), model.predict(X)
     for alpha in (0.1, 0.3, 1, 3):
-        for epochs in (1,) if args.quick else (20, 100):
+        for epochs, rate in [(1, 1e-3)] if args.quick else [(10, 1e-3), (20, 1e-4), (60, 1e-4)]:
             peer = AdversarialFairnessRegressor(
                 backend="torch",
                 predictor_model=[256, "relu", 16, "relu"],
                 adversary_model=[128, "relu"],
                 alpha=alpha,
                 epochs=epochs,
+                learning_rate=rate,
                 batch_size=128,
                 shuffle=True,
                 random_state=seed,
@@ -90,11 +91,8 @@ def crime_models(
             hidden = torch.nn.Sequential(*peer.backendEngine_.predictor_model.layers_[:4])
             features = hidden(torch.tensor(X).float()).detach().numpy()
             predicted = peer.predict(X).ravel() * y[train].std() + y[train].mean()
-            yield (
-                f"AdversarialFairnessRegressor, alpha {alpha}, {epochs} epochs",
-                features,
-                predicted,
-            )
+            name = f"AdversarialFairnessRegressor, alpha {alpha}, {epochs} epochs at {rate}"
+            yield name, features, predicted
 
 
 def several(args: argparse.Namespace) -> Rows:

@@ -25,7 +25,8 @@ _MOSTLY = 0.6
 
 @dataclass(frozen=True)
 class Regression:
-    """The outputs are scaled targets. ``flat`` says that y had one dimension.
+    """The outputs are scaled targets. ``flat`` says that y had one dimension, and ``names`` are
+    its columns.
 
     The strata are quantile bins along ``directions``: the one target, or the first two principal
     components of several.
@@ -33,6 +34,7 @@ class Regression:
 
     loss: str
     flat: bool
+    names: list[Any]
     centre: np.ndarray
     scale: np.ndarray
     directions: np.ndarray
@@ -43,10 +45,11 @@ class Regression:
     def read(
         cls, loss: str, y: Any, n_rows: int, weight: np.ndarray | None, known: "Regression | None"
     ) -> tuple["Regression", Targets]:
-        values = _numbers(targets.as_columns(y, "y", n_rows))
+        frame = targets.as_columns(y if known is None else known.in_order(y), "y", n_rows)
+        values = _numbers(frame)
         if known is None:
             flat = np.ndim(y if hasattr(y, "ndim") else np.asarray(y)) == 1
-            task = cls._learn(loss, flat, values, weight)
+            task = cls._learn(loss, flat, list(frame.columns), values, weight)
         elif values.shape[1] != known.n_outputs:
             raise ValueError(
                 f"y has {values.shape[1]} targets, and the first fit had {known.n_outputs}."
@@ -61,7 +64,7 @@ class Regression:
 
     @classmethod
     def _learn(
-        cls, loss: str, flat: bool, values: np.ndarray, weight: np.ndarray | None
+        cls, loss: str, flat: bool, names: list[Any], values: np.ndarray, weight: np.ndarray | None
     ) -> "Regression":
         centre = np.average(values, 0, weight)
         scale = np.sqrt(np.average((values - centre) ** 2, 0, weight))
@@ -79,7 +82,13 @@ class Regression:
             directions = directions * np.sign(directions[np.abs(directions).argmax(0), [0, 1]])
         bins = _STRATA[directions.shape[1]]
         edges = [quantile_edges(along, weight, bins) for along in _project(scaled, directions)]
-        return cls(loss, flat, centre, scale, directions, edges, not varies.any())
+        return cls(loss, flat, names, centre, scale, directions, edges, not varies.any())
+
+    def in_order(self, y: Any) -> Any:
+        """Return a table of the same targets with its columns as in fit, and any other y as is."""
+        columns = list(getattr(y, "columns", ()))
+        same = len(columns) == len(set(self.names)) > 1 and set(columns) == set(self.names)
+        return y[self.names] if same else y
 
     @property
     def n_outputs(self) -> int:

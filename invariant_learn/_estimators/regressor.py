@@ -102,7 +102,9 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R2 on these rows, as the mean over the targets."""
-        return super().score(X, as_array(y), as_array(sample_weight))
+        check_is_fitted(self)
+        task: Any = self._network.schema.task
+        return super().score(X, as_array(task.in_order(y)), as_array(sample_weight))
 
 
 @documented

@@ -109,11 +109,15 @@ class Attributes:
             all_groups is not None and isinstance(continuous, str) and continuous == "auto"
         )
         edges = _edges(frame, which_continuous(frame, not as_declared and continuous), weight)
+        if as_declared:
+            _warn_if_quantities(frame)
         if all_groups is None and len(edges) < frame.shape[1]:
             raise ValueError(
                 "all_groups must be passed on the first call to partial_fit: every group that "
                 "will ever come."
             )
+        if frame.shape[1] > 1 and all_groups is not None:
+            _check_width(all_groups, frame)
         if not edges:
             return cls(list(frame.columns), edges, targets.declared(all_groups, "all_groups"))
         rows = frame[:1] if all_groups is None else all_groups
@@ -174,6 +178,25 @@ class Attributes:
                     stacklevel=2,
                 )
                 return
+
+
+def _warn_if_quantities(frame: pd.DataFrame) -> None:
+    for name, column in frame.select_dtypes("floating").items():
+        values = np.unique(numbers(column.to_frame()))
+        if targets.is_fractional(values) and targets.too_varied(values, len(column)):
+            warnings.warn(
+                f"With all_groups, each of the {len(values):,} values of {name!r} is a group of "
+                f"its own. If it is a quantity, set continuous={[name]}.",
+                stacklevel=2,
+            )
+
+
+def _check_width(all_groups: Any, frame: pd.DataFrame) -> None:
+    if not hasattr(all_groups, "columns") and np.ndim(next(iter(all_groups), ())) == 0:
+        raise ValueError(
+            f"all_groups needs a column for each of {list(frame.columns)}, and a row for each "
+            "combination. In a continuous column, any number will do."
+        )
 
 
 def _edges(

@@ -24,10 +24,13 @@ def as_columns(values: Any, name: str, n_rows: int, *, complete: bool = True) ->
     """Return one or more columns of the right length, by default with no missing value."""
     values = as_array(values)
     if isinstance(values, str) or np.isscalar(values):
-        raise ValueError(
-            f"{name} must hold one value for each row, not {values!r}. To take the groups "
-            "from a column of X, set group_column= on the estimator."
+        fix = (
+            f"To take them from a column of X, set group_column= on the estimator. If all rows "
+            f"are one group's, pass [{values!r}] * len(X)."
+            if name == "groups"
+            else "Pass the column itself, and not its name."
         )
+        raise ValueError(f"{name} must hold one value for each row, not {values!r}. {fix}")
     if isinstance(values, pd.MultiIndex):
         values = values.to_frame(index=False)
     elif isinstance(values, Mapping):  # paired by position, like everything else

@@ -28,7 +28,9 @@ def main_metric(refit: Any, names: list[str], invariance: str | None) -> str:
     """Return the metric behind ``best_score_``."""
     if isinstance(refit, str) and refit not in NAMED:
         if refit not in names:
-            raise ValueError(f"refit={refit!r} must be one of {[*NAMED, *names]}.")
+            raise ValueError(
+                f"refit={refit!r} must be a bool, a callable or in {[*NAMED, *names]}."
+            )
         return refit
     others = [name for name in names if name != invariance]
     if not others and (refit in NAMED or not names):

@@ -55,7 +55,8 @@ def make_splits(
     elif split_groups is None and len(attributes.groups) < 3:
         raise ValueError(
             f"With {len(attributes.groups)} groups, leaving one out leaves nothing to tell apart. "
-            "Pass split_groups= to split by something else, or cv=StratifiedKFold(5, shuffle=True)."
+            "Pass split_groups= to split by something else, or cv=KFold(5, shuffle=True); for "
+            "classes, StratifiedKFold is better."
         )
     else:
         splitter = LeaveOneGroupOut() if cv is None else GroupKFold(cv)
