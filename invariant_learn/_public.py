@@ -1,6 +1,7 @@
 """Make instances of the exported classes pickle under their public address."""
 
 import copyreg
+import sys
 from typing import Any
 
 
@@ -10,10 +11,13 @@ def publish(namespace: dict[str, Any]) -> None:
     Saved models then never mention a private module, and those are free to move. The classes
     keep their true ``__module__``, which is how `inspect` and editors find their source.
     """
+    # A checkpoint's hash sees what unpickle refers to, and the namespace grows with each import.
+    package = sys.modules[namespace["__name__"]]
 
     def unpickle(name: str, *arguments: Any) -> Any:
         """Return a blank instance of an exported class. Saved models call this."""
-        return namespace[name].__new__(namespace[name], *arguments)
+        kind = getattr(package, name)
+        return kind.__new__(kind, *arguments)
 
     def reduce(self: Any, protocol: int) -> Any:
         reduced: Any = object.__reduce_ex__(self, max(2, protocol))

@@ -229,6 +229,7 @@ def test_a_killed_search_resumes_and_repeats_no_finished_fit(tmp_path, monkeypat
         while len(list(tmp_path.glob("*.json"))) < 2 and process.poll() is None:
             time.sleep(0.005)
         process.kill()
+    monkeypatch.setattr(il, "imported_later", time, raising=False)  # as plotting may be
     finished, started, member = len(list(tmp_path.glob("*.json"))), [], _members._Member
     assert finished >= 2
     monkeypatch.setattr(_members, "_Member", lambda *given: started.append(1) or member(*given))
