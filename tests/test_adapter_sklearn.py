@@ -79,6 +79,8 @@ def test_every_parameter_is_checked_and_documented():
 
 @pytest.mark.parametrize("wrap", [lambda m: m, lambda m: make_pipeline("passthrough", m)])
 def test_routing_scores_with_adaptation(wrap, adapted, routing):
+    if sklearn.__version__.startswith("1.7.") and hasattr(wrap(None), "steps"):
+        pytest.skip("scikit-learn 1.7 routes nothing to a pipeline's score, which then refuses.")
     found = cross_validate(wrap(adapter()), X, Y, cv=[(TRAIN, TEST)], params={"groups": WHO})
     assert found["test_score"].tolist() == [adapted]
 

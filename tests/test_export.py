@@ -49,7 +49,7 @@ def test_onnx_runtime_agrees_for_any_number_of_rows(case, tmp_path):
     for part in (rows[:1], rows):
         found = run(tmp_path / "model.onnx", model.export_rows(part))
         assert list(found) == [name, "features"]
-        assert_allclose(found[name], predict(part), atol=1e-4, strict=False)
+        assert_allclose(found[name], predict(part), atol=1e-4)
         assert found[name].shape == predict(part).shape
         assert_allclose(found["features"], model.transform(part), atol=1e-4)
 

@@ -87,7 +87,7 @@ class _Outputs(nn.Module):
         outputs = self.head(features)
         if self.probabilities:
             return outputs.softmax(1), features
-        return outputs[:, 0] if self.flat else outputs, features
+        return outputs.select(1, 0) if self.flat else outputs, features
 
 
 class Exportable:
@@ -166,6 +166,11 @@ class Exportable:
             )
         assert program is not None
         proto = program.model_proto
+        if proto.graph.input[0].type.tensor_type.shape.dim[0].dim_value:
+            raise ValueError(
+                "torch could export this network only for a fixed number of rows. Upgrade torch, "
+                "or keep the backbone from branching on the size of its batch."
+            )
         values = [*proto.graph.input, *proto.graph.output, *proto.graph.value_info]
         for part in (proto.graph, *proto.graph.node, *proto.graph.initializer, *values):
             del part.metadata_props[:]  # stack traces, with this machine's paths
