@@ -9,6 +9,7 @@ Finished cases are cached in --out, so a run can be resumed. Delete the cache to
 """
 
 import argparse
+from functools import partial
 from itertools import product
 from math import ceil
 from pathlib import Path
@@ -107,16 +108,22 @@ def measure(
 
 
 def draw(means: pd.DataFrame, path: Path) -> None:
-    figure, axes = plt.subplots(1, 2, figsize=(13, 5.5), layout="constrained")
-    for ax, part in zip(axes, ("known", "new"), strict=True):
-        for name, curve in means.groupby("method", sort=False):
+    """Draw every method, and below them, enlarged, those within a point of the best accuracy."""
+    figure, axes = plt.subplots(2, 2, figsize=(13, 9), layout="constrained")
+    crowded = means["accuracy_known"] > means["accuracy_known"].max() - 0.01
+    for (whole, enlarged), part in zip(axes.T, ("known", "new"), strict=True):
+        for i, (name, curve) in enumerate(means.groupby("method", sort=False)):
             points = curve[f"residual_{part}"], curve[f"accuracy_{part}"]
             labels = [label.rpartition("=")[2] for label in curve.index.get_level_values("setting")]
-            TradeoffDisplay(
-                *points, labels=labels, name=name, floor=0, raw=1, xlabel="residual leak"
-            ).plot(ax)
-        ax.set_title(f"{part} wearers")
-    axes[1].get_legend().remove()
+            show = partial(TradeoffDisplay, *points, name=name, floor=0, xlabel="residual leak")
+            if crowded[name].all():
+                show(labels=labels).plot(enlarged, color=f"C{i}")
+                labels = []
+            show(labels=labels, raw=1).plot(whole, color=f"C{i}")
+        whole.set_title(f"{part} wearers")
+        enlarged.set_title("the most accurate, enlarged")
+    for ax in axes.flat[1:]:
+        ax.get_legend().remove()
     figure.savefig(path, dpi=90)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import cycle
 from typing import Any, Self
 
 import numpy as np
@@ -156,8 +157,9 @@ class TradeoffDisplay:
         if self.chosen is not None:
             ring = {"marker": "o", "markersize": 14, "fillstyle": "none", "linestyle": "none"}
             name_line(self.ax_.plot(*points[self.chosen], color="black", **ring)[0], "chosen")
-        for label, point in zip(() if self.labels is None else self.labels, points, strict=False):
-            place = {"xytext": (7, 4), "textcoords": "offset points", "fontsize": "x-small"}
+        labels = () if self.labels is None else self.labels
+        for label, point, rise in zip(labels, points, cycle((4, -10))):  # neighbours stay apart
+            place = {"xytext": (7, rise), "textcoords": "offset points", "fontsize": "x-small"}
             self.ax_.annotate(str(label), point, **place, **PLAIN)
         self.ax_.set_xlabel(self.xlabel, **PLAIN)
         self.ax_.set_ylabel(self.ylabel, **PLAIN)
