@@ -5,7 +5,7 @@ python examples/benchmarks/fairness.py adult     # ten random splits of the same
 python examples/benchmarks/fairness.py small     # ten draws of 3,000 rows, tested on the rest
 python examples/benchmarks/fairness.py crime     # ten splits of Communities and Crime
 python examples/benchmarks/fairness.py network   # FairClassifier on the official split, three seeds
-python examples/benchmarks/fairness.py adversary # fairlearn's network, likewise
+python examples/benchmarks/fairness.py adversary # fairlearn's network on the official split
 
 It reads adult.csv.gz and communities_crime.csv.gz in the data folder.
 """
@@ -109,8 +109,10 @@ def main() -> None:
     cases = [(constraint, "race" if table == "crime" else "sex") for constraint in MOMENTS]
     cases += [] if table == "crime" else [("demographic_parity", "sex and race")]
     seeds = 1 if args.quick or table == "official" else args.splits
-    if methods is not around_trees:
-        cases, seeds = cases[:1] if methods is adversary else cases, 1 if args.quick else 3
+    if methods is networks:
+        seeds = 1 if args.quick else 3
+    if methods is adversary:  # one run, since fairlearn gives torch the same seed whatever ours is
+        cases = cases[:1]
     for constraint, by in cases:
         rows = []
         for seed in range(seeds):
