@@ -124,6 +124,14 @@ def test_group_column_works_with_any_scorer_and_no_setting(adapted):
         model.adapt(FRAME)
 
 
+@pytest.mark.parametrize("container", [pd.DataFrame, np.asfortranarray])
+def test_the_layout_of_a_table_changes_no_probability(container):
+    expected, found = (
+        adapter().fit(table, Y, WHO).predict_proba(table, groups=WHO) for table in (X, container(X))
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 def test_the_inner_estimators_group_column_serves_both():
     inner = make_pipeline("passthrough", small(group_column="user", max_epochs=3))
     named = adapter(inner).fit(FRAME.iloc[TRAIN], Y[TRAIN])

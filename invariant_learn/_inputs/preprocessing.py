@@ -177,7 +177,8 @@ class Preprocessor:
                 f"X contains infinity in column {column if names is None else names[column]!r}. "
                 "Replace it with a finite value, or with NaN to have it imputed."
             )
-        return values
+        # Sums round by the layout, and training would amplify that between a frame and an array.
+        return np.ascontiguousarray(values)
 
 
 def _by_column(values: np.ndarray) -> np.ndarray:
