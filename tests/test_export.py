@@ -54,6 +54,18 @@ def test_onnx_runtime_agrees_for_any_number_of_rows(case, tmp_path):
         assert_allclose(found["features"], model.transform(part), atol=1e-4)
 
 
+class ThreeRowsOnly(torch.nn.Linear):
+    def forward(self, rows):
+        return super().forward(rows) * (2 if rows.shape[0] == 3 else 1)
+
+
+def test_a_graph_that_takes_a_fixed_number_of_rows_is_not_written(tmp_path):
+    model = small(backbone=ThreeRowsOnly(X.shape[1], 4)).fit(X, y, users)
+    with pytest.raises(ValueError, match="fixed number of rows"):
+        model.to_onnx(tmp_path / "model.onnx")
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_mixed_table_exports_with_its_encoding_and_without_its_groups(tmp_path):
     frame, path = mixed_frame().assign(user=users), tmp_path / "model.onnx"
     model = small(group_column="user", discriminator_layer_sizes=(77,)).fit(frame, y)
