@@ -1,8 +1,9 @@
-"""Every call that release 0.1.0 accepted still binds to the same parameters and defaults."""
+"""Every call that a release accepted still binds to the same parameters and defaults."""
 
 import inspect
 import json
 import pkgutil
+import re
 from functools import reduce
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 import invariant_learn as il
 
-RELEASED = json.loads(Path(__file__).with_name("released_signatures.json").read_text("utf-8"))
+RELEASES = sorted(Path(__file__).with_name("signatures").glob("*.json"))
 PREFIXES = {"VAR_POSITIONAL": "*", "VAR_KEYWORD": "**", "KEYWORD_ONLY": "*, "}
 
 
@@ -24,14 +25,14 @@ def resolve(path):
 
 def described(parameter):
     default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
-    return PREFIXES.get(parameter.kind.name, "") + parameter.name + default
+    return (
+        PREFIXES.get(parameter.kind.name, "") + parameter.name + re.sub(" at 0x.*>", ">", default)
+    )
 
 
-@pytest.mark.parametrize("owner", sorted({path.split(".")[0] for path in RELEASED}))
-def test_released_calls_still_bind(owner):
-    for path, released in RELEASED.items():
-        if path.split(".")[0] != owner:
-            continue
+@pytest.mark.parametrize("release", RELEASES, ids=lambda file: file.stem)
+def test_released_calls_still_bind(release):
+    for path, released in json.loads(release.read_text("utf-8")).items():
         found = resolve(path)
         if released is None:  # a property, or a method that scikit-learn generates
             continue
