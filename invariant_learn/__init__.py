@@ -1,12 +1,13 @@
 """scikit-learn estimators whose features hide who, or where, the data came from."""
 
-from . import datasets, metrics
+from . import datasets, exceptions, metrics
 from ._adapter.estimator import GroupAdapter
 from ._adapter.personal import PersonalClassifier
-from ._anonymizer.estimator import Anonymizer
-from ._estimators.classifier import InvariantClassifier
-from ._estimators.fair import FairClassifier
-from ._estimators.methods import (
+from ._base.public import publish as _publish
+from ._fairness.network import FairClassifier
+from ._fairness.threshold import FairThresholdClassifier
+from ._network.classifier import InvariantClassifier
+from ._network.methods import (
     AFLClassifier,
     AMClassifier,
     APMClassifier,
@@ -14,11 +15,10 @@ from ._estimators.methods import (
     CrossGradClassifier,
     RevGradClassifier,
 )
-from ._estimators.regressor import AFLRegressor, APMRegressor, InvariantRegressor
-from ._fairness.threshold import FairThresholdClassifier
-from ._public import publish as _publish
-from ._surrogate.estimator import SurrogateAnonymizer
-from ._surrogate.publishing import Release
+from ._network.regressor import AFLRegressor, APMRegressor, InvariantRegressor
+from ._privacy.codes.estimator import Anonymizer
+from ._privacy.surrogate.estimator import SurrogateAnonymizer
+from ._privacy.surrogate.publishing import Release
 from ._version import __version__
 from .model_selection import InvariantSearchCV
 
@@ -43,6 +43,7 @@ __all__ = [
     "SurrogateAnonymizer",
     "__version__",
     "datasets",
+    "exceptions",
     "metrics",
 ]
 _publish(globals())

@@ -27,7 +27,7 @@ def text_of(page):
 )
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("invariant_learn._estimators.data.auto_epochs", lambda *_: 4)
+    monkeypatch.setattr("invariant_learn._network.data.auto_epochs", lambda *_: 4)
     monkeypatch.setitem(sys.modules, "page", module := ModuleType("page"))
     blocks = BLOCK.findall(text_of(page))
     with sklearn.config_context():

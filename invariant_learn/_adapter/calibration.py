@@ -8,8 +8,8 @@ from scipy.optimize import minimize
 
 from .evidence import SHARE, alone
 from .rows import MAX_SAMPLE
-from .rule import N_TERMS, SIZES, Rule, case, cautious, first_witness, next_witness, terms
-from .trials import USES, HeldOut, Trial, draw
+from .rule import N_TERMS, SIZES, Weighting, case, cautious, first_posterior, next_posterior, terms
+from .trials import USES, Episode, HeldOut, draw
 
 N_ROUNDS = 2
 N_TRIALS = {"own": 500, "later": 130, "labelled": 130}
@@ -17,7 +17,7 @@ _RIDGE = 1e-3
 _ON_GRID = np.append(np.ones(N_TERMS - 1), 0)
 
 
-def calibrate(groups: list[HeldOut], rng: np.random.Generator) -> dict[str, Rule]:
+def calibrate(groups: list[HeldOut], rng: np.random.Generator) -> dict[str, Weighting]:
     """Return a rule for each use."""
     means, sizes = groups[0].population.means, [len(group.rows) for group in groups]
     n_scored = int(np.clip(300 // len(means), 6, 32))
@@ -32,19 +32,21 @@ def calibrate(groups: list[HeldOut], rng: np.random.Generator) -> dict[str, Rule
     return rules
 
 
-def _rule(trials: list[Trial], by_case: bool) -> Rule:
+def _rule(trials: list[Episode], by_case: bool) -> Weighting:
     """Learn the weights of each round on the beliefs that the rounds before it left."""
     labels = [trial.scored.labels for trial in trials]
     designs = [alone(trial.sample.population, trial.scored) for trial in trials]
     [start] = fit_weights(designs, labels, np.ones((len(trials), 1)), np.ones(1))
-    witnesses = [first_witness(trial.sample, start) for trial in trials]
-    largest = max(float(witness.depth) for witness in witnesses)
+    posteriors = [first_posterior(trial.sample, start) for trial in trials]
+    largest = max(float(posterior.depth) for posterior in posteriors)
     rounds: list[np.ndarray] = []
     for _ in range(N_ROUNDS):
         if rounds:
-            witnesses = [next_witness(witness, rounds[-1], largest) for witness in witnesses]
-        designs = [w.evidence(trial.scored) for w, trial in zip(witnesses, trials, strict=True)]
-        mixes = np.array([terms(witness, largest) for witness in witnesses])
+            posteriors = [
+                next_posterior(posterior, rounds[-1], largest) for posterior in posteriors
+            ]
+        designs = [w.evidence(trial.scored) for w, trial in zip(posteriors, trials, strict=True)]
+        mixes = np.array([terms(posterior, largest) for posterior in posteriors])
         rounds.append(fit_weights(designs, labels, mixes, _ON_GRID))
 
     # Each fold is scored with last weights that the other folds chose.
@@ -58,12 +60,12 @@ def _rule(trials: list[Trial], by_case: bool) -> Rule:
         for i in np.flatnonzero(folds == fold):
             scores = (
                 trials[i].scored.proba,
-                designs[i] @ cautious(mixes[i] @ weights, witnesses[i], start),
+                designs[i] @ cautious(mixes[i] @ weights, posteriors[i], start),
             )
             right = [(score.argmax(1) == labels[i]).sum() for score in scores]
-            hits[*case(witnesses[i]), int(trials[i].uneven)] += len(labels[i]), *right
+            hits[*case(posteriors[i]), int(trials[i].uneven)] += len(labels[i]), *right
     chance = 1 / min(design.shape[1] for design in designs)
-    return Rule(start, np.array(rounds), largest, hits, chance, by_case)
+    return Weighting(start, np.array(rounds), largest, hits, chance, by_case)
 
 
 def fit_weights(

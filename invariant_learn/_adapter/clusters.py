@@ -47,7 +47,7 @@ class Cuts:
     """Several cuts of one tree over a sample, as one list of clusters."""
 
     members: np.ndarray  # (clusters, rows), true where a row is in a cluster
-    rivals: np.ndarray  # near 1 for a cluster and a sizeable, distant one of the same cut
+    competitors: np.ndarray  # near 1 for a cluster and a sizeable, distant one of the same cut
 
     @classmethod
     def around(cls, places: np.ndarray, n_classes: float) -> "Cuts":
@@ -63,7 +63,7 @@ class Cuts:
         apart = squared_distances(centres, centres).clip(0) * (which[:, None] == which)
         return cls(members, apart / (apart + 0.5) * sizes / (sizes + 3))
 
-    def rivalry(self, log_beliefs: np.ndarray) -> np.ndarray:
+    def competition(self, log_beliefs: np.ndarray) -> np.ndarray:
         """Return how firmly each class is claimed by clusters far from each row's own.
 
         Where two clusters both look like one class, the weaker claim yields.
@@ -71,5 +71,5 @@ class Cuts:
         votes = self.members @ log_beliefs / self.members.sum(1)[:, None]
         claims = softmax(votes, axis=1)
         for _ in range(8):
-            claims = (claims + softmax(1.5 * votes - 4 * self.rivals @ claims, axis=1)) / 2
-        return self.members.T @ (self.rivals @ claims) / self.members.sum(0)[:, None]
+            claims = (claims + softmax(1.5 * votes - 4 * self.competitors @ claims, axis=1)) / 2
+        return self.members.T @ (self.competitors @ claims) / self.members.sum(0)[:, None]

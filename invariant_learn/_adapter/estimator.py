@@ -1,7 +1,6 @@
 """The meta-estimator: its parameters, its input, and who gets which rows."""
 
 import copy
-import warnings
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -13,19 +12,20 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._fitted import commit
-from .._inputs import targets
-from .._inputs.columns import Columns
-from .._inputs.preprocessing import Preprocessor
-from .._inputs.tables import Table, as_table, column_names
-from .._saving import SavedAttributes
-from .._sklearn import validate
-from .._wrapping import group_columns, without
+from .._base.fitted import commit
+from .._base.saving import Saved
+from .._base.sklearn_api import validate
+from .._base.warnings import warn_result
+from .._base.wrapping import group_columns, without
+from .._data import targets
+from .._data.columns import Columns
+from .._data.preprocessing import Preprocessor
+from .._data.tables import Table, as_table, column_names
 from .calibration import calibrate
-from .evidence import Sample
+from .evidence import Support
 from .personal import PersonalClassifier
 from .population import Population
-from .rule import Rule
+from .rule import Weighting
 from .training import Training
 from .view import View, probabilities
 
@@ -46,7 +46,7 @@ _TOO_FEW = (
 
 
 @dataclass(eq=False, repr=False)
-class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class GroupAdapter(Saved, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Adapt any classifier to a new person, from that person's unlabelled rows.
 
     ``fit`` learns how the training groups differ. It then rehearses on groups that it held
@@ -110,13 +110,16 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
         "group_column": [str, Integral, list, tuple, None],
         "random_state": ["random_state", np.random.Generator],
     }
-    _saved_values: ClassVar = {
+    _saved: ClassVar = {
+        "estimator_": Any,
+        "classes_": np.ndarray,
+        "_dropped": Any,
         "_columns": Columns,
         "_preprocessor": Preprocessor,
         "_population": Population,
-        "_own": Rule,
-        "_later": Rule,
-        "_labelled": Rule,
+        "_own": Weighting,
+        "_later": Weighting,
+        "_labelled": Weighting,
     }
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
@@ -153,9 +156,7 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
         view = training.view(estimator, rng) if held_out else None
         rules = calibrate(held_out, rng) if held_out else {}
         if not rules:
-            warnings.warn(
-                _TOO_FEW.format(n=0 if groups is None else len(training.names)), stacklevel=2
-            )
+            warn_result(_TOO_FEW.format(n=0 if groups is None else len(training.names)))
         commit(
             self,
             estimator_=estimator,
@@ -232,7 +233,7 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
             if method == "score":
                 raise ValueError(_NO_GROUPS.format(method=method))
             if n_rows > 1:
-                warnings.warn(_NO_GROUPS.format(method=method), stacklevel=3)
+                warn_result(_NO_GROUPS.format(method=method))
         if groups is None or self._own is None:
             return probabilities(self.estimator_, table, self.classes_)
         codes, _ = targets.encode_groups(groups, n_rows, check=False)
@@ -240,7 +241,7 @@ class GroupAdapter(SavedAttributes, ClassifierMixin, MetaEstimatorMixin, BaseEst
         for members in np.split(np.argsort(codes), np.cumsum(np.bincount(codes))[:-1]):
             if len(members) > 1:
                 own = rows[members]
-                predictor = self._own.predictor(Sample(self._population, own.sample()))
+                predictor = self._own.predictor(Support(self._population, own.sample()))
                 rows.proba[members] = predictor(own)
         return rows.proba
 

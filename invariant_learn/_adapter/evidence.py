@@ -4,7 +4,7 @@ Each kind is a score for every row and class. In order:
 
 - from the row alone: the inner model, and the `Population`'s two densities;
 - those densities given the group's other rows, and each class's share of those rows;
-- from the row's neighbours: their beliefs, their beliefs after diffusion, and their rivals;
+- from the row's neighbours: their beliefs, their beliefs after diffusion, and their competitors;
 - with labels: the labels after diffusion, and the densities given the labelled rows only.
 
 A row of the sample is left out of the statistics and neighbours that judge it. Saved weights
@@ -21,20 +21,20 @@ from scipy.special import entr, softmax
 
 from . import clusters
 from .population import Population
-from .rows import UNLABELLED, Rows
+from .rows import UNLABELLED, Points
 
 SHARE = 5  # the kind that is a class's share of the sample
 _CHUNK_VALUES = 2**17
 
 
-def alone(population: Population, rows: Rows) -> np.ndarray:
+def alone(population: Population, rows: Points) -> np.ndarray:
     """Return the evidence that needs no other row, as (rows, classes, kinds)."""
     centred = rows.points - population.means[:, None]
     return np.stack(_alone(population, rows, centred, centred @ population.class_axes), axis=2)
 
 
 def _alone(
-    population: Population, rows: Rows, centred: np.ndarray, turned: np.ndarray
+    population: Population, rows: Points, centred: np.ndarray, turned: np.ndarray
 ) -> list[np.ndarray]:
     nothing = np.zeros((len(centred), 1, 1), dtype=np.float32)
     return [
@@ -56,11 +56,11 @@ def pieces(population: Population, n_rows: int) -> list[slice]:
 
 
 @dataclass(frozen=True)
-class Sample:
-    """A `Rows.sample` of one group, with what does not depend on beliefs about its classes."""
+class Support:
+    """A `Points.sample` of one group, with what does not depend on beliefs about its classes."""
 
     population: Population
-    rows: Rows
+    rows: Points
 
     @cached_property
     def labelled(self) -> np.ndarray:
@@ -97,16 +97,16 @@ class Sample:
         spread = 2 * self.places.var(0).sum() * len(self.rows) / max(len(self.rows) - 1, 1)
         return min((1.5 * np.log(max(spread, 1)) + 0.1) / (np.log(every_class) + 0.1), 1)
 
-    def find(self, rows: Rows) -> np.ndarray:
+    def find(self, rows: Points) -> np.ndarray:
         """Return where each row stands among the unlabelled rows of the sample, or -1."""
         own = self.keys.get_indexer(rows.keys())
         return np.where(self.labelled[own], -1, own)
 
 
-class Witness:
+class Posterior:
     """Gives evidence on any row of a group, from its sample and beliefs about their classes."""
 
-    def __init__(self, sample: Sample, scores: np.ndarray) -> None:
+    def __init__(self, sample: Support, scores: np.ndarray) -> None:
         self.sample = sample
         labelled, known = sample.labelled, sample.known
         self.beliefs = np.where(labelled[:, None], known, softmax(scores, axis=1)).astype("f")
@@ -119,12 +119,12 @@ class Witness:
         even = n_classes * (1 - (1 - 1 / n_classes) ** n_rows)
         self.depth = min(np.log(n_rows / n_present) / np.log(30), 1) if n_rows > n_present else 0
         self.variety = min((n_present - 1) / max(even - 1, 1e-9), sample.breadth)
-        self.teaching = min(np.log1p(labelled.sum() / n_present) / np.log(10), 1)
+        self.supervision = min(np.log1p(labelled.sum() / n_present) / np.log(10), 1)
         log_beliefs = np.log(self.beliefs + 1e-4)
         messages = [
             self.beliefs,
             clusters.diffuse(sample.graph, log_beliefs, np.where(labelled, 30, 0.3)),
-            -sample.cuts.rivalry(log_beliefs),
+            -sample.cuts.competition(log_beliefs),
         ]
         if labelled.any():
             messages.append(3 * clusters.diffuse(sample.graph, known, np.where(labelled, 30, 0.01)))
@@ -135,12 +135,12 @@ class Witness:
         sums = (beliefs.T @ self.sample.rows.points)[:, None]
         return counts, sums - counts * self.sample.population.means[:, None]
 
-    def evidence(self, rows: Rows) -> np.ndarray:
+    def evidence(self, rows: Points) -> np.ndarray:
         """Return (rows, classes, kinds). The first kind is the inner model's own."""
         parts = pieces(self.sample.population, len(rows))
         return np.concatenate([self._evidence(rows[part]) for part in parts])
 
-    def _evidence(self, rows: Rows) -> np.ndarray:
+    def _evidence(self, rows: Points) -> np.ndarray:
         population, own = self.sample.population, self.sample.find(rows)
         centred = rows.points - population.means[:, None]
         turned = centred @ population.class_axes

@@ -1,6 +1,5 @@
 """The frozen predictor for one person."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -9,15 +8,16 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import accuracy_score
 
-from .._inputs import targets
-from .._inputs.tables import as_array
-from .._saving import SavedAttributes
-from .evidence import Sample
-from .rows import UNLABELLED, Rows
-from .rule import Rule
+from .._base.saving import Saved
+from .._base.warnings import warn_result
+from .._data import targets
+from .._data.tables import as_array
+from .evidence import Support
+from .rows import UNLABELLED, Points
+from .rule import Weighting
 
 
-class PersonalClassifier(SavedAttributes):
+class PersonalClassifier(Saved):
     """One person's classifier, as ``GroupAdapter.adapt`` returns it.
 
     It predicts each row on its own, and changes only through ``update``.
@@ -46,13 +46,13 @@ class PersonalClassifier(SavedAttributes):
     1.0
     """
 
-    _saved_values: ClassVar = {"_sample": Rows}
+    _saved: ClassVar = {"classes_": np.ndarray, "_adapter": Any, "_sample": Points}
 
     def __init__(self, adapter: Any) -> None:
         self.classes_ = adapter.classes_
         self._adapter = adapter
-        self._sample: Rows | None = None
-        self._predictor: Callable[[Rows], np.ndarray] | None = None
+        self._sample: Points | None = None
+        self._predictor: Callable[[Points], np.ndarray] | None = None
 
     def update(self, X: Any, y: Any = None) -> Self:
         """Take in more of this person's rows, with labels as for ``GroupAdapter.adapt``.
@@ -66,15 +66,14 @@ class PersonalClassifier(SavedAttributes):
         self._sample = (rows if self._sample is None else self._sample + rows).sample()
         self._predictor = None
         if not self._rule().trusted.any():
-            warnings.warn(
+            warn_result(
                 "This predictor gives the inner model's answers: on held-out training groups, "
                 "adapting to such rows did not help with later ones (see validation_). Fit on "
-                "more groups, or hand GroupAdapter.predict the rows in batches.",
-                stacklevel=2,
+                "more groups, or hand GroupAdapter.predict the rows in batches."
             )
         return self
 
-    def _rule(self) -> Rule:
+    def _rule(self) -> Weighting:
         assert self._sample is not None
         labelled = (self._sample.labels != UNLABELLED).any()
         return self._adapter._labelled if labelled else self._adapter._later
@@ -84,7 +83,7 @@ class PersonalClassifier(SavedAttributes):
         rows = self._read(X)
         if self._predictor is None:
             assert self._sample is not None
-            sample = Sample(self._adapter._population, self._sample)
+            sample = Support(self._adapter._population, self._sample)
             self._predictor = self._rule().predictor(sample)
         return self._predictor(rows)
 
@@ -96,7 +95,7 @@ class PersonalClassifier(SavedAttributes):
         """Return the accuracy of ``predict``."""
         return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
 
-    def _read(self, X: Any) -> Rows:
+    def _read(self, X: Any) -> Points:
         table, groups = self._adapter._read(X)
         if groups is not None and len(found := groups.drop_duplicates()) > 1:
             raise ValueError(
@@ -105,10 +104,8 @@ class PersonalClassifier(SavedAttributes):
             )
         return self._adapter._view().read(table)
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        state["attributes"]["_predictor"] = None  # made again from the sample
-        return state
+    def _derived(self) -> dict[str, Any]:
+        return {"_predictor": None}  # made again from the sample
 
     def __repr__(self) -> str:
         labels = np.empty(0) if self._sample is None else self._sample.labels

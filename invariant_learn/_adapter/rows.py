@@ -9,7 +9,7 @@ UNLABELLED = -1
 
 
 @dataclass(frozen=True)
-class Rows:
+class Points:
     """Points of a `Population`, the inner model's probabilities, and label codes if known."""
 
     points: np.ndarray
@@ -19,12 +19,12 @@ class Rows:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Rows":
-        return Rows(self.points[rows], self.proba[rows], self.labels[rows])
+    def __getitem__(self, rows: np.ndarray | slice) -> "Points":
+        return Points(self.points[rows], self.proba[rows], self.labels[rows])
 
-    def __add__(self, other: "Rows") -> "Rows":
+    def __add__(self, other: "Points") -> "Points":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Rows(*(np.concatenate(pair) for pair in pairs))
+        return Points(*(np.concatenate(pair) for pair in pairs))
 
     def keys(self) -> np.ndarray:
         """Return a number for each row that looks random and depends on its values alone.
@@ -36,7 +36,7 @@ class Rows:
         parts = np.array_split(self.points, len(self) // 2**14 + 1)
         return 16 * np.concatenate([(part * direction).sum(1) for part in parts]) % 1
 
-    def sample(self) -> "Rows":
+    def sample(self) -> "Points":
         """Return at most ``MAX_SAMPLE`` distinct rows, the labelled ones first.
 
         The rows with the smallest keys are kept. So neither the order of the rows nor the

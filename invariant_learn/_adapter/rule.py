@@ -8,56 +8,58 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from .evidence import Sample, Witness, alone, pieces
-from .rows import Rows
+from .evidence import Posterior, Support, alone, pieces
+from .rows import Points
 
 DEPTHS = (0, 0.4, 1)  # about 1, 4 and 30 rows a class
 N_TERMS = 2 * len(DEPTHS) + 1
 SIZES = (2, 8, 40)  # the fewest rows of each size of sample that is judged on its own
 
 
-def terms(witness: Witness, largest: float) -> np.ndarray:
+def terms(posterior: Posterior, largest: float) -> np.ndarray:
     """Return how much of each set of weights applies to a sample.
 
     The sets lie on a grid of depth and variety, and a last one grows with the labels. No sample
     counts as deeper than the ``largest`` that was tried.
     """
-    depth = [np.interp(min(witness.depth, largest), DEPTHS, hat) for hat in np.eye(len(DEPTHS))]
-    grid = np.outer(depth, [1 - witness.variety, witness.variety]).ravel()
-    return np.array([*grid, witness.teaching], dtype=np.float32)
+    depth = [np.interp(min(posterior.depth, largest), DEPTHS, hat) for hat in np.eye(len(DEPTHS))]
+    grid = np.outer(depth, [1 - posterior.variety, posterior.variety]).ravel()
+    return np.array([*grid, posterior.supervision], dtype=np.float32)
 
 
-def cautious(weights: np.ndarray, witness: Witness, start: np.ndarray) -> np.ndarray:
+def cautious(weights: np.ndarray, posterior: Posterior, start: np.ndarray) -> np.ndarray:
     """Move weights part of the way back to the inner model, the more so for a thin sample.
 
     They were chosen on few groups, and against inner models weaker than the final one.
     """
-    kept = min(0.55 + 0.3 * witness.depth + 0.15 * witness.teaching, 0.85)
+    kept = min(0.55 + 0.3 * posterior.depth + 0.15 * posterior.supervision, 0.85)
     inner = max(start.sum(), 0.5) * (np.arange(len(weights)) == 0)
     return (kept * weights + (1 - kept) * inner).astype(np.float32)
 
 
-def case(witness: Witness) -> tuple[int, int]:
+def case(posterior: Posterior) -> tuple[int, int]:
     """Return a sample's size among ``SIZES``, and whether it seems to hold many classes."""
-    size = np.searchsorted(SIZES[1:], len(witness.sample.rows), side="right")
-    return int(size), int(witness.variety > 0.6)
+    size = np.searchsorted(SIZES[1:], len(posterior.sample.rows), side="right")
+    return int(size), int(posterior.variety > 0.6)
 
 
-def first_witness(sample: Sample, start: np.ndarray) -> Witness:
-    """Return the witness that believes what each row says alone."""
+def first_posterior(sample: Support, start: np.ndarray) -> Posterior:
+    """Return the posterior that believes what each row says alone."""
     parts = pieces(sample.population, len(sample.rows))
     scores = [alone(sample.population, sample.rows[part]) @ start for part in parts]
-    return Witness(sample, np.concatenate(scores))
+    return Posterior(sample, np.concatenate(scores))
 
 
-def next_witness(witness: Witness, weights: np.ndarray, largest: float) -> Witness:
-    """Return the witness whose beliefs have heard the evidence of this one."""
-    sample = witness.sample
-    return Witness(sample, witness.evidence(sample.rows) @ (terms(witness, largest) @ weights))
+def next_posterior(posterior: Posterior, weights: np.ndarray, largest: float) -> Posterior:
+    """Return the posterior whose beliefs have heard the evidence of this one."""
+    sample = posterior.sample
+    return Posterior(
+        sample, posterior.evidence(sample.rows) @ (terms(posterior, largest) @ weights)
+    )
 
 
 @dataclass(frozen=True)
-class Rule:
+class Weighting:
     """The weights for one use of a sample."""
 
     start: np.ndarray  # of the evidence that needs no other row
@@ -89,27 +91,27 @@ class Rule:
         figures = {"n_scored": scored, "inner": inner / scored, "adapted": adapted / scored}
         return pd.DataFrame(figures).assign(adapts=self.trusted.repeat(2))
 
-    def predictor(self, sample: Sample) -> Callable[[Rows], np.ndarray]:
+    def predictor(self, sample: Support) -> Callable[[Points], np.ndarray]:
         """Return the function from any rows of the sample's group to their probabilities."""
         if len(sample.rows) == 1 and not sample.labelled.any():
             return _unadapted
-        witness = first_witness(sample, self.start)
+        posterior = first_posterior(sample, self.start)
         for weights in self.rounds[:-1]:
-            witness = next_witness(witness, weights, self.largest)
-        if not self.trusted[case(witness)]:
+            posterior = next_posterior(posterior, weights, self.largest)
+        if not self.trusted[case(posterior)]:
             return _unadapted
-        weights = terms(witness, self.largest) @ self.rounds[-1]
-        return partial(_adapted, witness, cautious(weights, witness, self.start))
+        weights = terms(posterior, self.largest) @ self.rounds[-1]
+        return partial(_adapted, posterior, cautious(weights, posterior, self.start))
 
 
-def _unadapted(rows: Rows) -> np.ndarray:
+def _unadapted(rows: Points) -> np.ndarray:
     return rows.proba
 
 
-def _adapted(witness: Witness, weights: np.ndarray, rows: Rows) -> np.ndarray:
+def _adapted(posterior: Posterior, weights: np.ndarray, rows: Points) -> np.ndarray:
     # In the order of their keys, even the rounding is the same for shuffled rows.
     order, proba = np.argsort(rows.keys()), np.empty_like(rows.proba)
-    for part in pieces(witness.sample.population, len(rows)):
-        scores = witness.evidence(rows[order[part]]) @ weights
+    for part in pieces(posterior.sample.population, len(rows)):
+        scores = posterior.evidence(rows[order[part]]) @ weights
         proba[order[part]] = softmax(scores.astype(np.float64), axis=1)
     return proba

@@ -1,6 +1,5 @@
 """The checked training rows, and the models that are fitted on all or some of their groups."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,11 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from .. import _wrapping
-from .._inputs import targets
-from .._inputs.preprocessing import Preprocessor
-from .._inputs.tables import Table, take
-from .._sklearn import take_rows
+from .._base import wrapping
+from .._base.sklearn_api import take_rows
+from .._base.warnings import quiet
+from .._data import targets
+from .._data.preprocessing import Preprocessor
+from .._data.tables import Table, take
 from .population import Population
 from .rows import MAX_SAMPLE
 from .trials import HeldOut
@@ -46,7 +46,7 @@ class Training:
         nobody = np.zeros(n_rows, dtype=int), np.empty(0)
         who, names = nobody if groups is None else targets.encode_groups(groups, n_rows)
         weight = targets.check_weights(sample_weight, n_rows)
-        if weight is not None and not _wrapping.takes_weights(estimator):
+        if weight is not None and not wrapping.takes_weights(estimator):
             raise ValueError(f"{type(estimator).__name__} takes no sample_weight. Leave it out.")
         self = cls(estimator, X, codes, classes, who, names, weight)
         if weight is not None and not weight.all():
@@ -71,10 +71,10 @@ class Training:
 
     def fit(self) -> Any:
         """Return the estimator, fitted on these rows."""
-        passed = len(self.names) and not _wrapping.group_columns(self.estimator)
+        passed = len(self.names) and not wrapping.group_columns(self.estimator)
         groups = self.names[self.groups] if passed else None
         model, metadata = clone(self.estimator), {"groups": groups, "sample_weight": self.weight}
-        _wrapping.fit(model, self.X, self.classes[self.y], metadata)
+        wrapping.fit(model, self.X, self.classes[self.y], metadata)
         return model
 
     def view(self, estimator: Any, rng: np.random.Generator) -> View:
@@ -115,7 +115,7 @@ class Training:
             members = pd.Series(rows).groupby(self.groups[rows]).indices.values()
             chosen = [rows[own[: 2 * MAX_SAMPLE]] for own in members if len(own) > 1]
             # The fit on all rows gives the warnings that concern the user's data.
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
+            with quiet():
                 view = others.view(others.fit(), rng)
                 for own in (chosen[i] for i in rng.permutation(len(chosen))[:_GROUPS]):
                     seen = replace(view.read(take_rows(self.X, own)), labels=labels[own])

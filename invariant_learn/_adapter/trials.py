@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .evidence import Sample
+from .evidence import Support
 from .population import Population
-from .rows import MAX_SAMPLE, UNLABELLED, Rows
+from .rows import MAX_SAMPLE, UNLABELLED, Points
 
 # A sample is used on its own rows, on later rows, or on later rows with the help of labels.
 USES = ("own", "later", "labelled")
@@ -17,21 +17,21 @@ class HeldOut:
     """One group with its true labels, as seen by models that were fitted without it."""
 
     population: Population
-    rows: Rows
+    rows: Points
     fold: int
 
 
 @dataclass(frozen=True)
-class Trial:
+class Episode:
     """A sample to adapt to, and the rows to be scored."""
 
-    sample: Sample
-    scored: Rows
+    sample: Support
+    scored: Points
     fold: int
     uneven: bool
 
 
-def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> Trial:
+def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> Episode:
     """Draw a trial with any number of rows, of any classes, in any proportions."""
     rows = group.rows[rng.permutation(len(group.rows))]
     later = None
@@ -54,14 +54,14 @@ def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> T
     if use == "labelled" and rng.random() >= 0.5:
         size = 0  # a calibration with nothing but its labelled rows
     kept = (np.arange(len(rows)) < size) | (labels != UNLABELLED)
-    sample = Sample(group.population, replace(rows, labels=labels)[kept].sample())
-    return Trial(sample, later or rows[: min(size, n_scored)], group.fold, uneven)
+    sample = Support(group.population, replace(rows, labels=labels)[kept].sample())
+    return Episode(sample, later or rows[: min(size, n_scored)], group.fold, uneven)
 
 
-def _other_session(rows: Rows, rng: np.random.Generator) -> np.ndarray:
+def _other_session(rows: Points, rng: np.random.Generator) -> np.ndarray:
     """Return a mask of one half of each class, cut across the direction in which it varies most.
 
-    Rows of one recording resemble each other more than later rows will. ``fit`` is not told
+    Points of one recording resemble each other more than later rows will. ``fit`` is not told
     the recordings, but where they differ, this cut tends to part them.
     """
     aside = np.zeros(len(rows), dtype=bool)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs.preprocessing import Preprocessor, chunks
-from .._inputs.tables import Table, as_table, take
-from .._inputs.targets import positions_in
-from .._sklearn import take_rows
-from .._wrapping import group_columns, last_step, without
+from .._base.sklearn_api import take_rows
+from .._base.wrapping import group_columns, last_step, without
+from .._data.preprocessing import Preprocessor, chunks
+from .._data.tables import Table, as_table, take
+from .._data.targets import positions_in
 from .population import Population
-from .rows import UNLABELLED, Rows
+from .rows import UNLABELLED, Points
 
 _BLOCK_VALUES = 2**22
 
@@ -37,14 +37,14 @@ def features(estimator: Any, X: Table) -> Table:
 
 @dataclass(frozen=True)
 class View:
-    """Turns a table into `Rows`."""
+    """Turns a table into `Points`."""
 
     estimator: Any
     classes: np.ndarray
     preprocessor: Preprocessor
     population: Population
 
-    def read(self, X: Table) -> Rows:
+    def read(self, X: Table) -> Points:
         """Return X as unlabelled rows."""
         n_rows = X.shape[0]
         points = np.empty((n_rows, self.population.means.shape[1]), dtype=np.float32)
@@ -58,4 +58,4 @@ class View:
             for part in chunks(table.shape[0], self.preprocessor.shape):
                 scaled = self.preprocessor.transform(take(table, part))
                 points[block][part] = self.population.project(scaled)
-        return Rows(points, proba, np.full(n_rows, UNLABELLED))
+        return Points(points, proba, np.full(n_rows, UNLABELLED))

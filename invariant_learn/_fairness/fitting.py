@@ -1,6 +1,5 @@
 """Cross-fit the models, and measure the rules that can be built on them."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +7,11 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from .._inputs.tables import Table
-from .._sklearn import take_rows
-from ..metrics._gaps import Cells
-from ..metrics._verdict import Candidates, performance
+from .._base.sklearn_api import take_rows
+from .._base.warnings import warn_result
+from .._data.tables import Table
+from .._stats.rates import Cells
+from .choice import Candidates, performance
 from .frontier import Evidence, trace
 from .membership import Membership
 from .programme import Scores
@@ -71,10 +71,9 @@ class Probabilities:
         rows = np.flatnonzero(sample.group >= 0)
         found = probabilities_of(model, take_rows(X, rows), sample.classes)
         if len(rows) >= 100 and (found.argmax(1) == sample.y[rows]).mean() > 0.97:
-            warnings.warn(
+            warn_result(
                 "The fitted estimator is right on nearly every row. If it was trained on them, "
-                "gap_ says nothing about new rows: pass other rows, or an unfitted estimator.",
-                stacklevel=3,
+                "gap_ says nothing about new rows: pass other rows, or an unfitted estimator."
             )
         return cls(found, found, found)
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..metrics._gaps import Cells, Rates
+from .._stats.rates import Cells, Rates
 from .programme import Programme, Scores
 
 _ROUND_GAPS = (0.1, 0.075, 0.05, 0.04, 0.03, 0.02, 0.01, 0.005)

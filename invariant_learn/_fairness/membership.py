@@ -1,17 +1,15 @@
 """P(group | x, y): a small network for each fold, kept as plain arrays."""
 
-import warnings
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 from sklearn.neural_network import MLPClassifier
 
-from .._inputs.preprocessing import Preprocessor, chunks
-from .._inputs.tables import Table, take
-from .._saving import restored
+from .._base.warnings import quiet
+from .._data.preprocessing import Preprocessor, chunks
+from .._data.tables import Table, take
 
 _HIDDEN = 32
 _LABEL = 2.0  # the input that marks the supposed label
@@ -25,7 +23,7 @@ _MOST_SPARSE_COLUMNS = 1000
 class Membership:
     """The networks see the features, the wrapped model's probabilities, and a supposed label."""
 
-    preprocessor: dict[str, Any]
+    preprocessor: Preprocessor
     kept: np.ndarray | None  # of a wide sparse table, the fullest columns
     networks: list[list[np.ndarray]]
 
@@ -46,7 +44,7 @@ class Membership:
         if sparse.issparse(X) and X.shape[1] > _MOST_SPARSE_COLUMNS:
             kept = np.argsort(-(X != 0).sum(0), kind="stable")[:_MOST_SPARSE_COLUMNS]
             X = X[:, kept]
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # not the user's model
+        with quiet():  # not the user's model
             preprocessor = Preprocessor.fit(X)
         rows = random.permutation(len(y))[:_MOST_ROWS]
         labels, blocks = _LABEL * np.eye(probabilities.shape[1]), []
@@ -56,7 +54,7 @@ class Membership:
         inputs = np.vstack(blocks)
         shared = inputs, group[rows], group.max() + 1, weight[rows], random.randint(2**31 - 1)
         networks = [_train(*shared, fold[rows] != k) for k in range(n_folds)]
-        return cls(asdict(preprocessor), kept, networks)
+        return cls(preprocessor, kept, networks)
 
     def joint(
         self, X: Table, strata: np.ndarray, *sources: tuple[np.ndarray, np.ndarray | None]
@@ -65,7 +63,7 @@ class Membership:
 
         A row goes through its fold's network, or without folds through the mean of them all.
         """
-        preprocessor = restored(Preprocessor, self.preprocessor)
+        preprocessor = self.preprocessor
         X = X if self.kept is None else X[:, self.kept]
         shape = X.shape[0], strata.max() + 1, len(self.networks[0][3])
         joints = [np.zeros(shape) for _ in sources]

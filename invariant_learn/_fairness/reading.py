@@ -1,6 +1,5 @@
 """From what the user passed to checked, coded rows."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +8,11 @@ import pandas as pd
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from .._inputs.splitting import splits_of
-from .._inputs.tables import Table
-from .._inputs.targets import (
+from .._base.warnings import warn_result
+from .._data.copies import find_units
+from .._data.folds import deal, splits_of
+from .._data.tables import Table
+from .._data.targets import (
     MISSING_GROUPS,
     check_weights,
     encode_groups,
@@ -19,8 +20,7 @@ from .._inputs.targets import (
     recode,
     warn_if_misaligned,
 )
-from ..metrics._copies import assign_folds, find_units
-from ..metrics._fairness import known_groups
+from .measures import known_groups
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Sample:
         unit, y = self.unit[counted], self.y[counted]
         if cv is None or isinstance(cv, int | np.integer):
             outcome = y.astype(np.int64) * (len(self.groups) + 1) + self.group[counted]
-            found = assign_folds(unit, outcome, int(cv or 5), random)
+            found = deal(outcome, int(cv or 5), random, unit)
         else:
             if get_routing_for_object(check_cv(cv)).consumes("split", ["groups"]):
                 raise ValueError(
@@ -93,11 +93,10 @@ class Sample:
                     "class or no known group. Pass more rows of the rarer class, or another cv."
                 )
         if any(_uneven(codes, fold) for codes in (self.y, self.group)):
-            warnings.warn(
+            warn_result(
                 "Some classes or groups lie mostly in one fold of cv, so the folds' models are "
                 "unlike the final one, and gap_ and its interval cannot be believed. Use cv=5, or "
-                "shuffle the rows.",
-                stacklevel=3,
+                "shuffle the rows."
             )
         return fold
 

@@ -1,6 +1,5 @@
 """The scikit-learn contract of the classifier that makes another's decisions fair."""
 
-import warnings
 from copy import copy
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
@@ -14,18 +13,19 @@ from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
 
-from .._fitted import commit
-from .._inputs.columns import Columns
-from .._inputs.tables import column_names
-from .._inputs.targets import warn_if_group_is_a_column
-from .._saving import SavedAttributes
-from .._sklearn import fraction, one_of, take_rows, validate
-from .._wrapping import group_columns, takes_weights, without
-from ..metrics._fairness import known_groups
-from ..metrics._gaps import CONSTRAINTS, compared_by
-from ..metrics._verdict import DEFAULT_LEVEL, Candidates
+from .._base.fitted import commit
+from .._base.saving import Saved
+from .._base.sklearn_api import fraction, one_of, take_rows, validate
+from .._base.warnings import warn_result
+from .._base.wrapping import group_columns, takes_weights, without
+from .._data.columns import Columns
+from .._data.tables import column_names
+from .._data.targets import warn_if_group_is_a_column
+from .._stats.rates import CONSTRAINTS, compared_by
 from . import wrapped
+from .choice import DEFAULT_LEVEL, Candidates
 from .fitting import Probabilities, Rules, cells_of, learn_rules, tempered
+from .measures import known_groups
 from .membership import Membership
 from .programme import Scores
 from .reading import Sample
@@ -35,7 +35,7 @@ _UNCHANGED: Any = "unchanged"
 
 
 @dataclass(eq=False, repr=False)
-class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+class FairThresholdClassifier(Saved, MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     """Make any classifier's decisions differ between groups by at most a stated gap.
 
     It learns how likely each row is to belong to each group, and moves the row's threshold
@@ -126,7 +126,9 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
         "group_column": [str, int, list, tuple, None],
         "random_state": ["random_state"],
     }
-    _saved_values: ClassVar = {
+    _saved: ClassVar = {
+        **dict.fromkeys(["estimator_", "classes_", "groups_", "gap_", "gap_interval_"], Any),
+        **dict.fromkeys(["_dropped", "_rule", "_target"], Any),
         "_columns": Columns,
         "_membership": Membership,
         "_rules": Rules,
@@ -227,10 +229,9 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
                 dict(process_routing(self, "fit", **metadata, **params).estimator.fit),
             )
         elif sample.weight is not None and not takes_weights(estimator):
-            warnings.warn(
+            warn_result(
                 f"{type(estimator).__name__} takes no sample_weight, so it is trained without. "
-                "The rule and its gap do use the weights.",
-                stacklevel=3,
+                "The rule and its gap do use the weights."
             )
         return wrapped.Recipe(estimator, X, sample.classes[sample.y], metadata, params)
 
@@ -238,8 +239,8 @@ class FairThresholdClassifier(SavedAttributes, MetaEstimatorMixin, ClassifierMix
         """Return the fitted attributes that depend on ``max_gap`` and ``confidence``."""
         target = self.max_gap, self.confidence
         rule = candidates.choose(*target)
-        if complaint := candidates.complaint(rule, *target, rows="rows"):
-            warnings.warn(complaint, stacklevel=3)
+        if shortfall := candidates.shortfall(rule, *target, rows="rows"):
+            warn_result(shortfall)
         interval = candidates[rule].interval(self.confidence or DEFAULT_LEVEL)
         return {
             "gap_": candidates[rule].gap,

@@ -1,6 +1,5 @@
 """Fit and ask the user's classifier, whatever it is made of."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +9,11 @@ from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
 
-from .._inputs.tables import Table, as_array, as_table
-from .._inputs.targets import positions_in
-from .._sklearn import take_rows
-from .._wrapping import fit, last_step, within, without
+from .._base.sklearn_api import take_rows
+from .._base.warnings import warn_result
+from .._base.wrapping import fit, last_step, within, without
+from .._data.tables import Table, as_array, as_table
+from .._data.targets import positions_in
 
 
 def as_rows(X: Any) -> Any:
@@ -70,10 +70,9 @@ def warn_if_columns_are_dropped_unseen(model: Any, X: Any) -> None:
     """Warn of an ensemble whose members choose their columns, where `view_of` cannot follow."""
     step = last_step(model, take_rows(X, [0]))[0]
     if any(isinstance(part, ColumnTransformer | SelectorMixin) for part in within(step)):
-        warnings.warn(
+        warn_result(
             f"Columns are chosen inside {type(step).__name__}, and the rule uses all that reach "
-            "it, also those that its members drop. Drop from X any that must not count.",
-            stacklevel=3,
+            "it, also those that its members drop. Drop from X any that must not count."
         )
 
 

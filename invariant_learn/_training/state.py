@@ -1,7 +1,6 @@
 """A net's whole state as plain arrays, for saving and for training on."""
 
 import copy
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,8 @@ import torch
 from skorch.callbacks import LRScheduler
 from skorch.history import History
 
-from .._saving import check_keys
+from .._base.saving import check_keys
+from .._base.warnings import warn_result
 from .callbacks import has
 from .devices import plain_torch
 from .model import Model
@@ -109,10 +109,9 @@ def _load_weights(model: Model, saved: dict[str, Any], strict: bool) -> bool:
         problem = f"The saved weights {differing[:5]} do not match the network that is built now."
         if in_network or model.built_in:
             raise ValueError(f"{problem} The file is damaged, or a class that it uses was edited.")
-        warnings.warn(
+        warn_result(
             f"{problem} The objective's class has changed, so it starts afresh if training goes "
-            "on. Predictions and features are as they were.",
-            stacklevel=2,
+            "on. Predictions and features are as they were."
         )
     if in_network:
         raise ValueError(

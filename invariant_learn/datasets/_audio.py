@@ -8,7 +8,7 @@ import numpy as np
 from scipy.io import wavfile
 from sklearn.utils import Bunch
 
-from .._extras import require
+from .._base.extras import require
 from ._folders import Folder, find, reading
 
 _RATE = 16_000

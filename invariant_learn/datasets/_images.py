@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 from sklearn.utils import Bunch
 
-from .._extras import require
+from .._base.extras import require
 from ._folders import Folder, find, reading
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff")

@@ -1,6 +1,5 @@
 """Cut recordings into windows, and describe each window with a few statistics."""
 
-import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -8,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
+
+from .._base.warnings import warn_data
 
 _BAND_EDGES = (1, 3, 6, 10, 16, 32)
 _FLOOR = 1e-8  # keeps the logarithm of a flat channel finite
@@ -39,11 +40,10 @@ def _fill_gaps(windows: np.ndarray) -> None:
         windows[where] = np.interp(time, time[present], windows[where][present])
     if lost.any():
         windows[lost] = np.nan
-        warnings.warn(
+        warn_data(
             f"In {lost.any(1).sum():,} of {len(windows):,} windows a channel is missing more than "
             "a quarter of its samples, so its features are NaN there. Drop those windows, or let "
-            "the estimator impute them.",
-            stacklevel=3,
+            "the estimator impute them."
         )
 
 

@@ -1,7 +1,6 @@
 """Keep each finished pair in a folder, so that a killed search loses none."""
 
 import json
-import warnings
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -10,10 +9,11 @@ import numpy as np
 import sklearn
 import torch
 
-from .._sklearn import is_default_scorer
+from .._base.sklearn_api import is_default_scorer
+from .._base.warnings import warn_result
 from .._version import __version__
 from ._identity import Unknowable, digest
-from ._members import Outcome, Pair, Problem
+from ._members import Outcome, Pair, SearchSpec
 
 
 class Checkpoint:
@@ -22,29 +22,28 @@ class Checkpoint:
     A changed grid reuses the pairs that it shares with the old one; changed data reuses none.
     """
 
-    def __init__(self, folder: Path, problem: Problem) -> None:
+    def __init__(self, folder: Path, spec: SearchSpec) -> None:
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
         versions = [module.__version__ for module in (np, sklearn, torch)] + [__version__]
         settings = [
             sklearn.get_config()[key] for key in ("enable_metadata_routing", "transform_output")
         ]
-        data = problem.X, problem.y, problem.groups, problem.sample_weight
-        scorers = {n: None if is_default_scorer(s) else s for n, s in problem.scorers.items()}
-        self.shared = digest((versions, settings, data, scorers, problem.train_score))
-        self.models = [digest(problem.model(i)) for i in range(len(problem.candidates))]
-        self.splits = [digest(vars(split)) for split in problem.splits]
+        data = spec.X, spec.y, spec.groups, spec.sample_weight
+        scorers = {n: None if is_default_scorer(s) else s for n, s in spec.scorers.items()}
+        self.shared = digest((versions, settings, data, scorers, spec.train_score))
+        self.models = [digest(spec.model(i)) for i in range(len(spec.candidates))]
+        self.splits = [digest(vars(split)) for split in spec.splits]
 
     @classmethod
-    def if_safe(cls, folder: Any, problem: Problem) -> "Checkpoint | None":
+    def if_safe(cls, folder: Any, spec: SearchSpec) -> "Checkpoint | None":
         """Return the checkpoint in a folder, unless stale scores could not be told from good."""
         try:
-            return None if folder is None else cls(Path(folder), problem)
+            return None if folder is None else cls(Path(folder), spec)
         except Unknowable as reason:
-            warnings.warn(
+            warn_result(
                 "The checkpoint is not used, since a later run could not tell whether its scores "
-                f"still hold: {reason}. Read such data first, and pass it in X or as a parameter.",
-                stacklevel=3,
+                f"still hold: {reason}. Read such data first, and pass it in X or as a parameter."
             )
             return None
 

@@ -10,9 +10,9 @@ from joblib import effective_n_jobs
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._estimators.base import can_stage
-from .._wrapping import steps_of
-from ._members import Outcome, Pair, Problem, evaluate
+from .._base.wrapping import steps_of
+from .._network.base import can_stage
+from ._members import Outcome, Pair, SearchSpec, evaluate
 
 # A CPU is fastest while a stack's tensors stay in its cache; a GPU would take many more.
 # But scores are reported and kept only when a task ends, so its size is what a kill can lose.
@@ -35,39 +35,39 @@ def _stack_size(model: Any, X: Any, workers: int) -> int:
     return 1
 
 
-def plan(problem: Problem, pairs: Sequence[Pair], workers: int) -> list[list[Pair]]:
+def plan(spec: SearchSpec, pairs: Sequence[Pair], workers: int) -> list[list[Pair]]:
     """Return tasks whose pairs are likely to share a shape and a length of training."""
     kinds: dict[str, list[Pair]] = {}
-    for pair in sorted(pairs, key=lambda pair: (-len(problem.splits[pair[1]].train), pair[1])):
+    for pair in sorted(pairs, key=lambda pair: (-len(spec.splits[pair[1]].train), pair[1])):
         shape = {
             name: (value == 0 and name.endswith("lambda_"))
             if name.rpartition("__")[2] in _PER_MEMBER
             else value
-            for name, value in problem.candidates[pair[0]].items()
+            for name, value in spec.candidates[pair[0]].items()
         }
         kinds.setdefault(repr(shape), []).append(pair)
     tasks = []
     for alike in kinds.values():
-        size = _stack_size(problem.model(alike[0][0]), problem.X, workers)
-        size = size if problem.stack_size is None or size == 1 else problem.stack_size
+        size = _stack_size(spec.model(alike[0][0]), spec.X, workers)
+        size = size if spec.stack_size is None or size == 1 else spec.stack_size
         count = min(len(alike), workers * ceil(len(alike) / (size * workers)))
         tasks += [[alike[i] for i in part] for part in np.array_split(range(len(alike)), count)]
     return tasks
 
 
-def _evaluate(problem: Any, pairs: Sequence[Pair]) -> list[Outcome]:
+def _evaluate(spec: Any, pairs: Sequence[Pair]) -> list[Outcome]:
     # With one worker joblib runs the task here, where Dask's future is still a future.
-    return evaluate(problem if isinstance(problem, Problem) else problem.result(), pairs)
+    return evaluate(spec if isinstance(spec, SearchSpec) else spec.result(), pairs)
 
 
 class Dispatcher:
-    """Runs pairs of one problem, over any number of rounds. A cluster gets the problem once."""
+    """Runs pairs of one search, over any number of rounds. A cluster gets its data once."""
 
-    def __init__(self, problem: Problem, n_jobs: int | None) -> None:
-        self.problem, self.n_jobs = problem, n_jobs
+    def __init__(self, spec: SearchSpec, n_jobs: int | None) -> None:
+        self.spec, self.n_jobs = spec, n_jobs
         self.client = getattr(get_active_backend()[0], "client", None)
         self.workers = effective_n_jobs(-1 if self.client and n_jobs is None else n_jobs)
-        self.shared: Any = None if self.client else problem
+        self.shared: Any = None if self.client else spec
 
     def run(self, pairs: Sequence[Pair]) -> Iterator[Outcome]:
         """Yield each pair's outcome as soon as its task is done."""
@@ -75,9 +75,9 @@ class Dispatcher:
         while left:
             if self.client and (self.shared is None or self.shared.status != "finished"):
                 # joblib would leave the only copy with one worker, and lose it if that one dies.
-                self.shared = self.client.scatter([self.problem], broadcast=True, hash=False)[0]
+                self.shared = self.client.scatter([self.spec], broadcast=True, hash=False)[0]
             parallel = Parallel(self.n_jobs, return_as="generator_unordered", batch_size=1)
-            tasks = plan(self.problem, [*left], self.workers)
+            tasks = plan(self.spec, [*left], self.workers)
             try:
                 for done in parallel(delayed(_evaluate)(self.shared, task) for task in tasks):
                     for outcome in done:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from .._sklearn import take_rows
+from .._base.sklearn_api import take_rows
 from .._training.stack import Job, train_stack
 from ..metrics import InvarianceScorer
 from ._scoring import score
@@ -29,7 +29,7 @@ class Split:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class SearchSpec:
     """Everything that a worker needs. A cluster gets it once."""
 
     estimator: Any
@@ -67,10 +67,10 @@ class Outcome:
 class _Member:
     """One model on its way through fitting. ``job`` is what it waits to have trained."""
 
-    def __init__(self, problem: Problem, pair: Pair) -> None:
-        self.problem, self.outcome, self.split = problem, Outcome(pair), problem.splits[pair[1]]
-        self.model = problem.model(pair[0])
-        X, y, groups, weight = problem.rows(self.split.train)
+    def __init__(self, spec: SearchSpec, pair: Pair) -> None:
+        self.spec, self.outcome, self.split = spec, Outcome(pair), spec.splits[pair[1]]
+        self.model = spec.model(pair[0])
+        X, y, groups, weight = spec.rows(self.split.train)
         self.stages = fitting(self.model, X, y, {"groups": groups, "sample_weight": weight})
         self.job: Job | None = None
 
@@ -83,14 +83,14 @@ class _Member:
             self._score()
 
     def _score(self) -> None:
-        for name, scorer in self.problem.scorers.items():
+        for name, scorer in self.spec.scorers.items():
             with _guarded([self], "score_time"):
                 probing = isinstance(scorer, InvarianceScorer)
                 parts = {"test": self.split.probe if probing else self.split.test}
-                if self.problem.train_score:
+                if self.spec.train_score:
                     parts["train"] = self.split.train
                 for part, index in parts.items():
-                    found = score(name, scorer, self.model, *self.problem.rows(index))
+                    found = score(name, scorer, self.model, *self.spec.rows(index))
                     self.outcome.values |= {f"{part}_{key}": v for key, v in found.items()}
 
 
@@ -101,7 +101,7 @@ def _guarded(members: Sequence[_Member], clock: str) -> Iterator[None]:
     try:
         yield
     except Exception:
-        if members[0].problem.raise_errors:
+        if members[0].spec.raise_errors:
             raise
         for member in members:
             member.outcome.error = traceback.format_exc()
@@ -109,17 +109,17 @@ def _guarded(members: Sequence[_Member], clock: str) -> Iterator[None]:
         member.outcome.values[clock] += (perf_counter() - start) / len(members)
 
 
-def evaluate(problem: Problem, pairs: Sequence[Pair]) -> list[Outcome]:
+def evaluate(spec: SearchSpec, pairs: Sequence[Pair]) -> list[Outcome]:
     """Fit and score the pairs, never holding more members than the memory budget allows."""
     outcomes, waiting, held = [], list[_Member](), 0
     for pair in pairs:
-        member = _Member(problem, pair)
+        member = _Member(spec, pair)
         outcomes.append(member.outcome)
         member.advance()
         if member.job is None:
             continue
         needed = member.job.bytes_needed()
-        if held + needed > problem.memory_budget:
+        if held + needed > spec.memory_budget:
             _train(waiting)
             waiting, held = [], 0
         waiting.append(member)

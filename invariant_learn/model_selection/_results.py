@@ -8,7 +8,8 @@ import numpy as np
 from scipy.stats import rankdata, t
 from sklearn.exceptions import FitFailedWarning
 
-from ._members import Outcome, Pair, Problem
+from .._base.warnings import warn, warn_result
+from ._members import Outcome, Pair, SearchSpec
 
 
 def report_failures(outcomes: dict[Pair, Outcome]) -> None:
@@ -20,44 +21,42 @@ def report_failures(outcomes: dict[Pair, Outcome]) -> None:
     if not any(name.startswith("test_") for o in outcomes.values() for name in o.values):
         raise ValueError(f"All the {len(outcomes)} fits failed.\n{details}")
     message = f"{errors.total()} of {len(outcomes)} fits failed and got error_score.\n{details}"
-    warnings.warn(message, FitFailedWarning, stacklevel=3)
+    warn(message, FitFailedWarning)
 
 
-def metric_names(problem: Problem, outcomes: dict[Pair, Outcome]) -> list[str]:
+def metric_names(spec: SearchSpec, outcomes: dict[Pair, Outcome]) -> list[str]:
     """Return the scorers' names, with a callable that gave a dict replaced by its keys."""
     found = (name for outcome in outcomes.values() for name in outcome.values)
     scored = dict.fromkeys(name[5:] for name in found if name.startswith("test_"))
-    keys = [name for name in scored if name not in problem.scorers]
+    keys = [name for name in scored if name not in spec.scorers]
     return [
         *dict.fromkeys(
-            each
-            for name in problem.scorers
-            for each in ([name] if name in scored else keys or [name])
+            each for name in spec.scorers for each in ([name] if name in scored else keys or [name])
         )
     ]
 
 
 def table(
-    problem: Problem, outcomes: dict[Pair, Outcome], name: str, error_score: Any
+    spec: SearchSpec, outcomes: dict[Pair, Outcome], name: str, error_score: Any
 ) -> np.ndarray:
     """Return one figure as (candidates, splits). It is NaN where a race never ran the pair."""
-    found = np.full((len(problem.candidates), len(problem.splits)), np.nan)
+    found = np.full((len(spec.candidates), len(spec.splits)), np.nan)
     for pair, outcome in outcomes.items():
         found[pair] = outcome.values.get(name, np.nan if error_score == "raise" else error_score)
     return found
 
 
 def tabulate(
-    problem: Problem, outcomes: dict[Pair, Outcome], error_score: Any, raced: bool
+    spec: SearchSpec, outcomes: dict[Pair, Outcome], error_score: Any, raced: bool
 ) -> dict[str, Any]:
     """Return the results with the keys, and in the order, of ``GridSearchCV``."""
-    candidates, results = problem.candidates, dict[str, Any]()
-    ran, unfitted = np.zeros((2, len(candidates), len(problem.splits)), dtype=bool)
+    candidates, results = spec.candidates, dict[str, Any]()
+    ran, unfitted = np.zeros((2, len(candidates), len(spec.splits)), dtype=bool)
     for pair, outcome in outcomes.items():
         ran[pair], unfitted[pair] = True, not outcome.fitted
 
     def add(name: str, each_split: bool) -> np.ndarray:
-        figures = table(problem, outcomes, name, error_score)
+        figures = table(spec, outcomes, name, error_score)
         if not each_split:
             results[f"mean_{name}"], results[f"std_{name}"] = (
                 np.nanmean(figures, 1),
@@ -67,11 +66,10 @@ def tabulate(
         results.update({f"split{s}_{name}": column for s, column in enumerate(figures.T)})
         undefined = np.isnan(figures).all(0) & ~unfitted.any(0)
         if undefined.any() and not undefined.all():
-            warnings.warn(
+            warn_result(
                 f"{name} is undefined for every candidate on the splits "
                 f"{np.flatnonzero(undefined).tolist()}, as when a group has one class. Those are "
-                "left out of its means.",
-                stacklevel=4,
+                "left out of its means."
             )
             figures = figures[:, ~undefined]
         # A dropped candidate has no mean, so none over fewer splits is ever compared.
@@ -94,7 +92,7 @@ def tabulate(
     results["params"] = candidates
     if raced:
         results |= {"dropped": ~ran.all(1), "n_splits_scored": ran.sum(1)}
-    for name in metric_names(problem, outcomes):
+    for name in metric_names(spec, outcomes):
         figures = add(f"test_{name}", each_split=True)
         # First by how long they lasted. Those that went in one round share their splits.
         with warnings.catch_warnings(action="ignore"):  # a candidate with no score at all
@@ -102,7 +100,7 @@ def tabulate(
         standing = np.column_stack([-ran.sum(1), -np.nan_to_num(means, nan=-np.inf)])
         places = np.unique(standing, axis=0, return_inverse=True)[1].ravel()
         results[f"rank_test_{name}"] = rankdata(places, method="min").astype(np.int32)
-        if problem.train_score:
+        if spec.train_score:
             add(f"train_{name}", each_split=True)
     return results
 

@@ -1,22 +1,22 @@
 """What ``refit`` means: the metric, the choice, and who a race may drop."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._wrapping import within
+from .._base.warnings import warn_result
+from .._base.wrapping import within
 from . import _race, _results
-from ._members import Problem
+from ._members import SearchSpec
 from ._scoring import invariance_name
 
 NAMED = ("largest_lambda", "least_leak")
 
 
 @dataclass(frozen=True)
-class Rule:
+class RefitRule:
     """``metrics`` are those that the choice depends on, the main one first."""
 
     metrics: list[str]
@@ -38,17 +38,17 @@ def main_metric(refit: Any, names: list[str], invariance: str | None) -> str:
     return [*others, *names][0]
 
 
-def make_rule(refit: Any, tolerance: float, problem: Problem, names: list[str]) -> Rule:
+def make_rule(refit: Any, tolerance: float, spec: SearchSpec, names: list[str]) -> RefitRule:
     """Return the rule, for scores of these names."""
-    invariance, n_splits = invariance_name(problem.scorers), len(problem.splits)
+    invariance, n_splits = invariance_name(spec.scorers), len(spec.splits)
     metric = main_metric(refit, names, invariance)
-    models = [problem.model(index) for index in range(len(problem.candidates))]  # checks the grid
+    models = [spec.model(index) for index in range(len(spec.candidates))]  # checks the grid
     mean = f"mean_test_{metric}"
     if callable(refit):
-        return Rule([metric], refit, _nobody)
+        return RefitRule([metric], refit, _nobody)
     if refit == "least_leak":
         assert invariance is not None
-        return Rule(
+        return RefitRule(
             [metric, invariance],
             lambda found: _results.least_leak(
                 found[mean], found[f"mean_test_{invariance}"], tolerance
@@ -56,7 +56,7 @@ def make_rule(refit: Any, tolerance: float, problem: Problem, names: list[str]) 
             _race.not_least_leak(metric, invariance, tolerance),
         )
     if refit != "largest_lambda":
-        return Rule(
+        return RefitRule(
             [metric], lambda found: _results.best(found[mean]), _race.behind_in(metric, tolerance)
         )
     lambdas = [[e.lambda_ for e in within(model) if hasattr(e, "lambda_")] for model in models]
@@ -65,7 +65,7 @@ def make_rule(refit: Any, tolerance: float, problem: Problem, names: list[str]) 
             "refit='largest_lambda' needs at least two splits and exactly one step with a "
             "numeric lambda_. Use refit='least_leak' or a callable."
         )
-    return Rule(
+    return RefitRule(
         [metric],
         lambda found: _results.largest_lambda(
             np.column_stack([found[f"split{s}_test_{metric}"] for s in range(n_splits)]),
@@ -76,9 +76,8 @@ def make_rule(refit: Any, tolerance: float, problem: Problem, names: list[str]) 
 
 
 def _nobody(standings: dict[str, _race.Standings]) -> np.ndarray:
-    warnings.warn(
+    warn_result(
         "A callable refit might choose any candidate, so the race drops only those that fail. "
-        "Use a metric's name or a named rule to let it drop those that are behind.",
-        stacklevel=2,
+        "Use a metric's name or a named rule to let it drop those that are behind."
     )
     return np.zeros(len(next(iter(standings.values())).scores), dtype=bool)

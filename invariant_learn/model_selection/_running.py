@@ -9,27 +9,30 @@ from tqdm.auto import tqdm
 from . import _race, _results
 from ._checkpoint import Checkpoint
 from ._dispatch import Dispatcher
-from ._members import Outcome, Pair, Problem
-from ._rules import Rule
+from ._members import Outcome, Pair, SearchSpec
+from ._rules import RefitRule
 
 Outcomes = dict[Pair, Outcome]
 
 
 def race(
-    problem: Problem, outcomes: Outcomes, rule_for: Callable[[Outcomes], Rule], error_score: Any
+    spec: SearchSpec,
+    outcomes: Outcomes,
+    rule_for: Callable[[Outcomes], RefitRule],
+    error_score: Any,
 ) -> Iterator[list[Pair]]:
     """Return a race's rounds, each of which is decided by the ``outcomes`` as they then are."""
 
     def tables() -> dict[str, np.ndarray]:
         names = rule_for(outcomes).metrics
-        return {n: _results.table(problem, outcomes, f"test_{n}", error_score) for n in names}
+        return {n: _results.table(spec, outcomes, f"test_{n}", error_score) for n in names}
 
-    shape = len(problem.candidates), len(problem.splits)
+    shape = len(spec.candidates), len(spec.splits)
     return _race.rounds(*shape, lambda standings: rule_for(outcomes).verdict(standings), tables)
 
 
 def run(
-    problem: Problem,
+    spec: SearchSpec,
     rounds: Iterable[list[Pair]] | None,
     outcomes: Outcomes,
     checkpoint: Any,
@@ -37,9 +40,9 @@ def run(
     verbose: bool,
 ) -> None:
     """Add the outcomes of each round's pairs, or of all pairs, to ``outcomes``."""
-    n_splits = len(problem.splits)
-    every: list[Any] = list(np.ndindex(len(problem.candidates), n_splits))
-    kept, dispatcher = Checkpoint.if_safe(checkpoint, problem), Dispatcher(problem, n_jobs)
+    n_splits = len(spec.splits)
+    every: list[Any] = list(np.ndindex(len(spec.candidates), n_splits))
+    kept, dispatcher = Checkpoint.if_safe(checkpoint, spec), Dispatcher(spec, n_jobs)
     with tqdm(total=len(every), unit="fit", disable=not verbose) as bar:
         for pairs in [every] if rounds is None else rounds:
             alive = {candidate for candidate, _ in pairs}

@@ -10,11 +10,11 @@ from sklearn import config_context
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from .._sklearn import is_default_scorer, knowing_classes, scorer_takes_weights
-from .._wrapping import outermost_group_columns, steps_of
+from .._base.sklearn_api import is_default_scorer, knowing_classes, scorer_takes_weights
+from .._base.wrapping import outermost_group_columns, steps_of
+from .._probe.matrix import label_matrix
+from .._probe.report import LABEL, RAW
 from ..metrics import InvarianceScorer, invariance_score
-from ..metrics._matrix import label_matrix
-from ..metrics._report import LABEL, RAW
 
 _PREDICTIONS = (
     "predict",
@@ -67,11 +67,11 @@ def score(
     }
 
 
-def baselines(problem: Any, scorer: InvarianceScorer, continuous: Any) -> dict[str, float]:
+def baselines(spec: Any, scorer: InvarianceScorer, continuous: Any) -> dict[str, float]:
     """Return the invariance of the raw input and of the label, on the first split's probed rows."""
-    X, y, groups, _ = problem.rows(problem.splits[0].probe)
+    X, y, groups, _ = spec.rows(spec.splits[0].probe)
     if isinstance(X, pd.DataFrame):
-        X = X.drop(columns=outermost_group_columns(problem.estimator), errors="ignore")
+        X = X.drop(columns=outermost_group_columns(spec.estimator), errors="ignore")
     sources = {RAW: X} | ({} if y is None else {LABEL: label_matrix(pd.DataFrame(y))[0]})
     options = {"continuous": continuous} | scorer.options
     return {name: invariance_score(rows, groups, **options) for name, rows in sources.items()}

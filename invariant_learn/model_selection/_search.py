@@ -15,14 +15,14 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .. import _wrapping
-from .._estimators.parameters import draw_seed
-from .._fitted import commit
-from .._saving import SavedAttributes
-from .._sklearn import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of, validate
+from .._base import wrapping
+from .._base.fitted import commit
+from .._base.saving import Saved
+from .._base.sklearn_api import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of, validate
+from .._data.randomness import draw_seed
 from . import _results, _running, _scoring
-from ._members import Outcome, Pair, Problem
-from ._rules import NAMED, Rule, make_rule
+from ._members import Outcome, Pair, SearchSpec
+from ._rules import NAMED, RefitRule, make_rule
 from ._splits import make_splits, read_inputs
 
 
@@ -44,7 +44,7 @@ def _delegate(name: str) -> Any:
 
 
 @dataclass(eq=False, repr=False)
-class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
+class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
     """A search that trains folds and candidates together, and can choose by their leak.
 
     Groups reach the splitter and every estimator inside that takes them, with no routing setting.
@@ -159,6 +159,12 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
         "verbose": ["verbose"],
     }
 
+    _optional: ClassVar = (
+        *("best_index_", "best_params_", "best_score_", "best_estimator_"),
+        *("refit_time_", "invariance_baselines_"),
+    )
+    _saved: ClassVar = dict.fromkeys(["cv_results_", "n_splits_", "_metrics", *_optional], Any)
+
     def fit(
         self,
         X: Any,
@@ -190,11 +196,11 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
         )
         scorers, continuous = (
             self._scorers(),
-            _wrapping.setting_of(self.estimator, "continuous", "auto"),
+            wrapping.setting_of(self.estimator, "continuous", "auto"),
         )
         invariance = _scoring.invariance_name(scorers)
         share = self.invariance_fraction if invariance else 0.0
-        problem = Problem(
+        spec = SearchSpec(
             estimator=self.estimator,
             candidates=self._candidates(),
             X=X,
@@ -212,32 +218,32 @@ class InvariantSearchCV(SavedAttributes, MetaEstimatorMixin, BaseEstimator):
         late = [self.refit] * (
             callable(self.scoring) and isinstance(self.refit, str) and self.refit not in NAMED
         )
-        make_rule(self.refit, self.tolerance, problem, [*scorers, *map(str, late)])
+        make_rule(self.refit, self.tolerance, spec, [*scorers, *map(str, late)])
 
-        def rule_for(outcomes: dict[Pair, Outcome]) -> Rule:
-            names = _results.metric_names(problem, outcomes)
-            return make_rule(self.refit, self.tolerance, problem, names)
+        def rule_for(outcomes: dict[Pair, Outcome]) -> RefitRule:
+            names = _results.metric_names(spec, outcomes)
+            return make_rule(self.refit, self.tolerance, spec, names)
 
         raced, outcomes = self.strategy == "race", dict[Pair, Outcome]()
-        rounds = _running.race(problem, outcomes, rule_for, self.error_score) if raced else None
-        _running.run(problem, rounds, outcomes, self.checkpoint, self.n_jobs, bool(self.verbose))
+        rounds = _running.race(spec, outcomes, rule_for, self.error_score) if raced else None
+        _running.run(spec, rounds, outcomes, self.checkpoint, self.n_jobs, bool(self.verbose))
         _results.report_failures(outcomes)
-        results = _results.tabulate(problem, outcomes, self.error_score, raced)
+        results = _results.tabulate(spec, outcomes, self.error_score, raced)
 
         rule = rule_for(outcomes)
-        found = {"cv_results_": results, "n_splits_": len(problem.splits)}
+        found = {"cv_results_": results, "n_splits_": len(spec.splits)}
         found["_metrics"] = {"score": rule.metrics[0], "invariance": invariance}
         if invariance:
             found["invariance_baselines_"] = _scoring.baselines(
-                problem, scorers[invariance], continuous
+                spec, scorers[invariance], continuous
             )
-        if self.refit is not False or len(_results.metric_names(problem, outcomes)) == 1:
+        if self.refit is not False or len(_results.metric_names(spec, outcomes)) == 1:
             index = rule.choose(results)
-            found |= {"best_index_": index, "best_params_": problem.candidates[index]}
+            found |= {"best_index_": index, "best_params_": spec.candidates[index]}
             found["best_score_"] = results[f"mean_test_{rule.metrics[0]}"][index]
         if self.refit is not False:
-            start, model = perf_counter(), problem.model(index)
-            _wrapping.fit(model, X, y, {"groups": groups, "sample_weight": weight})
+            start, model = perf_counter(), spec.model(index)
+            wrapping.fit(model, X, y, {"groups": groups, "sample_weight": weight})
             found |= {"best_estimator_": model, "refit_time_": perf_counter() - start}
         commit(self, **found)
         return self

@@ -8,12 +8,11 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, check_cv
 from sklearn.utils import indexable
 
-from .._estimators.data import hold_out
-from .._inputs.attributes import Attributes
-from .._inputs.splitting import splits_of
-from .._inputs.tables import as_array, as_table
-from .._inputs.targets import as_columns, check_weights, encode_groups, warn_if_misaligned
-from .._wrapping import outermost_group_columns
+from .._base.wrapping import outermost_group_columns
+from .._data.attributes import Attributes
+from .._data.folds import hold_out, splits_of
+from .._data.tables import as_array, as_table
+from .._data.targets import as_columns, check_weights, encode_groups, warn_if_misaligned
 from ._members import Split
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from .._estimators.base import can_stage
+from .._base.wrapping import addressed, fit, steps_of, within
+from .._network.base import can_stage
 from .._training.stack import Job
-from .._wrapping import addressed, fit, steps_of, within
 
 
 def fitting(model: Any, X: Any, y: Any, metadata: dict[str, Any]) -> Iterator[Job]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._extras import require
+from .._base.extras import require
 
 # Users' names are text: matplotlib would read a pair of dollar signs as mathematics.
 PLAIN = {"parse_math": False, "usetex": False}

@@ -6,7 +6,7 @@ from typing import Any, Self
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ..metrics._sample import final_step
+from .._probe.sample import final_step
 from ._axes import get_axes, name_line, reference
 
 _PANELS = {

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import scale
 
-from .._extras import require
-from .._inputs.targets import encode_groups
-from ..metrics._matrix import as_matrix
-from ..metrics._sample import apply, groups_for
+from .._base.extras import require
+from .._data.targets import encode_groups
+from .._probe.matrix import as_matrix
+from .._probe.sample import apply, groups_for
 from ._axes import get_axes, legend
 
 _MOST_POINTS, _MOST_NAMES = 3000, 20

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from .._probe.report import LABEL, RAW
 from ..metrics import invariance_report, invariance_score
-from ..metrics._report import LABEL, RAW
 from ._axes import PLAIN, get_axes, name_line, reference
 
 _LEAK = "leak (1 - invariance score)"

@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.base import is_regressor
 
 import invariant_learn as il
-from invariant_learn._saving import FORMAT
+from invariant_learn._base.saving import FORMAT
 from invariant_learn.backbones import SensorCNN
 
 from ..helpers import ESTIMATORS, small, table

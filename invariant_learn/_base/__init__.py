@@ -1,0 +1,1 @@
+"""What every estimator shares: saving, the commit of a fit, users' estimators, warnings."""

@@ -1,0 +1,128 @@
+"""The saved form of every object: declared, checked and plain. See docs/saving.md."""
+
+import copy
+import inspect
+from collections.abc import Collection, Mapping
+from dataclasses import is_dataclass
+from itertools import chain
+from typing import Any, ClassVar, get_args, get_origin, get_type_hints
+
+from torch import nn
+
+FORMAT = 3
+
+
+def check_keys(state: Mapping[str, Any], expected: Collection[str], what: str) -> None:
+    """Refuse a saved dict that lacks a key, or has one that nothing would read."""
+    missing, unknown = sorted(set(expected) - set(state)), sorted(set(state) - set(expected))
+    if missing or unknown:
+        raise ValueError(
+            f"The saved {what} does not match its format: {missing} missing, {unknown} unknown. "
+            "The file is damaged or was edited. Restore it, or fit the model again."
+        )
+
+
+def _dataclasses(hint: Any) -> dict[str, Any]:
+    kinds = get_args(hint) or [hint]
+    return {kind.__name__: kind for kind in kinds if isinstance(kind, type) and is_dataclass(kind)}
+
+
+def _fields(kind: type) -> dict[str, Any]:
+    return {name: h for name, h in get_type_hints(kind).items() if get_origin(h) is not ClassVar}
+
+
+def plain(hint: Any, value: Any) -> Any:
+    """Return a value with the dataclasses that its type names as dicts, also in lists and fields.
+
+    So a pickle names no private class. One of a union of them is saved with its name.
+    """
+    if value is not None and get_origin(hint) is list:
+        return [plain(get_args(hint)[0], item) for item in value]
+    if value is None or not (kinds := _dataclasses(hint)):
+        return value
+    held = {name: plain(own, getattr(value, name)) for name, own in _fields(type(value)).items()}
+    return held if len(kinds) == 1 else {"kind": type(value).__name__, "fields": held}
+
+
+def restored(hint: Any, saved: Any, version: int = FORMAT) -> Any:
+    """Undo `plain`. A dataclass whose fields have changed defines ``upgraded(saved, version)``."""
+    if saved is not None and get_origin(hint) is list:
+        return [restored(get_args(hint)[0], item, version) for item in saved]
+    if saved is None or not (kinds := _dataclasses(hint)):
+        return saved
+    kind = next(iter(kinds.values()))
+    if len(kinds) > 1:
+        check_keys(saved, ["kind", "fields"], kind.__name__)
+        check_keys({saved["kind"]: None} | kinds, kinds, kind.__name__)
+        kind, saved = kinds[saved["kind"]], saved["fields"]
+    if version < FORMAT and hasattr(kind, "upgraded"):
+        saved = kind.upgraded(saved, version)
+    check_keys(saved, hints := _fields(kind), kind.__name__)
+    return kind(**{name: restored(own, saved[name], version) for name, own in hints.items()})
+
+
+def on_cpu(value: Any) -> Any:
+    """Return a parameter in a form that opens without a GPU."""
+    tensors = chain(value.parameters(), value.buffers()) if isinstance(value, nn.Module) else ()
+    return copy.deepcopy(value).cpu() if any(not tensor.is_cpu for tensor in tensors) else value
+
+
+class Saved:
+    """Pickles an object as its parameters and declared attributes. It goes first among the bases.
+
+    ``_saved`` gives the type of each attribute that a fit sets. Those in ``_optional`` may be
+    absent. The extras are what others have set: a subclass, or ``set_output``.
+    """
+
+    _saved: ClassVar[dict[str, Any]] = {}
+    _optional: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def _parameters(cls) -> dict[str, inspect.Parameter]:
+        return dict(inspect.signature(cls).parameters) if hasattr(cls, "get_params") else {}
+
+    def _derived(self) -> dict[str, Any]:
+        """Return the attributes that follow from the declared ones, and so are not saved."""
+        return vars(self)["_columns"].attributes() if "_columns" in self._saved else {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        extras, attributes = dict(vars(self)), None
+        given = {name: on_cpu(extras.pop(name)) for name in self._parameters() if name in extras}
+        if all(name in extras for name in self._saved if name not in self._optional):
+            attributes = {n: plain(hint, extras.pop(n, None)) for n, hint in self._saved.items()}
+            for name, value in self._derived().items():
+                if name not in ("classes_", "groups_") or extras.get(name) is value:
+                    extras.pop(name, None)  # a subclass may have renamed those two
+        return {"format": FORMAT, "parameters": given, "attributes": attributes, "extras": extras}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        owner, version = type(self).__name__, state.get("format", 2)  # an audit had no number
+        if version > FORMAT:
+            raise ValueError(
+                f"This model was saved in format {version}, and this release of invariant_learn "
+                f"reads formats up to {FORMAT}. Upgrade invariant_learn."
+            )
+        state = self._migrated(state) if version < FORMAT else state
+        check_keys(state, ["format", "parameters", "attributes", "extras"], owner)
+        # A parameter that a later release adds defaults to the earlier behaviour.
+        defaults = {n: p.default for n, p in self._parameters().items() if p.default is not p.empty}
+        vars(self).update(defaults | state["parameters"] | state["extras"])
+        if state["attributes"] is not None:
+            check_keys(state["attributes"], self._saved, owner)
+            for name, saved in state["attributes"].items():
+                if saved is not None or name not in self._optional:
+                    vars(self)[name] = restored(self._saved[name], saved, version)
+            self._opened(version)
+            vars(self).update(self._derived() | state["extras"])
+
+    def _opened(self, version: int) -> None:
+        """Finish opening a fitted object that was saved in this format."""
+
+    @classmethod
+    def _migrated(cls, state: dict[str, Any]) -> dict[str, Any]:
+        """Return a state of format 2, which held an object's ``vars``, in today's form."""
+        extras = dict(state.get("attributes", state))
+        given = {name: extras.pop(name) for name in cls._parameters() if name in extras}
+        found = {name: extras.pop(name) for name in cls._saved if name in extras}
+        attributes = dict.fromkeys(cls._optional) | found if found else None
+        return {"format": FORMAT, "parameters": given, "attributes": attributes, "extras": extras}

@@ -1,0 +1,41 @@
+"""The kinds of warning, and how they are given."""
+
+import inspect
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+
+class DataWarning(UserWarning):
+    """The input may not be read as it was meant."""
+
+
+class PrivacyWarning(UserWarning):
+    """Something may tell of a person, or a leak may be larger than it was measured."""
+
+
+class ResultWarning(UserWarning):
+    """A model or a figure is less than was asked for, or cannot be relied on."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn, at the line that called into this package."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("invariant_learn."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+warn_data = partial(warn, category=DataWarning)
+warn_privacy = partial(warn, category=PrivacyWarning)
+warn_result = partial(warn, category=ResultWarning)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silence this package's warnings, and no others, in a fit that the user never sees."""
+    with warnings.catch_warnings():
+        for category in (DataWarning, PrivacyWarning, ResultWarning):
+            warnings.simplefilter("ignore", category)
+        yield

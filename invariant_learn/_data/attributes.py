@@ -1,0 +1,213 @@
+"""The attributes to remove or to probe for: categories, quantities, and several at once."""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._base.warnings import warn_data
+from . import targets
+from .tables import column_names, is_text, numbers
+
+BINS = 8
+
+
+def quantile_edges(values: np.ndarray, weight: np.ndarray | None, n_bins: int) -> np.ndarray:
+    """Return the upper ends of all bins but the last, which hold about equal weight.
+
+    A value that many rows share fills a bin, and the other bins share out the rest.
+    """
+    keep = slice(None) if weight is None else weight > 0
+    found, codes = np.unique(values[keep], return_inverse=True)
+    mass = np.bincount(codes, None if weight is None else weight[keep]).cumsum()
+    ends, used = list[int](), 0.0
+    for left in range(n_bins, 1, -1):
+        end = min(int(np.searchsorted(mass, used + (mass[-1] - used) / left)), len(found) - 2)
+        if end < 0 or end in ends:
+            break
+        ends.append(end)
+        used = mass[end]
+    return found[ends]
+
+
+def which_continuous(frame: pd.DataFrame, continuous: Any) -> list[bool]:
+    """Say for each column whether the ``continuous`` option makes it a quantity."""
+    if isinstance(continuous, bool | np.bool_):
+        chosen = [bool(continuous)] * frame.shape[1]
+    elif isinstance(continuous, str) and continuous == "auto":
+        return [_seems_continuous(column) for _, column in frame.items()]
+    else:
+        names = column_names(continuous)
+        if unknown := [name for name in names if name not in frame.columns]:
+            raise ValueError(
+                f"continuous names {unknown}, but the attributes are {list(frame.columns)}. Pass "
+                "'auto', True, False or some of those; an array's columns are named by position."
+            )
+        chosen = [name in names for name in frame.columns]
+    for (name, column), is_continuous in zip(frame.items(), chosen, strict=True):
+        if is_continuous and is_text(column):
+            raise ValueError(
+                f"The attribute {name!r} holds text or categories, so it cannot be continuous. "
+                "Convert it with pd.to_numeric, or give continuous the names of the others."
+            )
+    return chosen
+
+
+def _seems_continuous(column: pd.Series) -> bool:
+    """Say whether numbers are too varied to be categories, and are not mere row numbers."""
+    if is_text(column):
+        return False
+    values = np.unique(numbers(column.dropna().to_frame()))
+    if not targets.too_varied(values, int(column.count())):
+        return False
+    if targets.is_fractional(values) or column.dtype.kind in "Mm":
+        return True
+    if len(values) == column.count() and values[-1] - values[0] == len(values) - 1:
+        return False  # refused as categories, with the reason
+    warn_data(
+        f"The attribute {column.name!r} holds {len(values):,} different whole numbers in "
+        f"{column.count():,} rows, and is read as a quantity. Set continuous to confirm that. If "
+        "they are identifiers, this hides and measures nothing: a group needs several rows."
+    )
+    return True
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """How a fit turns its attributes into groups. It is plain data.
+
+    A continuous column, by position, is cut at its ``edges``. The ``groups`` are the sorted
+    values, or with several columns their combinations, in which a bin is its number.
+    """
+
+    names: list[Any]
+    edges: dict[int, np.ndarray]
+    groups: np.ndarray
+
+    @classmethod
+    def none(cls) -> "Attributes":
+        return cls([], {}, np.empty(0))
+
+    @classmethod
+    def learn(
+        cls, frame: pd.DataFrame, continuous: Any, weight: np.ndarray | None
+    ) -> tuple["Attributes", np.ndarray]:
+        """Return the attributes of a whole data set, and each row's group."""
+        edges = _edges(frame, which_continuous(frame, continuous), weight)
+        codes, groups = targets.encode_groups(_binned(frame, edges), len(frame))
+        return cls(list(frame.columns), edges, groups), codes
+
+    @classmethod
+    def declare(
+        cls, frame: pd.DataFrame, continuous: Any, weight: np.ndarray | None, all_groups: Any
+    ) -> "Attributes":
+        """Return the attributes of data whose first piece this is."""
+        as_declared = (
+            all_groups is not None and isinstance(continuous, str) and continuous == "auto"
+        )
+        edges = _edges(frame, which_continuous(frame, not as_declared and continuous), weight)
+        if as_declared:
+            _warn_if_quantities(frame)
+        if all_groups is None and len(edges) < frame.shape[1]:
+            raise ValueError(
+                "all_groups must be passed on the first call to partial_fit: every group that "
+                "will ever come."
+            )
+        if frame.shape[1] > 1 and all_groups is not None:
+            _check_width(all_groups, frame)
+        if not edges:
+            return cls(list(frame.columns), edges, targets.declared(all_groups, "all_groups"))
+        rows = frame[:1] if all_groups is None else all_groups
+        rows = targets.as_columns(rows, "all_groups", len(rows))
+        combinations = [
+            combination
+            for row in rows.drop_duplicates().itertuples(index=False)
+            for combination in product(
+                *(range(len(edges[i]) + 1) if i in edges else [v] for i, v in enumerate(row))
+            )
+        ]
+        return cls(list(frame.columns), edges, targets.declared(combinations, "all_groups"))
+
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the position of each row's group among ``groups``."""
+        if self.names and frame.shape[1] != len(self.names):
+            raise ValueError(
+                f"groups has {frame.shape[1]} columns, and the first fit had {len(self.names)}."
+            )
+        if self.names and set(frame.columns) == set(self.names):
+            frame = frame[self.names]
+        codes, found = targets.encode_groups(_binned(frame, self.edges), len(frame), check=False)
+        return targets.recode(codes, found, self.groups, "groups")
+
+    def each(self) -> np.ndarray:
+        """Return, as (groups, attributes), each group's value of each attribute as a code."""
+        values = pd.DataFrame(self.groups.tolist())
+        return np.column_stack([pd.factorize(column)[0] for _, column in values.items()])
+
+    def weights(self, attribute_weights: Any) -> list[float] | None:
+        """Return the ``attribute_weights`` parameter as a weight for each attribute."""
+        if attribute_weights is None:
+            return None
+        named = isinstance(attribute_weights, pd.Series)
+        given = attribute_weights.to_dict() if named else attribute_weights
+        if isinstance(given, str):
+            given = [1.0] * self.each().shape[1]
+        elif isinstance(given, dict):
+            given = [given[n] for n in self.names] if set(given) == set(self.names) else []
+        weights = pd.to_numeric(pd.Series(list(given), dtype=object), errors="coerce").astype(float)
+        if len(weights) != self.each().shape[1] or not weights.between(0, 1e300).all():
+            raise ValueError(
+                f"attribute_weights must give each of {self.names} a finite weight that is not "
+                f"negative; got {attribute_weights!r}."
+            )
+        return weights.tolist()
+
+    def warn_if_one_decides(self) -> None:
+        """Warn if the combinations of several attributes are just the values of one."""
+        if len(self.names) < 2:
+            return
+        for name, codes in zip(self.names, self.each().T, strict=True):
+            if codes.max() + 1 == len(self.groups):
+                warn_data(
+                    f"Several attributes stand for their combinations, and those of {self.names} "
+                    f"are the same groups as {name!r} alone, so the others add nothing. The "
+                    "classifiers and regressors remove each on its own with attribute_weights."
+                )
+                return
+
+
+def _warn_if_quantities(frame: pd.DataFrame) -> None:
+    for name, column in frame.select_dtypes("floating").items():
+        values = np.unique(numbers(column.to_frame()))
+        if targets.is_fractional(values) and targets.too_varied(values, len(column)):
+            warn_data(
+                f"With all_groups, each of the {len(values):,} values of {name!r} is a group of "
+                f"its own. If it is a quantity, set continuous={[name]}."
+            )
+
+
+def _check_width(all_groups: Any, frame: pd.DataFrame) -> None:
+    if not hasattr(all_groups, "columns") and np.ndim(next(iter(all_groups), ())) == 0:
+        raise ValueError(
+            f"all_groups needs a column for each of {list(frame.columns)}, and a row for each "
+            "combination. In a continuous column, any number will do."
+        )
+
+
+def _edges(
+    frame: pd.DataFrame, chosen: list[bool], weight: np.ndarray | None
+) -> dict[int, np.ndarray]:
+    return {
+        position: quantile_edges(numbers(frame.iloc[:, [position]])[:, 0], weight, BINS)
+        for position, is_continuous in enumerate(chosen)
+        if is_continuous
+    }
+
+
+def _binned(frame: pd.DataFrame, edges: dict[int, np.ndarray]) -> pd.DataFrame:
+    frame = frame.copy(deep=False)
+    for position, cuts in edges.items():
+        frame.isetitem(position, np.searchsorted(cuts, numbers(frame.iloc[:, [position]])[:, 0]))
+    return frame

@@ -1,0 +1,95 @@
+"""Count the people behind a value, and sample rows so that nobody dominates.
+
+Here ``people`` is always an integer code for each row.
+"""
+
+import numpy as np
+import pandas as pd
+
+
+def cells(keys: np.ndarray) -> list[np.ndarray]:
+    """Return the positions of the rows of each key, in order of key and of position."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+
+
+def pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return one key for each combination of two codes, either of which may be -1."""
+    return (first.astype(np.int64) + 1) * (int(second.max(initial=0)) + 2) + second + 1
+
+
+def count_people(codes: np.ndarray, people: np.ndarray, size: int = 0) -> np.ndarray:
+    """Return how many people have each code. Negative codes are ignored."""
+    present, n_people = codes >= 0, int(people.max(initial=0)) + 1
+    held = pd.unique(codes[present].astype(np.int64) * n_people + people[present])
+    return np.bincount(held // n_people, minlength=size)
+
+
+def reach(values: np.ndarray, people: np.ndarray, least: int) -> tuple[float, float] | None:
+    """Return limits that ``least`` people reach or pass, or None if so many have no value.
+
+    A limit is a value that so many people share, or else lies between two values. Where too few
+    people's ranges overlap, both are one point near the middle, which itself may be somebody's.
+    """
+    present = ~np.isnan(values)
+    order = np.argsort(values[present], kind="stable")
+    values, people = values[present][order], people[present][order]
+    if len(pd.unique(people)) < least:
+        return None
+    low, high = (
+        _lower_limit(values, people, least),
+        -_lower_limit(-values[::-1], people[::-1], least),
+    )
+    return (low, high) if low <= high else (0.6 * low + 0.4 * high,) * 2
+
+
+def _lower_limit(ordered: np.ndarray, people: np.ndarray, least: int) -> float:
+    value = ordered[np.argmax(people == pd.unique(people)[least - 1])]
+    start, end = np.searchsorted(ordered, value), np.searchsorted(ordered, value, "right")
+    if len(pd.unique(people[start:end])) >= least:
+        return float(value)
+    return _between(value, ordered[end if end < len(ordered) else start - 1])
+
+
+def _between(first: float, second: float) -> float:
+    """Return a round number near the middle.
+
+    From the middle itself, the person with one of the values could work out the other.
+    """
+    step = np.ldexp(0.5, np.frexp(abs(first / 2 - second / 2))[1])  # a quarter to half the way
+    return float(np.rint((first / 2 + second / 2) / step) * step)
+
+
+def even_sample(people: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the sorted positions of up to ``most`` rows, thinning the largest people first."""
+    if len(people) <= most:
+        return np.arange(len(people))
+    order = rng.permutation(len(people))
+    return np.sort(order[np.argsort(turns(people[order]), kind="stable")[:most]])
+
+
+def turns(keys: np.ndarray) -> np.ndarray:
+    """Return how many earlier rows have each row's key."""
+    return pd.Series(keys).groupby(keys).cumcount().to_numpy()
+
+
+def even_weights(people: np.ndarray, least: int) -> np.ndarray:
+    """Return row weights that sum to 1, and give nobody more than the median person.
+
+    Nobody gets more than one part in ``least`` either. Wholly equal weights would let a person
+    with a single row make that row common.
+    """
+    counts = np.bincount(people)
+    ordered = np.sort(counts[counts > 0])
+    cap = min(np.median(ordered), ordered[-min(least, len(ordered))])
+    weights = np.minimum(1, cap / counts[people])
+    return weights / weights.sum()
+
+
+def is_personal(values: np.ndarray, people: np.ndarray) -> bool:
+    """Say whether floats are constant for nearly every person, and differ among people."""
+    present = ~np.isnan(values)
+    each = pd.Series(values[present]).groupby(people[present]).agg(["min", "max", "size"])
+    each = each[each["size"] > 1]
+    steady = each["min"] == each["max"]
+    return bool(steady.mean() >= 0.9 and each["min"][steady].nunique() > 1)

@@ -1,0 +1,42 @@
+"""The seed of a fit, and secure draws from the operating system for whatever is released.
+
+Whoever can regenerate the draws can work back from the released rows to the fitted model,
+subtract noise, and undo a shuffle. So those depend on no seed.
+"""
+
+import os
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+
+def draw_seed(random_state: Any) -> int:
+    """Return a seed. None takes it from the system and leaves numpy's global state alone."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return int(np.random.default_rng(random_state).integers(2**31))
+
+
+def uniform(size: int) -> np.ndarray:
+    bits = np.frombuffer(os.urandom(8 * size), dtype=np.uint64) >> np.uint64(12)
+    return (bits + 0.5) / 2**52
+
+
+def normal(n_rows: int, n_columns: int) -> np.ndarray:
+    return ndtri(uniform(n_rows * n_columns)).reshape(n_rows, n_columns)
+
+
+def permutation(size: int) -> np.ndarray:
+    return np.argsort(uniform(size))
+
+
+def choice(shares: np.ndarray, size: int) -> np.ndarray:
+    """Return independent draws of a position, in proportion to ``shares``."""
+    edges = shares.cumsum()
+    return np.searchsorted(edges[:-1], uniform(size) * edges[-1], "right")
+
+
+def pseudonyms(size: int) -> np.ndarray:
+    """Return names that no reader of a CSV file takes for numbers."""
+    return np.array([f"p{os.urandom(8).hex()}" for _ in range(size)], dtype=object)

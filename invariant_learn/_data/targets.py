@@ -1,0 +1,204 @@
+"""Labels, groups and weights as checked integer codes and floats."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import DataConversionWarning
+
+from .._base.warnings import warn, warn_data
+from .tables import Table, as_array, category_names, is_text, numbers, take
+
+MISSING_GROUPS = (
+    "{name} got no groups, and without them it would remove nothing. Call fit(X, y, groups=a). "
+    "In GridSearchCV, cross_validate or a Pipeline, groups reach it only after this line:\n\n"
+    "    sklearn.set_config(enable_metadata_routing=True)\n\n"
+    "(cross_validate then takes params={{'groups': a}}). Or name a DataFrame column with "
+    "group_column=, or use InvariantSearchCV; these need no setting."
+)
+
+
+def as_columns(values: Any, name: str, n_rows: int, *, complete: bool = True) -> pd.DataFrame:
+    """Return one or more columns of the right length, by default with no missing value."""
+    values = as_array(values)
+    if isinstance(values, str) or np.isscalar(values):
+        fix = (
+            f"To take them from a column of X, set group_column= on the estimator. If all rows "
+            f"are one group's, pass [{values!r}] * len(X)."
+            if name == "groups"
+            else "Pass the column itself, and not its name."
+        )
+        raise ValueError(f"{name} must hold one value for each row, not {values!r}. {fix}")
+    if isinstance(values, pd.MultiIndex):
+        values = values.to_frame(index=False)
+    elif isinstance(values, Mapping):  # paired by position, like everything else
+        columns = {key: as_columns(v, name, n_rows, complete=False) for key, v in values.items()}
+        values = {key: column.iloc[:, 0].array for key, column in columns.items()}
+    elif hasattr(values, "to_pandas"):  # polars and Arrow
+        values = values.to_pandas()
+    elif not isinstance(values, pd.DataFrame | pd.Series | pd.Index | pd.Categorical | list):
+        values = np.asarray(values)
+    frame = pd.DataFrame(values, copy=False)
+    if len(frame) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows:,} rows "
+            f"and {name} has {len(frame):,}. Pass one value for each row."
+        )
+    missing = frame.isna().to_numpy().any(1)
+    if complete and missing.any():
+        raise ValueError(
+            f"Input {name} contains NaN: {missing.sum():,} missing values, the first in row "
+            f"{missing.argmax()}. Drop those rows, or give them a value of their own."
+        )
+    if np.isinf(frame.select_dtypes("floating").to_numpy(dtype=float, na_value=0)).any():
+        raise ValueError(f"Input {name} contains infinity. Drop those rows.")
+    return frame.infer_objects()
+
+
+def warn_if_misaligned(*columns: Any) -> None:
+    """Warn if pandas objects hold the same rows in different orders, which hides any link."""
+    indexes = [column.index for column in columns if isinstance(column, pd.DataFrame | pd.Series)]
+    for first, other in pairwise(indexes):
+        if len(first) == len(other) and not first.equals(other) and first.isin(other).all():
+            warn_data(
+                "These pandas inputs have the same index in different orders, and rows are paired "
+                "by position. If one was shuffled or sorted, the result is meaningless: align "
+                "them first, for example with groups.loc[X.index]."
+            )
+            return
+
+
+def _factorize(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    codes, found = pd.factorize(column)
+    values = np.asarray(found)
+    if values.dtype == object:
+        values = np.asarray(pd.Series(values).infer_objects())
+    try:
+        order = np.argsort(values)
+    except TypeError:  # mixed types have no order of their own
+        order = np.argsort([repr(value) for value in values])
+    return np.argsort(order).astype(np.int32)[codes], values[order]
+
+
+def is_fractional(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f" and bool((values != values.round()).any())
+
+
+def too_varied(values: np.ndarray, n_rows: int) -> bool:
+    """Say whether these distinct values are too many to be the categories of so many rows."""
+    nearly_all = n_rows >= 50 and len(values) > 0.8 * n_rows
+    return nearly_all or (is_fractional(values) and len(values) > min(50, max(n_rows / 5, 5)))
+
+
+def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's position in the sorted classes, and those classes."""
+    frame = as_columns(y, "y", n_rows)
+    if frame.shape[1] != 1:
+        raise ValueError(f"y should be a 1d array of labels, got shape {frame.shape} instead.")
+    if getattr(y, "ndim", None) == 2 or (isinstance(y, list) and isinstance(y[0], list)):
+        warn(
+            "A column-vector y was passed when a 1d array was expected. Please change the "
+            "shape of y to (n_samples,), for example using ravel().",
+            DataConversionWarning,
+        )
+    codes, classes = _factorize(frame.iloc[:, 0])
+    if is_fractional(classes):
+        raise ValueError(
+            "Unknown label type: continuous. y must hold classes: use a regressor, bin it with "
+            "pd.qcut(y, 4, labels=False), or pass it as strings if these numbers are classes."
+        )
+    return codes, classes
+
+
+def encode_groups(
+    groups: Any, n_rows: int, name: str = "groups", check: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's position in the sorted groups, and those groups.
+
+    Several columns stand for their combinations, which come back as tuples. ``check``
+    refuses a column that looks continuous.
+    """
+    columns = [_factorize(column) for _, column in as_columns(groups, name, n_rows).items()]
+    for _, values in columns if check else ():
+        if too_varied(values, n_rows):
+            raise ValueError(
+                f"{name} has {len(values):,} different values in {n_rows:,} rows, like a "
+                "continuous attribute or a row number. Bin it, for example with pd.qcut(a, 5), "
+                "or pass it as strings if the values name groups of several rows."
+            )
+    if len(columns) == 1:
+        return columns[0]
+    found, codes = np.unique(np.column_stack([c for c, _ in columns]), axis=0, return_inverse=True)
+    parts = [values[found[:, i]].tolist() for i, (_, values) in enumerate(columns)]
+    return codes.astype(np.int32).ravel(), np.fromiter(zip(*parts, strict=True), dtype=object)
+
+
+def row_codes(frame: pd.DataFrame) -> np.ndarray:
+    """Return a code for each distinct row. A missing value is a value like any other."""
+    columns = np.column_stack([pd.factorize(column)[0] for _, column in frame.items()])
+    return np.unique(columns, axis=0, return_inverse=True)[1].ravel()
+
+
+def positions_in(known: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return where each value stands among the known ones, or -1."""
+    lookup = {value: position for position, value in enumerate(known.tolist())}
+    return np.array([lookup.get(value, -1) for value in values.tolist()], dtype=np.int32)
+
+
+def declared(values: Any, name: str) -> np.ndarray:
+    """Return a list of all labels or groups sorted, as `encode_groups` would find them."""
+    if values is None:
+        return np.empty(0)
+    values = values if hasattr(values, "shape") and values.ndim > 1 else list(values)
+    return encode_groups(values, len(values), name, check=False)[1]
+
+
+def recode(codes: np.ndarray, found: np.ndarray, known: np.ndarray, name: str) -> np.ndarray:
+    """Turn positions among the values found into positions among the known values."""
+    positions = positions_in(known, found)
+    if (positions < 0).any():
+        raise ValueError(
+            f"{name} holds {found[positions < 0][:5].tolist()}, which the first fit did not see "
+            "or declare. Fit afresh, or make every value known to the first fit."
+        )
+    return positions[codes]
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Return the weights as floats, or None for equal weights."""
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    frame = as_columns(sample_weight, "sample_weight", n_rows)
+    weight = frame.to_numpy(dtype=np.float64)
+    if weight.shape[1] != 1 or (weight < 0).any():
+        raise ValueError("sample_weight must hold one number for each row, none negative.")
+    if not weight.any():
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    return weight[:, 0]
+
+
+def warn_if_group_is_a_column(X: Table, groups: Any) -> None:
+    """Warn about each column of X whose values pair off one to one with a group column's."""
+    if X.ndim != 2:
+        return
+    rows = np.unique(np.linspace(0, X.shape[0] - 1, min(5000, 2**21 // X.shape[1] + 2), dtype=int))
+    frame = pd.DataFrame(take(X, rows))
+    text = isinstance(X, pd.DataFrame) and any(is_text(column) for _, column in frame.items())
+    if text:
+        values = np.column_stack([pd.factorize(category_names(c))[0] for _, c in frame.items()])
+    else:
+        values = numbers(frame)
+    for _, column in as_columns(groups, "groups", X.shape[0]).iloc[rows].items():
+        _, first, codes = np.unique(pd.factorize(column)[0], True, True)
+        if not 1 < len(first) < len(rows):
+            continue
+        for position in np.flatnonzero((values == values[first[codes]]).all(0)):
+            if len(np.unique(values[first, position])) == len(first):
+                warn_data(
+                    f"Column {frame.columns.tolist()[position]!r} of X is the group itself. Drop "
+                    "it, or name it with group_column=, which keeps it out of the features."
+                )

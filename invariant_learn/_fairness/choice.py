@@ -1,0 +1,120 @@
+"""Choose among measured rules, and say truly what the chosen one is known to do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._stats.rates import Rates, index_of
+
+DEFAULT_LEVEL = 0.95
+
+
+def performance(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    """Return the accuracy, and the balanced accuracy above chance."""
+    hits, mass = np.bincount(y, weight * (predicted == y)), np.bincount(y, weight)
+    recalls = hits[mass > 0] / mass[mass > 0]
+    return float(hits.sum() / mass.sum()), float(recalls.mean() - 1 / len(recalls))
+
+
+def is_collapsed(skill: Any, plain_skill: float) -> Any:
+    """Say whether a rule has kept under a tenth of what the plain model knew, if it knew any."""
+    return (skill < 0.1 * plain_skill) & (plain_skill > 0)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Rules and their rates, as plain data. The first is the plain model."""
+
+    rate: np.ndarray  # (rules, strata, groups, compared classes), as is size
+    size: np.ndarray
+    merit: np.ndarray  # of the rules that meet a target, the one with the most is kept
+    collapsed: np.ndarray
+    strata: np.ndarray
+    compared: np.ndarray
+    classes: np.ndarray
+    groups: np.ndarray
+    n_rows: int  # how many rows with a group the fit was given
+
+    @classmethod
+    def of(cls, rates: Sequence[Rates], merit: Any, skill: Any, **names: Any) -> "Candidates":
+        rate, size = np.array([r.rate for r in rates]), np.array([r.size for r in rates])
+        collapsed = is_collapsed(np.array(skill), skill[0])
+        return cls(rate, size, np.array(merit), collapsed, **names)
+
+    def __getitem__(self, rule: int) -> Rates:
+        return Rates(self.rate[rule], self.size[rule])
+
+    def choose(self, max_gap: float, confidence: float | None) -> int:
+        """Return the best rule that meets the target, or else the best of the nearest."""
+        order = np.argsort(-self.merit, kind="stable")
+        usable: list[int] = order[~self.collapsed[order]].tolist()
+        for rule in usable:
+            if confidence is not None and self[rule].interval(confidence)[1] <= max_gap:
+                return rule
+        spreads = np.array([self[rule].firm().spreads.ravel() for rule in usable])
+        aims, gaps = self[0].aims(max_gap).ravel(), np.fmax.reduce(spreads, 1)
+        met = ~(spreads > aims).any(1)
+        if confidence is not None or not met.any():
+            # Take the smallest gap, but spend no accuracy on differences that are only noise.
+            met = gaps <= gaps.min() + (max_gap - aims.min()) / 2
+            met &= gaps <= max_gap if gaps.min() <= max_gap else True
+        return usable[met.argmax()]
+
+    def table(self, rule: int, confidence: float | None) -> pd.DataFrame:
+        """Return each group's rates under the plain model and under a rule."""
+        index = index_of(self.strata, self.compared, self.classes, self.groups)
+        before, after = (self[r].table(index, confidence or DEFAULT_LEVEL) for r in (0, rule))
+        columns = {"effective_rows": after["effective_rows"]}
+        for when, table in (("before", before), ("after", after)):
+            columns[when] = table["rate"]
+            columns |= {f"{when}_{end}": table[end] for end in ("low", "high")}
+        return pd.DataFrame(columns)
+
+    def shortfall(self, rule: int, max_gap: float, confidence: float | None, rows: str) -> str:
+        """Return what the user must be told about a rule, if anything. ``rows`` names the rows."""
+        rates, said = self[rule], []
+        low, high = rates.interval(confidence or DEFAULT_LEVEL)
+        if not rates.firm().gap <= max_gap:
+            met = [self[r].firm().gap <= max_gap for r in np.flatnonzero(self.collapsed).tolist()]
+            said.append(
+                f"max_gap={max_gap} could not be met without collapse: it was reached only by "
+                "giving up nearly all that the model knows about y. Raise max_gap."
+                if any(met)
+                else f"max_gap={max_gap} was not met: nothing that was tried came that close. "
+                "Raise max_gap, or pass more rows, or columns that tell more about the groups."
+            )
+        noisy = rates.errors.max() > max_gap or not rates.size.all()
+        noisy |= not said and rates.gap > max_gap  # in a group too small to tune to
+        if confidence is not None and high > max_gap:
+            said.append(
+                f"max_gap={max_gap} cannot be promised with confidence={confidence}. "
+                f"{self._noisiest(rates, rows)}. {self._rows_needed(rates, max_gap, confidence)}"
+            )
+        elif noisy and high > max_gap:
+            said.append(
+                f"{self._noisiest(rates, rows)}, too few to confirm max_gap={max_gap}. Pass more "
+                "rows, or merge small groups."
+            )
+        measured = f"gap_ is {rates.gap:.3f}, and the true gap may be {low:.3f} to {high:.3f}."
+        return " ".join([*said, measured]) if said else ""
+
+    def _noisiest(self, rates: Rates, rows: str) -> str:
+        where = np.unravel_index(rates.errors.argmax(), rates.size.shape)
+        name = f"group {self.groups.tolist()[where[1]]!r}"
+        if self.strata.any():
+            name += f" with label {self.classes[self.strata == where[0]].tolist()[0]!r}"
+        return f"Allowing for copies and weights, {name} has {rates.size[where]:,.0f} {rows}"
+
+    def _rows_needed(self, rates: Rates, max_gap: float, confidence: float) -> str:
+        """Say at what size the interval of equal rates would leave a fifth of max_gap free."""
+        if not rates.size.all() or not max_gap:
+            return "No number of rows like these would do: merge groups, or raise max_gap."
+        equal = np.broadcast_to(rates.rate.mean(1, keepdims=True), rates.rate.shape)
+        times = 1.1
+        while Rates(equal, times * rates.size).interval(confidence)[1] > 0.8 * max_gap:
+            times *= 1.05
+        needed = float(f"{times * self.n_rows:.2g}")
+        return f"It would take about {needed:,.0f} rows like these {self.n_rows:,}."

@@ -1,0 +1,229 @@
+"""Gaps between the groups' rates of prediction."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from .._base.warnings import warn_result
+from .._data.tables import as_table, column_names
+from .._data.targets import (
+    as_columns,
+    check_weights,
+    encode_groups,
+    is_fractional,
+    positions_in,
+    warn_if_misaligned,
+)
+from .._stats.rates import CONSTRAINTS, Cells, Rates, compared_by, index_of
+
+_MAX_COUNTS = 50_000_000
+
+
+def fairness_gap(
+    y_true: Any,
+    y_pred: Any,
+    groups: Any,
+    *,
+    constraint: str = "demographic_parity",
+    pos_label: Any = None,
+    sample_weight: Any = None,
+) -> float:
+    """Return the largest difference between two groups in how often a class is predicted.
+
+    With two classes these are fairlearn's ``demographic_parity_difference``,
+    ``equalized_odds_difference`` and ``equal_opportunity_difference``, except that a group with
+    no row of a true label, or no weight, is left out of that comparison with a warning. If no
+    two groups can be compared, the gap is NaN.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of shape (n_samples,)
+    groups : array-like of shape (n_samples,) or (n_samples, n_attributes)
+    constraint : "demographic_parity", "equalized_odds" or "equal_opportunity"
+        Compare over all rows, among the rows of each true label, or in the recall of one label.
+    pos_label : label, optional
+        The label for equal opportunity. Labels of 0 and 1 need none.
+    sample_weight : array-like of shape (n_samples,), optional
+
+    Examples
+    --------
+    >>> fairness_gap([0, 1, 0, 1], [1, 1, 0, 1], ["a", "a", "b", "b"])
+    0.5
+    """
+    rates, index = _measure(y_true, y_pred, groups, constraint, pos_label, sample_weight)
+    if np.isnan(rates.gap):
+        warn_result(
+            "No two groups have rows, with weight, that this constraint can compare, so the gap "
+            "is NaN. Pass rows of each group and label."
+        )
+    elif not rates.size.all():
+        empty = index[rates.size.swapaxes(1, 2).ravel() == 0].droplevel("predicted").unique()
+        warn_result(
+            f"The gap leaves out {len(empty):,} (true label, group) pairs that have no rows or no "
+            f"weight, such as {empty.tolist()[0]}. With them it could be larger."
+        )
+    return rates.gap
+
+
+def group_rates(
+    y_true: Any,
+    y_pred: Any,
+    groups: Any,
+    *,
+    constraint: str = "demographic_parity",
+    pos_label: Any = None,
+    sample_weight: Any = None,
+    confidence: float = 0.95,
+) -> pd.DataFrame:
+    """Return the rates that `fairness_gap` compares, each with its Wilson interval.
+
+    Weights count by their effective size. Rows are taken to be independent: this function does
+    not see X, so pass a repeated row once, with a weight.
+
+    Parameters
+    ----------
+    y_true, y_pred, groups, constraint, pos_label, sample_weight
+        As in `fairness_gap`.
+    confidence : float, default=0.95
+
+    Returns
+    -------
+    DataFrame
+        ``rate``, ``low``, ``high`` and ``effective_rows``, by true label, prediction and group.
+
+    Examples
+    --------
+    >>> group_rates([0, 1, 0, 1], [1, 1, 0, 1], ["a", "a", "b", "b"])["rate"].tolist()
+    [1.0, 0.5]
+    """
+    if not 0 < confidence < 1:
+        raise ValueError(f"confidence must lie between 0 and 1, not {confidence!r}.")
+    rates, index = _measure(y_true, y_pred, groups, constraint, pos_label, sample_weight)
+    return rates.table(index, confidence)
+
+
+def _measure(
+    y_true: Any, y_pred: Any, groups: Any, constraint: str, pos_label: Any, sample_weight: Any
+) -> tuple[Rates, pd.MultiIndex]:
+    n_rows = len(y_pred)
+    truth, labels = encode_groups(y_true, n_rows, "y_true", check=False)
+    predicted, guesses = encode_groups(y_pred, n_rows, "y_pred", check=False)
+    if is_fractional(guesses) or np.ndim(y_pred) > 1:
+        raise ValueError("y_pred must hold one predicted class for each row, not scores.")
+    warn_if_misaligned(y_true, y_pred, groups, sample_weight)
+    group, names = encode_groups(groups, n_rows)
+    if not group.any():
+        raise ValueError("The rows hold one group, so there is no gap to measure. Pass several.")
+    if constraint != "equal_opportunity":
+        pos_label = None
+    if constraint == "demographic_parity":  # y_true plays no part
+        truth, labels = predicted, guesses
+
+    found = dict.fromkeys([*labels.tolist(), *guesses.tolist()])
+    if constraint == "equal_opportunity" and len(found) == len(labels) + len(guesses) > 2:
+        raise ValueError(
+            f"y_true holds {labels[:5].tolist()} and y_pred {guesses[:5].tolist()}, which have no "
+            "label in common. Pass both in the same form."
+        )
+    if len(found) == 1:  # the rows may lack the label that matters
+        found |= dict.fromkeys([0, 1] if pos_label is None and set(found) < {0, 1} else [])
+        found |= dict.fromkeys([] if pos_label is None else [pos_label])
+    classes = encode_groups(pd.Series(list(found), dtype=object), len(found), check=False)[1]
+    strata, compared = compared_by(constraint, classes, pos_label)
+    if (strata.max() + 1) * len(names) * len(classes) > _MAX_COUNTS:
+        raise ValueError(
+            f"{len(classes):,} labels and {len(names):,} groups give more than {_MAX_COUNTS:,} "
+            "rates. If y_true is a quantity, bin it; otherwise merge groups."
+        )
+    if constraint == "equalized_odds":  # a class that is only ever predicted has no true rows
+        true = positions_in(labels, classes) >= 0
+        strata = np.where(true, true.cumsum() - 1, -1)
+    truth, predicted = (
+        positions_in(classes, labels)[truth],
+        positions_in(classes, guesses)[predicted],
+    )
+    weight = check_weights(sample_weight, n_rows)
+    rates = Cells.of(strata, compared, truth, group, len(names), weight).rates(predicted)
+    return rates, index_of(strata, compared, classes, names)
+
+
+class FairnessScorer:
+    """Minus `fairness_gap`, for ``scoring={"fairness": FairnessScorer(), ...}``: more is better.
+
+    It gets the groups from the estimator's ``group_column``, or else through metadata routing,
+    which also brings the weights. Rows whose group is missing are left out.
+
+    Parameters
+    ----------
+    constraint : str, optional
+    pos_label : label, optional
+        As in `fairness_gap`. The defaults are the estimator's own, or else that function's.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> X, y = [[0], [1], [1], [1]], [0, 1, 1, 1]
+    >>> FairnessScorer()(DecisionTreeClassifier().fit(X, y), X, y, groups=["a", "a", "b", "b"])
+    -0.5
+    """
+
+    def __init__(self, constraint: str | None = None, *, pos_label: Any = None) -> None:
+        if constraint is not None and constraint not in CONSTRAINTS:
+            raise ValueError(f"constraint must be one of {CONSTRAINTS}, not {constraint!r}.")
+        self.constraint, self.pos_label = constraint, pos_label
+
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None
+    ) -> float:
+        names = column_names(_setting(estimator, "group_column"))
+        if names and set(names) <= set(getattr(X, "columns", ())):
+            groups = as_table(X)[names]  # as in fit: routed groups are then the splitter's
+        if groups is None:
+            raise ValueError(
+                "A gap cannot be scored without groups. A scorer gets them only after "
+                "sklearn.set_config(enable_metadata_routing=True), or from a group_column."
+            )
+        warn_if_misaligned(X, y, groups, sample_weight)
+        known, groups = known_groups(groups, len(y))
+        weight = check_weights(sample_weight, len(y))
+        return -fairness_gap(
+            np.asarray(y)[known],
+            np.asarray(estimator.predict(X))[known],
+            groups[known],
+            constraint=self.constraint or _setting(estimator, "constraint") or CONSTRAINTS[0],
+            pos_label=_setting(estimator, "pos_label")
+            if self.pos_label is None
+            else self.pos_label,
+            sample_weight=None if weight is None else weight[known],
+        )
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for the groups and weights of the scored rows."""
+        request = MetadataRequest(owner=type(self).__name__)
+        for name in ("groups", "sample_weight"):
+            request.score.add_request(param=name, alias=True)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """Tell a search that runs without routing to pass its weights."""
+        return True
+
+    def __repr__(self) -> str:
+        return f"FairnessScorer({self.constraint!r}, pos_label={self.pos_label!r})"
+
+
+def known_groups(groups: Any, n_rows: int) -> tuple[np.ndarray, pd.DataFrame]:
+    """Return which rows have a value in every column of the groups, and those columns."""
+    frame = as_columns(groups, "groups", n_rows, complete=False)
+    return frame.notna().to_numpy().all(1), frame
+
+
+def _setting(estimator: Any, name: str) -> Any:
+    """Return a parameter of a classifier, which may end a pipeline or be inside another."""
+    if hasattr(estimator, "steps"):
+        return _setting(estimator.steps[-1][1], name)
+    value = getattr(estimator, name, None)
+    inner = getattr(estimator, "best_estimator_", getattr(estimator, "estimator", None))
+    return _setting(inner, name) if value is None and inner is not None else value

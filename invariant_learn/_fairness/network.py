@@ -1,0 +1,172 @@
+"""A classifier that searches for the weight that meets a fairness target."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.sklearn_api import fraction, one_of, validate
+from .._base.warnings import warn_result
+from .._network.building import Method
+from .._network.classifier import NetworkClassifier, check_classes
+from .._network.docstrings import documented
+from .._network.reading import Reader
+from .._network.staging import checked, prepare
+from .._network.tasks import Classification
+from .._stats.rates import CONSTRAINTS, compared_by, position_of
+from ..objectives import Objective, Setup
+from ..objectives._rates import RateMatching
+from .choice import DEFAULT_LEVEL, Candidates
+from .penalty_search import DataWithCopies, Measure, PenaltyFit, search
+
+
+@documented
+@dataclass(eq=False, repr=False)
+class FairClassifier(NetworkClassifier):
+    """A classifier whose predictions differ between groups by at most a stated gap.
+
+    It trains up to a dozen networks, with a growing penalty on the gap, and keeps the most accurate
+    one that meets the target on validation rows (a quarter, with ``validation_fraction="auto"``).
+    It evens out the predictions; it does not hide the group in the features. For a table,
+    `FairThresholdClassifier` around boosted trees is usually faster and more accurate.
+
+    Parameters
+    ----------
+    constraint : str, default="demographic_parity"
+        Equal rates of each predicted class over all rows, or among the rows of each true label
+        ("equalized_odds"); or equal recall of ``pos_label`` ("equal_opportunity").
+    max_gap : float, default=0.02
+        The largest allowed difference in rate between two groups; see
+        `invariant_learn.metrics.fairness_gap`. The search aims one standard error inside it, and
+        no lower than half of it. A warning says if it was not met, or cannot be confirmed.
+    confidence : float, optional
+        Keep a network whose true gap is within ``max_gap`` with this probability. If there is
+        none, a warning says how many rows it would take.
+    pos_label : label, optional
+        The favourable label, for equal opportunity. Labels of 0 and 1 need none.
+    <class_weight>
+    <common>
+
+    Attributes
+    ----------
+    gap_ : float
+        The gap on the validation rows, of which none is a copy of a training row. Without
+        ``confidence``, training rows count too, as far as they seem not to flatter the network.
+    gap_interval_ : (float, float)
+        Bounds on the true gap, at ``confidence`` or else 95%.
+    rates_ : DataFrame
+        The rates behind ``gap_``, with intervals, without the penalty and with it.
+    lambda_ : float
+        The weight that was found.
+    search_results_ : dict of lists
+        Each trial's ``lambda_``, ``gap`` and validation ``accuracy``, whether it ``collapsed``,
+        and whether its target was ``corrected`` for the gap that training rows did not show.
+    <classes>
+    <attributes>
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> sex = rng.integers(2, size=2000)
+    >>> X = rng.normal(size=(2000, 3)) + sex[:, None] * [0.5, 0, 3]
+    >>> model = FairClassifier(max_gap=0.05, max_epochs=10, random_state=0)
+    >>> model.fit(X, X[:, 0] > 0, groups=sex).gap_ <= 0.05
+    True
+    """
+
+    constraint: str = "demographic_parity"
+    max_gap: float = 0.02
+    _: KW_ONLY
+    confidence: float | None = None
+    pos_label: Any = None
+
+    _saved: ClassVar = NetworkClassifier._saved | {
+        **dict.fromkeys(["lambda_", "gap_", "gap_interval_", "search_results_", "_chosen"], Any),
+        "_candidates": Candidates,
+    }
+    _parameter_constraints: ClassVar = NetworkClassifier._parameter_constraints | {
+        "constraint": [one_of(*CONSTRAINTS)],
+        "max_gap": [fraction("both")],
+        "confidence": [fraction("neither"), None],
+        "pos_label": [str, int, float, np.generic, None],
+        "validation_fraction": [fraction("neither"), one_of("auto")],
+    }
+
+    def make_objective(self, setup: Setup) -> Objective:
+        if self.constraint == "equal_opportunity":
+            only = position_of(self.pos_label, self.classes_)
+            return RateMatching(setup, conditional=True, only=only)
+        return RateMatching(setup, conditional=self.constraint == "equalized_odds")
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Train at several weights, and keep the best. The arguments are `APMClassifier`'s."""
+        validate(self)
+        earlier = self._earlier(self.warm_start)
+        known = earlier.schema if earlier else None
+        reader = Reader(
+            type(self).__name__, Classification.read, self.group_column, True, known=known
+        )
+        data = DataWithCopies.of(reader.read(X, y, groups, sample_weight))
+        check_classes(data)
+        classes = data.schema.task.attributes()["classes_"]
+        strata, compared = compared_by(self.constraint, classes, self.pos_label)
+        share = 0.25 if len(data.groups) >= 100 else 0.0
+        network, job = prepare(
+            self,
+            data,
+            earlier.method if earlier else Method.at(0),
+            earlier,
+            class_weight=self.class_weight,
+            validation_share=share,
+        )
+        share = share if isinstance(self.validation_fraction, str) else self.validation_fraction
+        measure = Measure.of(data, share, network, job, strata, compared)
+
+        trials = search(network, job, measure, self.max_gap, self.confidence)
+        candidates = Candidates.of(
+            [trial.rates for trial in trials],
+            [trial.accuracy for trial in trials],
+            [trial.skill for trial in trials],
+            strata=strata,
+            compared=compared,
+            classes=classes,
+            groups=data.schema.attributes.groups,
+            n_rows=len(data.groups),
+        )
+        chosen = candidates.choose(self.max_gap, self.confidence)
+        rows = "validation rows" if measure.held_out else "training rows"
+        if shortfall := candidates.shortfall(chosen, self.max_gap, self.confidence, rows):
+            warn_result(shortfall)
+        best, level = trials[chosen], self.confidence or DEFAULT_LEVEL
+        self._commit(
+            checked(best.network, job),
+            lambda_=best.lambda_,
+            gap_=best.rates.gap,
+            gap_interval_=best.rates.interval(level) if measure.held_out else (0.0, 1.0),
+            search_results_=_listed(trials, candidates.collapsed),
+            _candidates=candidates,
+            _chosen=chosen,
+        )
+        return self
+
+    @property
+    def rates_(self) -> pd.DataFrame:
+        check_is_fitted(self)
+        held = vars(self)
+        if held["_candidates"] is None:
+            raise AttributeError("This model was saved before rates_ existed. Fit it again.")
+        confidence = self._network.settings.parameters["confidence"]
+        return held["_candidates"].table(held["_chosen"], confidence)
+
+
+def _listed(trials: list[PenaltyFit], collapsed: np.ndarray) -> dict[str, list[Any]]:
+    rows = [
+        (trial.lambda_, trial.rates.gap, trial.accuracy, lost, trial.corrected)
+        for trial, lost in zip(trials, collapsed.tolist(), strict=True)
+    ]
+    columns = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
+    names = "lambda_", "gap", "accuracy", "collapsed", "corrected"
+    return dict(zip(names, map(list, columns), strict=True))

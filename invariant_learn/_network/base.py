@@ -1,0 +1,159 @@
+"""What every network estimator offers: fit, transform, and the measure of what is left."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from skorch.history import History
+
+from .._base.fitted import commit
+from .._base.saving import Saved
+from .._data.targets import warn_if_misaligned
+from .._probe.report import InvarianceReport
+from .._probe.scenarios import invariance_report
+from .._probe.score import invariance_score
+from .._training.devices import choose_device
+from .._training.state import export_state
+from . import migrations, saving
+from .network import FittedNetwork
+from .parameters import Parameters, Settings
+from .staging import StagedFit
+
+
+class NetworkEstimator(Saved, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parameters):
+    """A transformer that holds a `FittedNetwork`. A subclass defines `_stage`, or else ``fit``."""
+
+    # Requested by default, so that switching routing on is all that a user has to do.
+    __metadata_request__fit: ClassVar = {"groups": True}
+    _saved: ClassVar[dict[str, Any]] = {"_network": Any}
+    _network: FittedNetwork
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Train. If this raises, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array, tensor, memory map, sparse matrix or DataFrame
+            A table, windows (rows, channels, time) or images (rows, channels, height, width).
+        y : array-like of shape (n_samples,)
+            The labels, or a regressor's targets, of which there may be several columns.
+        groups : array-like of shape (n_samples,) or (n_samples, n_attributes)
+            The attribute to remove. Several columns stand for their combinations, unless
+            the estimator has ``attribute_weights``.
+        sample_weight : array-like of shape (n_samples,), optional
+            Weights for every loss.
+
+        Returns
+        -------
+        self
+        """
+        self._stage(X, y, groups, sample_weight).run()
+        return self
+
+    def _stage(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> StagedFit:
+        """Read the inputs and build the net, and change nothing yet."""
+        raise NotImplementedError
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the features of X: float32 for float32 input, and float64 otherwise."""
+        check_is_fitted(self)
+        return self._network.map(self._network.feature_function(), X)
+
+    def invariance_score(self, X: Any, groups: Any = None, **options: Any) -> float:
+        """Return how well the features of X hide the groups, from 0 (not at all) to 1.
+
+        Pass rows that ``fit`` did not see. A high score means that these attackers failed,
+        not that all would. ``options`` go to `invariant_learn.metrics.invariance_score`.
+        """
+        X, groups = self._scored_rows(X, groups)
+        return invariance_score(X, groups, transformer=self, **options)
+
+    def invariance_report(
+        self, X: Any, groups: Any = None, y: Any = None, **options: Any
+    ) -> InvarianceReport:
+        """Print and return what each attacker learns about the groups from the features of X.
+
+        Pass rows that ``fit`` did not see. ``options`` go to
+        `invariant_learn.metrics.invariance_report`.
+        """
+        X, groups = self._scored_rows(X, groups)
+        return invariance_report(X, groups, y, transformer=self, **options)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the names of the columns of ``transform``."""
+        check_is_fitted(self)
+        names = self._network.schema.columns.without_groups(input_features)
+        return super().get_feature_names_out(names)
+
+    def to(self, device: str | torch.device) -> Self:
+        """Move the fitted model to a device, which also becomes the ``device`` parameter."""
+        check_is_fitted(self)
+        network = self._network
+        moved = network.rebuilt(export_state(network.net), network.method, choose_device(device))
+        moved.settings.parameters["device"] = device  # its own copy
+        self.__dict__.update(_network=moved, net_=moved.net, device=device)
+        return self
+
+    @property
+    def history_(self) -> History:
+        return self._network.net.history
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._network.net.module_.encoder.width
+
+    def _earlier(self, resume: bool) -> FittedNetwork | None:
+        """Return the network that a fit goes on from, if it does."""
+        return vars(self).get("_network") if resume else None
+
+    def _commit(self, network: FittedNetwork, **results: Any) -> None:
+        """Become the fitted model. It is the only step of a fit that changes the estimator."""
+        commit(self, **network.settings.extras | network.attributes() | results, _network=network)
+
+    def _scored_rows(self, X: Any, groups: Any) -> tuple[Any, Any]:
+        check_is_fitted(self)
+        warn_if_misaligned(X, groups)
+        X, column = self._network.schema.columns.read(X)
+        groups = column if groups is None else groups
+        if groups is None:
+            raise ValueError("This needs the groups of these rows. Pass groups=a.")
+        self._network.fingerprints.warn_about(X, self._network.preprocessor)
+        return X, groups
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_network" in vars(self)  # lambda_ looks like a fitted attribute
+
+    def _derived(self) -> dict[str, Any]:
+        return self._network.attributes()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if state["attributes"]:
+            state["attributes"]["_network"] = saving.save(self._network)
+        return state
+
+    def _opened(self, version: int) -> None:
+        self._network = saving.load(vars(self)["_network"], Settings.of(self), version)
+
+    @classmethod
+    def _migrated(cls, state: dict[str, Any]) -> dict[str, Any]:
+        return migrations.to_format3(state, cls.__name__, cls._parameters(), cls._saved)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = bool(self.preprocess)
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def can_stage(estimator: Any) -> bool:
+    """Say whether `_stage`, its job and its finish are all that fitting this estimator does."""
+    return isinstance(estimator, NetworkEstimator) and all(
+        name not in vars(estimator)
+        and getattr(type(estimator), name) is getattr(NetworkEstimator, name)
+        for name in ("fit", "fit_transform")
+    )

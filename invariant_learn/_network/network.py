@@ -1,0 +1,158 @@
+"""A fitted network: all that a fit leaves behind, as one value."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._data.columns import Columns
+from .._data.preprocessing import Preprocessor
+from .._data.tables import Table, take
+from .._training.devices import plain_torch
+from .._training.model import Model
+from .._training.net import Net
+from .._training.rows import Rows, chunk_rows
+from .._training.state import import_state
+from ..backbones._encoders import TableEncoder
+from .building import Method, build_net
+from .data import Schema
+from .fingerprints import Fingerprints
+from .parameters import Settings
+
+RowFunction = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class FittedNetwork:
+    """The net can be built again from the other fields."""
+
+    settings: Settings
+    method: Method
+    schema: Schema
+    preprocessor: Preprocessor
+    seed: int
+    net: Net
+    fingerprints: Fingerprints
+
+    @classmethod
+    def build(
+        cls,
+        settings: Settings,
+        method: Method,
+        schema: Schema,
+        preprocessor: Preprocessor,
+        seed: int,
+        device: torch.device,
+    ) -> "FittedNetwork":
+        """Return an untrained network."""
+        # A user's make_objective may read classes_ and the like.
+        estimator = settings.estimator(**_described(schema))
+        net = build_net(estimator, method, schema, preprocessor.shape, seed, device)
+        net.read = partial(_read, schema.columns, preprocessor)
+        net.encode = partial(_encode, net.read, net.module_)
+        settings = Settings.of(estimator)  # with whatever it has set on itself
+        return cls(settings, method, schema, preprocessor, seed, net, Fingerprints.none())
+
+    def rebuilt(
+        self, state: dict[str, Any], method: Method, device: torch.device | None = None
+    ) -> "FittedNetwork":
+        """Return a network like this one, with a new net that starts from an exported state."""
+        parts = self.settings, method, self.schema, self.preprocessor, self.seed
+        network = self.build(*parts, device or torch.device(self.net.device))
+        import_state(network.net, state)
+        return replace(network, fingerprints=self.fingerprints)
+
+    def attributes(self) -> dict[str, Any]:
+        """Return the estimator's fitted attributes."""
+        return _described(self.schema) | {"net_": self.net}
+
+    def feature_function(self) -> RowFunction:
+        """Return the function from scaled rows to features."""
+        return _feature_function(self.net.module_)
+
+    def head_function(self) -> RowFunction:
+        """Return the function from features to outputs."""
+        # Through torch: alternating with numpy's own threads would make both wait.
+        layer = self.net.module_.head.plain().cpu().double().requires_grad_(False)
+        return lambda features: layer(torch.from_numpy(features)).numpy()
+
+    def output_function(self) -> RowFunction:
+        """Return the function from scaled rows to outputs."""
+        features, head = self.feature_function(), self.head_function()
+        return lambda rows: head(features(rows))
+
+    def map(self, function: RowFunction, X: Any, dtype: Any = None) -> np.ndarray:
+        """Apply a function of scaled rows to a user's X, a chunk at a time.
+
+        The result is float32 for float32 input and float64 otherwise, unless ``dtype`` is given.
+        """
+        X, _ = self.schema.columns.read(X)
+        if dtype is None:
+            dtypes = set(X.dtypes) if hasattr(X, "dtypes") else {X.dtype}
+            dtype = np.float32 if dtypes == {np.dtype("float32")} else np.float64
+        result, start = np.empty(0), 0
+        for rows in scaled_chunks(X, self.preprocessor):
+            values = function(rows)
+            if not start:
+                result = np.empty((X.shape[0], *values.shape[1:]), dtype=dtype)
+            result[start : start + len(rows)] = values
+            start += len(rows)
+        return result
+
+    def sample_features(self, rows: Rows, limit: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the features of at most ``limit`` training rows, and which rows those are."""
+        index = np.arange(len(rows))
+        if len(rows) > limit:
+            index = np.sort(np.random.default_rng(self.seed).choice(index, limit, replace=False))
+        return np.vstack(list(map(self.feature_function(), rows.arrays(index)))), index
+
+
+def _described(schema: Schema) -> dict[str, Any]:
+    attributes = schema.attributes
+    edges = {attributes.names[position]: cuts for position, cuts in attributes.edges.items()}
+    groups = {"groups_": attributes.groups, "bin_edges_": edges}
+    return schema.columns.attributes() | schema.task.attributes() | groups
+
+
+def scaled_chunks(X: Table, preprocessor: Preprocessor) -> Iterator[np.ndarray]:
+    """Yield the rows of a checked X in order, ready for the network."""
+    size = chunk_rows(preprocessor.shape)
+    for start in range(0, X.shape[0], size):
+        yield preprocessor.transform(take(X, slice(start, start + size)))
+
+
+def _read(columns: Columns, preprocessor: Preprocessor, X: Any) -> Iterator[np.ndarray]:
+    return scaled_chunks(columns.read(X)[0], preprocessor)
+
+
+def _encode(read: Callable[[Any], Iterator[np.ndarray]], model: Model, X: Any) -> np.ndarray:
+    return np.vstack(list(map(_feature_function(model), read(X))))
+
+
+def _feature_function(model: Model) -> RowFunction:
+    """The built-in MLP runs in float64, so that a row does not depend on which come with it."""
+    encoder, device, plain = model.eval().encoder, model.head.weight.device, None
+    if isinstance(encoder, TableEncoder):
+        device = torch.device("cpu") if device.type == "mps" else device
+        plain = encoder.plain().to(device).double()
+
+    @plain_torch()
+    @torch.no_grad()
+    def features(rows: np.ndarray) -> np.ndarray:
+        X = torch.from_numpy(rows)
+        if plain is None:
+            output = encoder(X.float().to(device)[None])[0]
+        else:
+            output = plain(X.double().to(device))
+        if not output.isfinite().all():
+            raise ValueError(
+                "The network's output is not finite for some rows. They are far outside the "
+                "range that it was trained on, or training diverged: check X, then refit with "
+                "a lower learning_rate or a weaker penalty."
+            )
+        return output.cpu().double().numpy()
+
+    return features

@@ -1,0 +1,183 @@
+"""The regressors: the same methods with a regression task."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.sklearn_api import one_of
+from .._data.tables import as_array
+from ..objectives import Objective, Setup
+from ..objectives._regression import LOSSES, FadingAFL, FadingAPM
+from .base import NetworkEstimator
+from .data import Data
+from .docstrings import documented
+from .export import Exportable
+from .head import refit_head
+from .invariant import stage
+from .methods import ADVERSARIAL, APM_CONSTRAINTS, afl_objective, apm_objective
+from .parameters import ATTRIBUTE_CONSTRAINTS
+from .reading import PartialFit
+from .regression import Regression, warn_if_groups_explain_the_target
+from .staging import StagedFit
+
+
+@documented
+@dataclass(eq=False, repr=False)
+class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEstimator):
+    """The base class of the regressors. Subclass it and define ``make_objective``.
+
+    The objective gets a `invariant_learn.objectives.RegressionBatch`, whose ``y`` is a quantile
+    bin of the targets. So a penalty that was written for a classifier works as it is.
+
+    Parameters
+    ----------
+    <regressor_lambda_>
+    <loss>
+    <several>
+    <common>
+
+    Attributes
+    ----------
+    <outputs>
+    <attributes>
+    """
+
+    lambda_: float = 0.5
+    _: KW_ONLY
+    loss: str = "squared_error"
+    continuous: Any = "auto"
+    attribute_weights: Any = None
+
+    __metadata_request__partial_fit: ClassVar = {"groups": True}
+    _parameter_constraints: ClassVar = (
+        NetworkEstimator._parameter_constraints
+        | ATTRIBUTE_CONSTRAINTS
+        | {"loss": [one_of(*LOSSES)]}
+    )
+
+    def _stage(
+        self, X: Any, y: Any, groups: Any, sample_weight: Any, piece: PartialFit | None = None
+    ) -> StagedFit:
+        def check(data: Data) -> None:
+            if self.lambda_ > 0 and not (piece and self.__sklearn_is_fitted__()):
+                warn_if_groups_explain_the_target(data)
+
+        read = partial(Regression.read, self.loss)
+        inputs = X, y, groups, sample_weight
+        return stage(self, inputs, read, check, after_training=refit_head, piece=piece)
+
+    def partial_fit(
+        self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, all_groups: Any = None
+    ) -> Self:
+        """Train for one epoch on a piece of the data.
+
+        The scaling of X and y, categories and bins are learned from the first piece, so make it
+        a fair sample.
+
+        Parameters
+        ----------
+        X, y, groups, sample_weight
+            As for ``fit``.
+        all_groups : array-like
+            Every group that will ever come. Required at the first call, except for continuous
+            attributes.
+
+        Returns
+        -------
+        self
+        """
+        self._stage(X, y, groups, sample_weight, PartialFit(all_groups)).run()
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's prediction, in the shape and units of y. No groups are needed."""
+        check_is_fitted(self)
+        outputs, task = self._network.output_function(), self._network.schema.task
+        return self._network.map(lambda rows: task.predict(outputs(rows)), X, np.float64)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R2 on these rows, as the mean over the targets."""
+        check_is_fitted(self)
+        task: Any = self._network.schema.task
+        return super().score(X, as_array(task.in_order(y)), as_array(sample_weight))
+
+
+@documented
+@dataclass(kw_only=True, eq=False, repr=False)
+class APMRegressor(InvariantRegressor):
+    """Attribute perception matching, for a numeric target. See `APMClassifier`.
+
+    With ``conditional=True``, rows are matched within quantile bins of the target.
+
+    Parameters
+    ----------
+    <regressor_lambda_>
+    <matching>
+    <perception>
+    <kappa>
+    <discriminator>
+    <loss>
+    <several>
+    <common>
+
+    Attributes
+    ----------
+    <outputs>
+    <attributes>
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> user, effort = rng.integers(4, size=500), rng.normal(size=500)
+    >>> X = np.column_stack([effort, user + rng.normal(size=500)])
+    >>> model = APMRegressor(max_epochs=30, random_state=0).fit(X, 80 + 15 * effort, groups=user)
+    >>> model.score(X, 80 + 15 * effort) > 0.95
+    True
+    """
+
+    gamma: float = 0.7
+    conditional: bool = True
+    distance: str = "kl"
+    perception: str = "output"
+    kappa: int = 1
+    discriminator_layer_sizes: Sequence[int] = (128,)
+
+    _parameter_constraints: ClassVar = InvariantRegressor._parameter_constraints | APM_CONSTRAINTS
+
+    def make_objective(self, setup: Setup) -> Objective:
+        return apm_objective(self, setup, FadingAPM)
+
+
+@documented
+@dataclass(kw_only=True, eq=False, repr=False)
+class AFLRegressor(InvariantRegressor):
+    """Adversarial feature learning, for a numeric target. See `AFLClassifier`.
+
+    Parameters
+    ----------
+    <regressor_lambda_>
+    <kappa>
+    <discriminator>
+    <loss>
+    <several>
+    <common>
+
+    Attributes
+    ----------
+    <outputs>
+    <attributes>
+    """
+
+    kappa: int = 1
+    discriminator_layer_sizes: Sequence[int] = (128,)
+
+    _parameter_constraints: ClassVar = InvariantRegressor._parameter_constraints | ADVERSARIAL
+
+    def make_objective(self, setup: Setup) -> Objective:
+        return afl_objective(self, setup, FadingAFL)

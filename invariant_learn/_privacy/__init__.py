@@ -1,0 +1,1 @@
+"""Make a release, and attack any."""

@@ -1,0 +1,195 @@
+"""Attackers who learn what people's rows look like: to name them, or to infer an attribute."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, sparse
+from sklearn.ensemble import ExtraTreesClassifier
+
+from ..._data.people import cells, even_sample, pairs, turns
+from .encoding import Encoder, codes, is_quantity
+from .findings import Finding, judge, shuffles, untested
+from .study import CodedTable, Study
+
+SIZES = (1, 10, 50, None)  # None is all of a person's rows
+SOURCES = ("an earlier release", "their real rows")
+MOST_PEOPLE, MOST_ROWS = 60, 15_000
+_LEARNING_ROWS, _ATTRIBUTE_PEOPLE = 6000, 500
+UNKNOWN_OWNERS = (
+    "Nothing says who is behind each released row. Pass released_groups, which is never published."
+)
+
+
+def naming_test(size: int | None, source: str) -> str:
+    rows = "all rows" if size is None else f"{size} row{'s' * (size > 1)}"
+    return f"Named from {rows}, given {source}"
+
+
+def naming(study: Study, rng: np.random.Generator) -> Iterator[Finding]:
+    """Yield how often people are named from bags of their released rows."""
+    counts = np.bincount(study.released.people)
+    repeated = np.count_nonzero(counts > 1) > 1
+    chosen = rng.permutation(np.flatnonzero(counts > repeated))[:MOST_PEOPLE]
+    if study.owners is None or len(chosen) < 2:
+        why = "It takes two people." if study.owners else UNKNOWN_OWNERS
+        yield from (untested(naming_test(n, source), why) for source in SOURCES for n in SIZES)
+        return
+    rows = _rows_of(study.released.people, chosen, MOST_ROWS, rng)
+    released = study.released.take(rows)
+
+    # Half of each person's rows play the earlier release, unless a few more would make up 50.
+    totals = np.bincount(released.people)[released.people]
+    later = turns(released.people) < np.maximum(totals // 2, 50 * (totals >= 65))
+    whole = pd.concat(
+        [t.iloc[rows].reset_index(drop=True) for t in (study.released.table, study.added)], axis=1
+    )
+    shown = CodedTable(whole, released.labels, released.people)
+    if repeated:
+        yield from _name(shown.take(~later), shown.take(later), True, SOURCES[0], rng)
+    else:
+        why = "It takes people with several rows."
+        yield from (untested(naming_test(n, SOURCES[0]), why) for n in SIZES)
+
+    if study.owners == "people":
+        real = study.real.take(_rows_of(study.real.people, chosen, _LEARNING_ROWS, rng))
+        yield from _name(real, released, study.labelled, SOURCES[1], rng)
+    else:
+        yield from (untested(naming_test(n, SOURCES[1]), UNKNOWN_OWNERS) for n in SIZES)
+
+
+def _name(
+    known: CodedTable, target: CodedTable, labelled: bool, source: str, rng: np.random.Generator
+) -> Iterator[Finding]:
+    everyone, truth = np.unique(known.people, return_inverse=True)
+    scores = _scores(known, truth, target, labelled, rng)
+    owners, orders = np.searchsorted(everyone, target.people), shuffles(target.labels, rng)
+    note = f"How often the best attacker names the right one of {len(everyone)} people."
+    for size in SIZES:
+        yield _guess(naming_test(size, source), note, scores, owners, owners, size, orders)
+
+
+def attributes(study: Study, table: pd.DataFrame, rng: np.random.Generator) -> Iterator[Finding]:
+    """Yield how well each column of ``table``, which goes with the real rows, can be inferred."""
+    for name, column in table.items():
+        test = f"Inferred from 10 rows: {name}"
+        if study.owners != "people":
+            yield untested(test, UNKNOWN_OWNERS)
+            continue
+        side = _two_sides(column, study.real.people)
+        side = side[side.index.isin(study.released.people)]
+        counts = side.value_counts()
+        if len(counts) < 2 or counts.min() < 2:
+            yield untested(test, "It takes two people on each side of the attribute.")
+            continue
+        # The attacker learns from half of each side, and meets the others for the first time.
+        side = side.iloc[rng.permutation(len(side))]
+        turn = turns(side.to_numpy())
+        learners, targets = (
+            side.index[(turn % 2 == half) & (turn < min(counts.min() * 3, _ATTRIBUTE_PEOPLE))]
+            for half in (0, 1)
+        )
+        target = study.released.take(_rows_of(study.released.people, targets, _LEARNING_ROWS, rng))
+        scores = []
+        for source, labelled in ((study.real, study.labelled), (study.released, True)):
+            known = source.take(_rows_of(source.people, learners, _LEARNING_ROWS // 2, rng))
+            scores.append(_scores(known, side[known.people].to_numpy(), target, labelled, rng))
+        size = int(min(10, np.median(np.unique(target.people, return_counts=True)[1])))
+        question = "above the median" if is_quantity(column) else "of the commonest kind"
+        yield _guess(
+            test.replace("10 rows", f"{size} row{'s' * (size > 1)}", 1),
+            f"How often the best attacker tells whether a person it never saw is {question}.",
+            np.hstack(scores),
+            target.people,
+            side[target.people].to_numpy(),
+            size,
+            shuffles(target.labels, rng),
+            singly=False,  # with two answers, some people are always guessed right
+        )
+
+
+def _two_sides(column: pd.Series, people: np.ndarray) -> pd.Series:
+    """Return 0 or 1 for each person who has a value."""
+    values = pd.Series(codes(column))
+    if not is_quantity(column):
+        typical = values.groupby(people).first().mode()
+        values = values.isin(typical[:1]).where(values.notna()).astype(float)
+    each = values.groupby(people).mean().dropna()
+    splits = each > each.median(), each >= each.median()
+    return min(splits, key=lambda side: abs(side.mean() - 0.5)).astype(int)
+
+
+def _rows_of(
+    people: np.ndarray, chosen: np.ndarray, most: int, rng: np.random.Generator
+) -> np.ndarray:
+    rows = np.flatnonzero(np.isin(people, chosen))
+    return rng.permutation(rows[even_sample(people[rows], most, rng)])
+
+
+def _scores(
+    known: CodedTable,
+    truth: np.ndarray,
+    target: CodedTable,
+    labelled: bool,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Return (rows, attackers, answers) evidence, which adds up over the rows of a bag."""
+    encode = Encoder.fit(known.table)
+    X, X_target = encode(known.table), encode(target.table)
+    seed = int(rng.integers(2**31))
+    forest = ExtraTreesClassifier(
+        50, min_samples_leaf=2, class_weight="balanced", random_state=seed
+    )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # few rows for each class
+        votes = np.log(forest.fit(X, truth).predict_proba(X_target) + 0.01)
+
+    # The other attacker compares means and spreads, apart from what the label explains.
+    both = np.vstack([X, X_target]).astype(np.float64)
+    labels = np.concatenate([known.labels, target.labels]) * labelled
+    for part in cells(pairs(labels, np.arange(len(both)) >= len(X))):
+        both[part] = (both[part] - both[part].mean(0)) / (both[part].std(0) + 0.01)
+    both = np.hstack([both, np.abs(both)])
+    means = pd.DataFrame(both[: len(X)]).groupby(truth).mean().to_numpy()
+    within = both[: len(X)] - means[truth]
+    covariance = within.T @ within / len(X) + (0.02 + len(within.T) / len(X)) * np.eye(
+        len(within.T)
+    )
+    weights = linalg.solve(covariance, means.T, assume_a="pos")
+    moments = both[len(X) :] @ weights - (means * weights.T).sum(1) / 2
+    scores = np.stack([votes, moments], axis=1)
+    # Rows unlike any that it learned from would otherwise all get one answer, and look safe.
+    return (scores - scores.mean(0)).astype(np.float32)
+
+
+def _guess(
+    test: str,
+    note: str,
+    scores: np.ndarray,
+    people: np.ndarray,
+    truth: np.ndarray,
+    size: int | None,
+    orders: np.ndarray,
+    singly: bool = True,
+) -> Finding:
+    """Cut each person's rows into bags, and judge the answers that their evidence gives."""
+    parts = [part for part in cells(people) if len(part) >= (size or 1)]
+    if len(parts) < 2:
+        return untested(test, f"Fewer than two people have {size} rows for it.")
+    trials = np.array([len(part) // (size or len(part)) for part in parts])
+    lengths = np.repeat([size or len(part) for part in parts], trials)
+    rows = np.concatenate([p[: n * (size or len(p))] for p, n in zip(parts, trials, strict=True)])
+    starts, firsts = np.append(0, lengths.cumsum()), trials.cumsum() - trials
+    flat, answers = scores.reshape(len(scores), -1), truth[rows[starts[:-1]]]
+    single = scores.argmax(2)
+
+    def hits(order: np.ndarray) -> np.ndarray:
+        if size == 1:
+            guesses = single[order[rows]]
+        else:
+            ones = np.ones(len(rows), dtype=np.float32)
+            bags = sparse.csr_array((ones, order[rows], starts), shape=(len(lengths), len(flat)))
+            guesses = (bags @ flat).reshape(-1, *scores.shape[1:]).argmax(2)
+        return np.add.reduceat(guesses == answers[:, None], firsts, dtype=float).T / trials
+
+    return judge(test, note, hits, orders, trials, singly)

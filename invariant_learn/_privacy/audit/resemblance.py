@@ -1,0 +1,132 @@
+"""How like the real table the released one is, in figures that show nobody's own value."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import ks_2samp
+
+from ..._data.people import count_people, reach
+from ..._data.tables import MISSING, category_names
+from .encoding import is_quantity, quantities
+from .findings import MEASURED, USE, Finding, untested
+from .study import CodedTable
+
+DISTANCE, CORRELATION = "Distance between a column's distributions", "Error of a rank correlation"
+MOST_PICTURED = 150
+_BINS, _CATEGORIES = 16, 8
+
+
+def compare(
+    real: CodedTable, released: CodedTable, least: int
+) -> tuple[list[Finding], np.ndarray, dict[str, Any]]:
+    """Return the findings, each column's distance, and the pictures as plain data."""
+    numeric = [i for i in range(real.table.shape[1]) if is_quantity(real.table.iloc[:, i])]
+    half = np.unique(real.people, return_inverse=True)[1] % 2 == 0
+    tables = real.table, released.table, real.table[half], real.table[~half]
+    distances = _distances(*tables[:2], numeric)
+    ranks = [_correlations(quantities(table.iloc[:, numeric])) for table in tables]
+    upper = np.triu_indices(len(numeric), 1)
+    control = "The control compares one half of the real people with the other."
+    findings = [
+        _mean(
+            DISTANCE,
+            distances,
+            _distances(*tables[2:], numeric),
+            f"The largest gap between cumulative shares, or for text the share that differs, on "
+            f"average over the columns. 0 is no difference. {control}",
+        ),
+        _mean(
+            CORRELATION,
+            np.abs(ranks[0] - ranks[1])[upper],
+            np.abs(ranks[2] - ranks[3])[upper],
+            f"On average over the pairs of numeric columns. {control}",
+        ),
+    ]
+    shown = np.sort(np.argsort(-distances, kind="stable")[:MOST_PICTURED])
+    columns = []
+    for i in shown:
+        pair = real.table.iloc[:, i], released.table.iloc[:, i]
+        bars = (_histogram if i in numeric else _categories)(*pair, real.people, least)
+        gaps = [float(column.isna().mean()) for column in pair]
+        columns.append({"name": str(pair[0].name), "distance": distances[i], "gaps": gaps, **bars})
+    kept = np.flatnonzero(np.isin(numeric, shown))
+    enough = len(np.unique(real.people)) >= least
+    pictures = {
+        "columns": columns,
+        "correlated": [str(real.table.columns[numeric[i]]) for i in kept] if enough else [],
+        "correlations": [matrix[np.ix_(kept, kept)].round(2) for matrix in ranks[:2] if enough],
+        "least": least,
+        "n_columns": len(distances),
+    }
+    return findings, distances, pictures
+
+
+def _mean(test: str, values: np.ndarray, control: np.ndarray, note: str) -> Finding:
+    if not len(values):
+        return untested(test, "It takes two numeric columns.", USE)
+    return Finding(
+        USE, test, MEASURED, float(values.mean()), control=float(control.mean()), note=note
+    )
+
+
+def _distances(first: pd.DataFrame, second: pd.DataFrame, numeric: list[int]) -> np.ndarray:
+    found = np.full(first.shape[1], np.nan)
+    for i in range(first.shape[1] if len(second) else 0):
+        pair = first.iloc[:, [i]], second.iloc[:, [i]]
+        if i in numeric:  # missing values count as the lowest
+            a, b = (np.nan_to_num(quantities(column)[:, 0], nan=-np.inf) for column in pair)
+            found[i] = ks_2samp(a, b, method="asymp").statistic
+        else:
+            p, q = (pd.Series(category_names(c.iloc[:, 0])).value_counts(True) for c in pair)
+            found[i] = p.sub(q, fill_value=0).abs().sum() / 2
+    return found
+
+
+def _correlations(values: np.ndarray) -> np.ndarray:
+    if not len(values):
+        return np.full((values.shape[1],) * 2, np.nan)
+    ranks = pd.DataFrame(values).rank()
+    ranks = (ranks - ranks.mean()).fillna(0).to_numpy(dtype=float)
+    ranks = ranks / np.linalg.norm(ranks, axis=0).clip(1e-12)
+    return ranks.T @ ranks
+
+
+def _histogram(
+    real: pd.Series, released: pd.Series, people: np.ndarray, least: int
+) -> dict[str, Any]:
+    """Return bars between round limits that several people pass. The end bars hold the tails."""
+    ours, theirs = (quantities(column.to_frame())[:, 0] for column in (real, released))
+    limits = reach(ours, people, least)
+    if limits is None or limits[0] == limits[1]:
+        return {"bars": None}
+    step = 10 ** np.floor(np.log10((limits[1] - limits[0]) / 4))
+    low, high = np.ceil(limits[0] / step - 1e-9) * step, np.floor(limits[1] / step + 1e-9) * step
+    whole = bool((ours[~np.isnan(ours)] % 1 == 0).all())
+    count = int(high - low + 1) if whole and 1 <= high - low < 2 * _BINS else _BINS
+    edges = np.linspace(low, high, count + 1)[1:-1]
+    bins = [np.where(np.isnan(v), -1, np.searchsorted(edges, v)) for v in (ours, theirs)]
+    ends = [f"{end + 0.0:.12g}" for end in (low, high)]
+    if pd.api.types.infer_dtype(real) in ("date", "datetime", "datetime64"):
+        ends = [str(np.datetime64(int(end), "s"))[:10] for end in (low, high)]
+    return {"bars": _bars(bins, count, people, least), "ends": ends}
+
+
+def _categories(
+    real: pd.Series, released: pd.Series, people: np.ndarray, least: int
+) -> dict[str, Any]:
+    codes, values = pd.factorize(category_names(real))
+    common = np.argsort(-np.bincount(codes), kind="stable")
+    common = common[(count_people(codes, people)[common] >= least) & (values[common] != MISSING)]
+    names = pd.Index(values[common[:_CATEGORIES]], dtype=object)
+    if not len(names):
+        return {"bars": None}
+    bins = [names.get_indexer(category_names(column)) for column in (real, released)]
+    return {"bars": _bars(bins, len(names), people, least), "categories": names.tolist()}
+
+
+def _bars(bins: list[np.ndarray], count: int, people: np.ndarray, least: int) -> np.ndarray:
+    """Return the real and released share of each bin, and 0 where a few people alone are in it."""
+    behind = count_people(bins[0], people, count)
+    shares = np.array([np.bincount(b[b >= 0], minlength=count) / len(b) for b in bins])
+    return np.where((behind > 0) & (behind < least), 0, shares).round(4)

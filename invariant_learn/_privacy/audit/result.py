@@ -1,0 +1,83 @@
+"""The result of an audit, for a terminal, a notebook, a DataFrame or a page."""
+
+import os
+import textwrap
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from ..._base.saving import Saved
+from . import page, wording
+from .findings import LEAK, NOT_TESTED, Finding
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ReleaseAudit(Saved):
+    """What `audit_release` found. It holds no real row and no person's name.
+
+    Attributes
+    ----------
+    findings : tuple of Finding
+    n_rows, n_released, n_people : int
+        The numbers of real rows, released rows and real people.
+    guarantees : tuple of str
+        What the maker of the table says holds by construction. An audit proves none of it.
+    notes : tuple of str
+        What was assumed or sampled.
+    """
+
+    findings: tuple[Finding, ...]
+    n_rows: int
+    n_released: int
+    n_people: int
+    guarantees: tuple[str, ...]
+    notes: tuple[str, ...]
+    _pictures: dict[str, Any] = field(default_factory=dict)
+
+    _saved: ClassVar = dict.fromkeys(
+        ["findings", "n_rows", "n_released", "n_people", "guarantees", "notes", "_pictures"], Any
+    )
+
+    @property
+    def leaks(self) -> tuple[Finding, ...]:
+        """The attacks that succeeded. That there are none says nothing of those `not_tested`."""
+        return tuple(finding for finding in self.findings if finding.verdict == LEAK)
+
+    @property
+    def not_tested(self) -> tuple[Finding, ...]:
+        """The measurements that could not be made, each with the reason as its note."""
+        return tuple(finding for finding in self.findings if finding.verdict == NOT_TESTED)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each `Finding`."""
+        return pd.DataFrame([asdict(finding) for finding in self.findings])
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str | None:
+        """Write one self-contained page with no scripts, or return it if there is no path."""
+        text = page.render(self, self._pictures)
+        if path is None:
+            return text
+        Path(path).expanduser().write_text(text, encoding="utf-8")
+        return None
+
+    def __repr__(self) -> str:
+        def bullets(lines: Any) -> str:
+            return "\n".join(textwrap.fill(f"- {s}", 100, subsequent_indent="  ") for s in lines)
+
+        made = [f for f in self.findings if f.verdict != NOT_TESTED]
+        rows = [wording.cells(f) | {"verdict": f.verdict} for f in made]
+        sizes = f"The {self.n_rows:,} real rows were taken to be from {self.n_people:,} people."
+        parts = [
+            f"{wording.headline(self.findings)[1]}\n{sizes}\n"
+            + bullets(wording.summary(self.findings)),
+            pd.DataFrame(rows, [f.test for f in made]).to_string(),
+        ]
+        for title, lines in (
+            ("Guaranteed", self.guarantees),
+            ("Why some tests were not made", dict.fromkeys(f.note for f in self.not_tested)),
+            ("Notes", self.notes),
+        ):
+            parts += [f"{title}:\n{bullets(lines)}"] if lines else []
+        return "\n\n".join(parts)

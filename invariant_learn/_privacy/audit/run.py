@@ -1,0 +1,197 @@
+"""Run every test of the audit."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..._base.warnings import warn_privacy
+from ..._data.people import is_personal, turns
+from ..._data.tables import column_names
+from . import copies, layout, linking, resemblance, trials
+from .encoding import codes
+from .findings import USE, Finding, untested
+from .result import ReleaseAudit
+from .study import Study, frame_of, read, split_off
+from .values import own_values
+
+_SAMPLE_VALUES, _MOST_ATTRIBUTES = 2**21, 12
+
+
+def audit_release(
+    real: Any,
+    released: Any,
+    y: Any = None,
+    groups: Any = None,
+    *,
+    released_y: Any = None,
+    released_groups: Any = None,
+    pseudonyms: Any = None,
+    holdout: Any = None,
+    remake: Callable[[np.ndarray], tuple[Any, Any]] | None = None,
+    attributes: Any = None,
+    min_people: int = 3,
+    random_state: Any = 0,
+) -> ReleaseAudit:
+    """Measure what a released table is good for, and attack it. Anybody may have made it.
+
+    Whatever cannot be measured from what is given is reported as not tested. See docs/audit.md.
+
+    Parameters
+    ----------
+    real, released : array or DataFrame
+        The columns are matched by name if both have names, and otherwise by position. Pass the
+        released rows in the order, and with the index, that will be published.
+    y, groups : array-like, or the name of a column of ``real``
+        The label, which is optional, and the person of each real row.
+    released_y : array-like, or the name of a column of ``released``, optional
+        The released labels. By default, a column that is named like y or holds its values.
+    released_groups : array-like, optional
+        The real person behind each released row, which the attacks are scored against. By default
+        it is worked out, if the table has the real names or follows the real one row by row.
+    pseudonyms : array-like, or the name of a column of ``released``, optional
+        The published column that groups rows by person. By default, one named like ``groups``.
+    holdout : DataFrame or (X, y, groups), optional
+        Real rows of people who had no part in the release. Use and membership need these, or
+        ``remake``. A DataFrame has y and groups in columns, as ``real`` does.
+    remake : callable, optional
+        Takes positions of real rows, and returns the table and the labels (or None) that the same
+        method releases after seeing only those. It is called three times.
+    attributes : list of column names of ``real``, or DataFrame, optional
+        What should not be inferred of a person. By default, up to 12 columns of ``real`` that are
+        constant for a person, released or not.
+    min_people : int, default=3
+        The fewest people behind anything that the page draws.
+    random_state : int or numpy Generator, default=0
+
+    Returns
+    -------
+    ReleaseAudit
+
+    Examples
+    --------
+    >>> from invariant_learn.datasets import load_watch
+    >>> watch = load_watch()
+    >>> X = watch.data[:, :6]
+    >>> audit = audit_release(X, X + 0.001, watch.target, watch.groups)
+    >>> "Near copies" in [finding.test for finding in audit.leaks]
+    True
+    """
+    if not isinstance(min_people, Integral) or min_people < 1:
+        raise ValueError(f"min_people must be a positive integer, not {min_people!r}.")
+    rng = np.random.default_rng(random_state)
+    study = read(real, released, y, groups, released_y, released_groups, pseudonyms)
+    outsiders = None if holdout is None else study.like_real(*_parts(holdout, y, groups, study))
+    most = int(np.clip(_SAMPLE_VALUES / study.real.table.shape[1], 2000, 20_000))
+    personal = _personal(study, most, rng)
+    secrets = _attributes(study, attributes, personal)
+
+    samples = study.real.sample(most, rng), study.released.sample(most, rng)
+    likeness, distances, pictures = resemblance.compare(*samples, min_people)
+    # A column that was blanked or drawn afresh would put every row far from its original.
+    telling = (distances < 0.5) & ~study.real.table.columns.isin(personal)
+    columns = np.flatnonzero(telling if telling.any() else ~telling).tolist()
+    accuracy, membership = _on_outsiders(study, outsiders, remake, rng)
+    findings = [
+        accuracy,
+        *likeness,
+        *linking.naming(study, rng),
+        layout.order(study, rng),
+        layout.counts(study, rng),
+        *([] if study.pseudonyms is None else [layout.names(study, study.pseudonyms)]),
+        membership,
+        *copies.copies(study, columns, rng),
+        *own_values(study, personal),
+        *linking.attributes(study, secrets, rng),
+    ]
+    if secrets.empty:
+        why = "No real column is constant for a person. Pass attributes= to test some."
+        findings.append(untested("Inference of other attributes", why))
+    sizes = len(study.real), len(study.released), len(study.person_names)
+    notes = _notes(study, remake is not None and outsiders is None, len(personal), attributes)
+    return ReleaseAudit(tuple(findings), *sizes, (), notes, pictures)
+
+
+def _parts(holdout: Any, y: Any, groups: Any, study: Study) -> tuple[Any, Any, Any]:
+    if not isinstance(holdout, tuple):
+        if not isinstance(groups, str) or not isinstance(y, str | None):
+            raise ValueError("Pass holdout=(X, y, groups), or name the columns of y and groups.")
+        table, y = split_off(frame_of(holdout, "holdout"), y, "y")
+        table, groups = split_off(table, groups, "groups")
+        holdout = table, y, groups
+    if len(holdout) != 3 or holdout[2] is None:
+        raise ValueError("holdout must be (X, y, groups), of which only y may be None.")
+    if study.person_codes(holdout[2]).max() >= 0:
+        raise ValueError("holdout has people who are also in real. It must hold other people only.")
+    return holdout
+
+
+def _personal(study: Study, most: int, rng: np.random.Generator) -> list[Any]:
+    """Return the names of the real columns that are constant for a person."""
+    people = study.real.people
+    rows = np.lexsort((rng.random(len(people)), rng.permutation(people.max() + 1)[people]))
+    rows = rows[turns(people[rows]) < max(5, most // (people.max() + 1))][:most]
+    return [
+        name
+        for table in (study.real.table, study.withheld)
+        for name, column in table.iloc[rows].items()
+        if is_personal(codes(column), people[rows])
+    ]
+
+
+def _attributes(study: Study, given: Any, personal: list[Any]) -> pd.DataFrame:
+    if given is not None and not isinstance(given, str | list | tuple):
+        table = pd.DataFrame(given.to_pandas() if hasattr(given, "to_pandas") else given)
+        if len(table) != len(study.real):
+            raise ValueError("attributes must have one row for each real row.")
+        return table
+    names = personal[:_MOST_ATTRIBUTES] if given is None else column_names(given)
+    if unknown := [name for name in names if name not in study.names]:
+        raise ValueError(f"attributes names {unknown[:10]}, which are not columns of real.")
+    tables = study.real.table, study.withheld
+    return pd.DataFrame({n: t[n].array for n in names for t in tables if n in t.columns})
+
+
+def _on_outsiders(
+    study: Study, outsiders: Any, remake: Any, rng: np.random.Generator
+) -> tuple[Finding, Finding]:
+    why = "It takes people who had no part in the release. Pass holdout= or remake=."
+    found = None if outsiders is None else trials.held_out(study, outsiders, rng)
+    if found is None and remake is not None:
+        try:
+            found = trials.remade(study, remake, rng)
+        except ValueError as error:  # its message may quote the data, so it stays off the page
+            why = "The release could not be made again from two thirds of the people."
+            warn_privacy(f"{why} {error}")
+    if found is None:
+        return untested(trials.ACCURACY, why, USE), untested(trials.MEMBERSHIP, why)
+    return trials.accuracy(found, rng), trials.membership(found, rng)
+
+
+def _notes(study: Study, remade: bool, n_personal: int, attributes: Any) -> tuple[str, ...]:
+    notes = list(study.notes)
+    if remade:
+        notes.append(
+            "Accuracy and membership are those of the method, not of this very table: the release "
+            "was made three more times, each without a third of the people."
+        )
+    if len(study.person_names) > linking.MOST_PEOPLE:
+        notes.append(
+            f"Naming was tried on {linking.MOST_PEOPLE} people chosen at random, so the worst-off "
+            "of all may have been missed."
+        )
+    if max(len(study.real), len(study.released)) > linking.MOST_ROWS:
+        notes.append(
+            f'The tests used samples of the rows. "All rows" is an even share of up to '
+            f"{linking.MOST_ROWS:,}, and more rows may tell more."
+        )
+    if attributes is None and n_personal > _MOST_ATTRIBUTES:
+        notes.append(f"Only {_MOST_ATTRIBUTES} of {n_personal} personal columns were attacked.")
+    if not study.added.empty:
+        notes.append(
+            f"The released columns {list(study.added)[:10]} are not in the real table. Only the "
+            "attacker with an earlier release used them."
+        )
+    return tuple(notes)

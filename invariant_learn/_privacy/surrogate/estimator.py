@@ -1,0 +1,328 @@
+"""The surrogate anonymizer's scikit-learn contract."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from ..._base.fitted import commit
+from ..._base.saving import Saved
+from ..._base.sklearn_api import COUNT, fraction, one_of, validate
+from ..._data import randomness
+from ..._data.columns import Columns
+from ..._data.preprocessing import chunks
+from ..._data.randomness import draw_seed
+from ..._data.tables import Table, take
+from ..._data.targets import as_columns, warn_if_misaligned
+from ..audit.run import audit_release
+from . import dealing, learning, publishing, reading
+from .generator import Generator
+from .publishing import Release
+from .schema import ReleaseSchema
+from .strata import Strata
+
+
+@dataclass(eq=False, repr=False)
+class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Replace each row of a table by a stand-in that does not say whose it is.
+
+    Rows are drawn from a model of all the people together, and only then handed out. Publish
+    with ``release``, which also hides the order and the counts, and read its audit. The fitted
+    model is as private as the table. See docs/anonymize.md.
+
+    Parameters
+    ----------
+    keep : "label" or "signal", default="label"
+        With "label" there is a guarantee: given the fitted model and the number of a person's
+        rows of each label, their unordered rows are independent of who they are, for any attacker
+        and any number of rows. Once shuffled, the table is label-conditional synthetic data.
+        "signal" also keeps what invariant features say of each row, for tasks that nobody
+        declared, and y is optional.
+    balance : float, default=0.97
+        With "signal", how hard each person's mix of codes is pulled towards everybody's, from 0
+        to 1. Below 1 the leak is only measured. At 1 the guarantee holds, at a cost in accuracy.
+    n_codes : int, default=16
+        With "signal", about how many clusters of features there are. More keep more of each row,
+        and leak more. A small table gets fewer.
+    min_people : int, default=3
+        The fewest people behind any label, code, category, pile of equal values, stretch of a
+        column's distribution, or end of its range.
+    max_epochs : int or "auto", default="auto"
+        Of the network that predicts missing labels, or that gives the features.
+    group_column : str, int or list, optional
+        Take the people from these columns of a DataFrame, in place of ``groups``. They are left
+        out of the result. Each combination counts as a person, so name no visit or session.
+    random_state : int or numpy random generator, optional
+        Seeds ``fit`` alone. Released rows come from the operating system's secure generator, so
+        two calls never give the same.
+    verbose : int, default=0
+        Show progress bars.
+
+    Attributes
+    ----------
+    classes_ : ndarray, or None without y
+        The sorted labels that at least ``min_people`` people have.
+    network_ : APMClassifier, Anonymizer or None
+        The network that it holds. A single label needs none.
+    n_features_in_, feature_names_in_
+        The columns seen in fit, without ``group_column``.
+
+    Examples
+    --------
+    >>> from invariant_learn.datasets import load_watch
+    >>> watch = load_watch(as_frame=True)
+    >>> model = SurrogateAnonymizer(max_epochs=1).fit(watch.data, watch.target, watch.groups)
+    >>> model.release(watch.data, watch.target, watch.groups)
+    <Release of 1,833 rows and 73 columns: see .table and .audit>
+    """
+
+    keep: str = "label"
+    _: KW_ONLY
+    balance: float = 0.97
+    n_codes: int = 16
+    min_people: int = 3
+    max_epochs: int | str = "auto"
+    group_column: Any = None
+    random_state: Any = None
+    verbose: int = 0
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "keep": [one_of("label", "signal")],
+        "balance": [fraction("both")],
+        "n_codes": [COUNT],
+        "min_people": [COUNT],
+        "max_epochs": [COUNT, one_of("auto")],
+        "group_column": [str, Integral, list, tuple, None],
+        "random_state": ["random_state", np.random.Generator],
+        "verbose": ["verbose"],
+    }
+    _saved: ClassVar = {
+        **dict.fromkeys(["classes_", "network_", "_fitted_with"], Any),
+        "_columns": Columns,
+        "_schema": ReleaseSchema,
+        "_strata": Strata,
+        "_generator": Generator,
+    }
+    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__transform: ClassVar = {"groups": True}
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Learn what the people have in common. If this raises, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
+            Numbers, text, booleans and dates, with or without missing values.
+        y : array-like of shape (n_samples,)
+            The labels. Optional with ``keep="signal"``.
+        groups : array-like of shape (n_samples,)
+            The person of each row.
+
+        Returns
+        -------
+        self
+        """
+        validate(self)
+        least, seed = self.min_people, draw_seed(self.random_state)
+        warn_if_misaligned(X, y, groups)
+        columns, X, own_groups = Columns.learn(X, self.group_column, type(self).__name__)
+        reading.check_shape(X)
+        people = reading.people_of(X, groups, own_groups)
+        labels, classes = reading.backed_labels(y, people, least, required=self.keep == "label")
+        reading.warn_if_not_people(own_groups if groups is None else groups, people, labels)
+
+        totals, rng = np.bincount(labels[labels >= 0]), np.random.default_rng(seed)
+        reading.check_size(len(totals) + self.n_codes * (self.keep == "signal"), X.shape[1])
+        rows = learning.sample_rows(labels, people, X.shape[1], rng)
+        sample, labels, people = pd.DataFrame(take(X, rows)), labels[rows], people[rows]
+        schema = ReleaseSchema.learn(sample, people, least)
+        encoded = schema.encode(sample)
+        inputs = learning.network_input(schema, encoded)
+        network = learning.fit_network(
+            self.keep, inputs, labels, people, self.max_epochs, seed, self.verbose
+        )
+        if self.keep == "label":
+            strata, found = Strata.of_labels(totals), labels
+        else:
+            features = np.asarray(network.transform(inputs), dtype=np.float32)
+            strata, found = Strata.of_features(
+                features, labels, people, totals, self.n_codes, least, self.balance, seed
+            )
+        with self._bar("Fitting", len(strata.labels), "stratum") as bar:
+            generator = Generator.learn(encoded, people, found, schema, least, rng, bar.update)
+
+        commit(
+            self,
+            classes_=classes,
+            network_=network,
+            _columns=columns,
+            _schema=schema,
+            _strata=strata,
+            _generator=generator,
+            _fitted_with=self.get_params() | {"random_state": seed},
+            **columns.attributes(),
+        )
+        return self
+
+    def transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
+        """Return a stand-in for each row, in X's own columns, units and types.
+
+        Within a person and label, high rows get high stand-ins. So the order still tells of the
+        person, as does X's index, which is kept: to publish, use ``release``.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,), optional
+            Predicted if not given. A label outside ``classes_`` gets rows of any label.
+        groups : array-like of shape (n_samples,)
+            The person of each row, whether seen in ``fit`` or not.
+
+        Returns
+        -------
+        pandas DataFrame if X is a DataFrame of any kind, and ndarray otherwise
+        """
+        table, labels, people = self._read(X, y, groups, "get stand-ins of any label")
+        reading.warn_if_index_tells(X)
+        strata = self._assign(table, labels, people)
+        order = randomness.permutation(len(people))
+        order = order[np.argsort(people[order], kind="stable")]
+        result, steering = dealing.Collector(self._schema, len(people)), self._schema.about_row
+        with self._bar("Drawing", len(people)) as bar:
+            for batch, drawn in dealing.draws(self._generator, self._schema, strata, order):
+                real = self._schema.encode(take(table, batch))[:, steering]
+                result.put(batch, drawn[dealing.hand_out(real, drawn[:, steering], people[batch])])
+                bar.update(len(batch))
+        if not hasattr(X, "columns"):
+            return result.array()
+        frame = result.frame()
+        frame.index, frame.columns = table.index, table.columns
+        return frame
+
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
+        """Fit, and return a stand-in for each row."""
+        return self.fit(X, y, groups).transform(X, y, groups)
+
+    def release(
+        self,
+        X: Any,
+        y: Any = None,
+        groups: Any = None,
+        *,
+        pseudonyms: bool = False,
+        rows_per_person: int | str = "auto",
+    ) -> Release:
+        """Return a table to publish, and its audit.
+
+        Parameters
+        ----------
+        X, y, groups
+            As for ``transform``. Rows whose label is outside ``classes_`` are left out. Without
+            y, ``keep="label"`` releases the predicted label and ``keep="signal"`` none.
+        pseudonyms : bool, default=False
+            Add a column of fresh random names, for a recipient who must group rows by person.
+        rows_per_person : "auto", "all", "equal" or int, default="auto"
+            Beside pseudonyms, the number of rows of each label names a person. "equal" gives
+            everybody the mean number of each label, and at least one. An integer caps a person's
+            rows, and leaves their mix of labels. "auto" is "equal" with pseudonyms, else "all".
+
+        Returns
+        -------
+        Release
+        """
+        count = reading.rows_per_person(rows_per_person, pseudonyms)
+        table, labels, people = self._read(X, y, groups, "are left out")
+        labelled = y is not None or self._strata.centres is None
+        kept = np.flatnonzero(labels >= 0) if labelled else np.arange(len(labels))
+        assigned = self._assign(table, labels, people)[kept]
+        rows, new_labels, owners = publishing.choose_rows(labels[kept], people[kept], count)
+        strata = np.where(rows < 0, self._strata.draw(new_labels), assigned[rows])
+
+        result = dealing.Collector(self._schema, len(rows))
+        with self._bar("Drawing", len(rows)) as bar:
+            order = randomness.permutation(len(rows))
+            for batch, drawn in dealing.draws(self._generator, self._schema, strata, order):
+                result.put(batch, drawn)
+                bar.update(len(batch))
+        frame = result.frame()
+        frame.columns = self._columns.names or self.get_feature_names_out().tolist()
+        added = {}
+        if labelled:
+            added["released_y"] = pd.Series(self.classes_[new_labels], name=reading.label_name(y))
+        if pseudonyms:
+            names = randomness.pseudonyms(people.max() + 1)
+            added["pseudonyms"] = pd.Series(names[owners], name="person")
+
+        settings = self._fitted_with
+        given = None if y is None else as_columns(y, "y", len(people)).iloc[:, 0].to_numpy()
+        told = given if y is not None else labels if labelled else None
+        remake = partial(
+            publishing.remake, SurrogateAnonymizer(**settings), count, table, told, people
+        )
+        options = {
+            "released_groups": owners,
+            "remake": remake,
+            "min_people": settings["min_people"],
+        }
+        promises = publishing.guarantees(
+            self._strata.balance == 1,
+            labelled and y is None,
+            settings["min_people"],
+            pseudonyms,
+            count,
+        )
+        audit = partial(audit_release, table, frame, given, people, **options, **added)
+        return Release(
+            publishing.joined(frame, added.values()), lambda: replace(audit(), guarantees=promises)
+        )
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the names of the columns of ``transform``."""
+        check_is_fitted(self)
+        return super().get_feature_names_out(self._columns.without_groups(input_features))
+
+    def _read(self, X: Any, y: Any, groups: Any, fate: str) -> tuple[Table, np.ndarray, np.ndarray]:
+        """Return the features, each row's position in ``classes_`` or -1, and its person."""
+        check_is_fitted(self)
+        warn_if_misaligned(X, y, groups)
+        table, own_groups = self._columns.read(X)
+        people = reading.people_of(table, groups, own_groups)
+        if y is not None:
+            return table, reading.known_labels(y, len(people), self.classes_, fate), people
+        if self._strata.centres is not None:
+            return table, np.full(len(people), -1), people
+        if self.network_ is None:
+            return table, np.zeros(len(people), dtype=int), people
+        return table, self._through(self.network_.predict, table, np.int32), people
+
+    def _assign(self, table: Table, labels: np.ndarray, people: np.ndarray) -> np.ndarray:
+        if self._strata.centres is None:
+            return self._strata.draw(labels)
+        features = self._through(self.network_.transform, table, np.float32)
+        return self._strata.assign(features, labels, people)
+
+    def _through(self, method: Callable[..., Any], table: Table, dtype: Any) -> np.ndarray:
+        """Return what a method of the network gives for all rows."""
+        found = []
+        for part in chunks(table.shape[0], table.shape[1:]):
+            rows = learning.network_input(self._schema, self._schema.encode(take(table, part)))
+            found.append(np.asarray(method(rows), dtype=dtype))
+        return np.concatenate(found)
+
+    def _bar(self, what: str, total: int, unit: str = "row") -> tqdm:
+        return tqdm(desc=what, total=total, unit=unit, disable=not self.verbose)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.non_deterministic = True
+        tags.target_tags.required = self.keep == "label"
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,185 @@
+"""A Gaussian copula for each stratum: a curve for each column, and their correlations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import solve_triangular
+from sklearn.covariance import ledoit_wolf_shrinkage
+
+from ..._data.people import cells, even_weights
+from . import marginal
+from .schema import ReleaseSchema
+
+_MANY_PEOPLE = 25  # beyond so many, the way a stratum's people differ is more and more its own
+_TRIAL_ROWS = 8000
+_LEAST_VARIANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Generator:
+    """For each stratum, the `marginal` curves and a square root of the correlation matrix."""
+
+    curves: list[list[np.ndarray]]
+    factors: list[np.ndarray]
+
+    @classmethod
+    def learn(
+        cls,
+        rows: np.ndarray,
+        people: np.ndarray,
+        strata: np.ndarray,
+        schema: ReleaseSchema,
+        least: int,
+        rng: np.random.Generator,
+        advance: Callable[[], Any],
+    ) -> "Generator":
+        """Learn from encoded rows. Each stratum, numbered from 0, has at least ``least`` people."""
+        discrete, lowest = schema.discrete, schema.limits[0]
+
+        def curve(column: int, part: Any, weights: np.ndarray) -> np.ndarray | None:
+            values = rows[part, column]
+            return marginal.learn(values, people[part], weights, least, discrete[column])
+
+        @cache
+        def pooled(column: int) -> np.ndarray:
+            found = curve(column, slice(None), even_weights(people, least))
+            return np.array([[0], [lowest[column]]]) if found is None else found
+
+        curves, parts, weights = [], [], np.empty(len(rows))
+        for part in cells(strata):
+            own = even_weights(people[part], least)
+            found = [curve(column, part, own) for column in range(rows.shape[1])]
+            curves.append([pooled(i) if c is None else c for i, c in enumerate(found)])
+            scores = np.column_stack([marginal.scores(values, own) for values in rows[part].T])
+            parts.append(_Spread.of(scores, people[part], own))
+            weights[part] = own * len(part)
+            advance()
+        between = np.mean([part.between for part in parts], axis=0)
+        correlations = [part.blurred(between) for part in parts]
+        shares = np.bincount(strata) / len(strata)
+        wanted = _associations(rows.clip(*schema.limits), weights)
+        for _ in range(2):
+            trial = cls(curves, [_factor(c) for c in correlations])
+            correlations = trial._corrected(correlations, wanted, shares, schema, rng)
+        identity = np.eye(rows.shape[1])
+        shrunk = (c + p.doubt * (identity - c) for c, p in zip(correlations, parts, strict=True))
+        return cls(curves, [_factor(c) for c in shrunk])
+
+    def draw(self, stratum: int, noise: np.ndarray) -> np.ndarray:
+        """Turn rows of standard normal noise into encoded rows, which the schema settles."""
+        columns = self.factors[stratum] @ _evened(noise).T
+        for values, curve in zip(columns, self.curves[stratum], strict=True):
+            values[:] = np.interp(values, *curve)
+        return columns.T
+
+    def _corrected(
+        self,
+        correlations: list[np.ndarray],
+        wanted: np.ndarray,
+        shares: np.ndarray,
+        schema: ReleaseSchema,
+        rng: np.random.Generator,
+    ) -> list[np.ndarray]:
+        """Move the strata's correlations so that those of the whole table come out right.
+
+        Ties, skew and blurring all shift them. Each stratum moves as far as it has a say.
+        """
+        sizes = np.maximum(shares * _TRIAL_ROWS, 50).astype(int)
+        parts = [
+            self.draw(i, rng.standard_normal((size, len(wanted)))).clip(*schema.limits)
+            for i, size in enumerate(sizes)
+        ]
+        trial = np.vstack(parts)
+        error = wanted - _associations(trial, (shares / sizes).repeat(sizes))
+        error[~np.isfinite(error)] = 0
+        spreads = np.nan_to_num([_ratio(part.std(0), trial.std(0)) for part in parts])
+        error /= (spreads.T**2 * shares) @ spreads**2 + 0.02
+        return [
+            (old + error * np.outer(spread, spread)).clip(-1, 1)
+            for old, spread in zip(correlations, spreads, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """A stratum's covariance, as its parts within and between people."""
+
+    within: np.ndarray
+    between: np.ndarray
+    n_people: int
+    doubt: float  # how far to shrink the correlations, when rows are few for the columns
+
+    @classmethod
+    def of(cls, scores: np.ndarray, people: np.ndarray, weights: np.ndarray) -> "_Spread":
+        weighted = scores * weights[:, None]
+        totals = pd.DataFrame(weighted).groupby(people).sum().to_numpy()
+        mass = pd.Series(weights).groupby(people).sum().to_numpy()
+        between = (totals.T / mass) @ totals
+        width = min(1, scores.shape[1] / len(scores)) ** 2
+        doubt = ledoit_wolf_shrinkage(scores, assume_centered=True) if width > 0.01 else 0
+        return cls(weighted.T @ scores - between, between, len(mass), float(doubt * width))
+
+    def blurred(self, pooled: np.ndarray) -> np.ndarray:
+        """Return correlations that do not trace where this stratum's few people lie.
+
+        Their means span a few directions, and rows drawn there show who took part. So the main
+        direction stays, and the others give way to the pattern within people and in all strata.
+        """
+        values, vectors = np.linalg.eigh(self.between)
+        rest = self.between - values[-1] * np.outer(vectors[:, -1], vectors[:, -1])
+        scale = np.sqrt(rest.diagonal().clip(0))
+        generic = (_unit(self.within) + _unit(pooled)) / 2 * np.outer(scale, scale)
+        share = min(1, _MANY_PEOPLE / self.n_people)
+        return _unit(self.within + self.between + share * (generic - rest))
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return top / np.where(bottom > 0, bottom, np.inf)
+
+
+def _unit(covariance: np.ndarray) -> np.ndarray:
+    """Return the correlations. A column that does not vary has none."""
+    scale = np.sqrt(np.where(covariance.diagonal() > 1e-12, covariance.diagonal(), 0))
+    correlations = _ratio(covariance, np.outer(scale, scale))
+    np.fill_diagonal(correlations, 1)
+    return correlations
+
+
+def _factor(correlations: np.ndarray) -> np.ndarray:
+    """Return a square root with rows of length 1, and its most important columns first."""
+    values, vectors = np.linalg.eigh(correlations)
+    root = (vectors * np.sqrt(values.clip(_LEAST_VARIANCE)))[:, ::-1]
+    return root / np.linalg.norm(root, axis=1, keepdims=True)
+
+
+def _associations(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the mean of the linear and the rank correlations, over the values that are there."""
+    weights, found = weights / weights.sum(), np.zeros((rows.shape[1],) * 2)
+    present = ~np.isnan(rows) * np.sqrt(weights)[:, None]
+    together = present.T @ present
+    for ranked in (False, True):
+        values = np.nan_to_num(pd.DataFrame(rows).rank().to_numpy() if ranked else rows)
+        values -= _ratio(weights @ values, together.diagonal())
+        values *= present
+        values /= np.abs(values).max(0).clip(1e-300)
+        found += _unit(_ratio(values.T @ values, together)) / 2
+    varies = np.fmax.reduce(rows) > np.fmin.reduce(rows)
+    return np.where(np.outer(varies, varies), found.clip(-1, 1), np.nan)
+
+
+def _evened(noise: np.ndarray) -> np.ndarray:
+    """Give the leading columns exactly the moments of a standard normal, if rows are enough.
+
+    A small table then has the model's correlations without sampling error. The rows stay
+    exchangeable, so that who gets which is still pure chance.
+    """
+    if len(noise) >= 50:
+        leading = noise[:, : len(noise) // 2]
+        leading -= leading.mean(0)
+        root = np.linalg.cholesky(leading.T @ leading / len(noise))
+        leading[:] = solve_triangular(root, leading.T, lower=True).T
+    return noise

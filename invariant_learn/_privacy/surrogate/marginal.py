@@ -1,0 +1,102 @@
+"""One column's distribution, with several people behind every part of it.
+
+It is held as a curve from a standard normal to the column's values: an array of two rows, for
+``np.interp``. A value that many share, such as a pile at zero, is a flat stretch of the curve.
+"""
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..._data.people import count_people, reach
+
+EDGE = 5.0  # the curves end this many standard deviations out
+_PILE = 0.01  # the share of the rows from which a value is kept exactly
+_FEW_VALUES = 32  # up to so many, each is kept exactly
+_CUTS = np.array([0.003, 0.01, 0.025, *np.linspace(0.05, 0.95, 19), 0.975, 0.99, 0.997])
+
+
+def learn(
+    values: np.ndarray, people: np.ndarray, weights: np.ndarray, least: int, discrete: bool
+) -> np.ndarray | None:
+    """Return the curve, or None if fewer than ``least`` people are behind any of the values."""
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    values, people, weights = values[order], people[order], weights[order]
+    distinct, codes = np.unique(values, return_inverse=True)
+    mass = np.bincount(codes, weights)
+    piled = count_people(codes, people, len(distinct)) >= least
+    if not discrete and len(distinct) > _FEW_VALUES:
+        piled &= mass >= _PILE * mass.sum()
+    rest = ~piled[codes]
+    spread = None if discrete else _spread(values[rest], people[rest], weights[rest], least)
+    if spread is None and not piled.any():
+        return None
+    return _merge(distinct[piled], mass[piled], spread, weights[rest].sum())
+
+
+def _spread(
+    ordered: np.ndarray, people: np.ndarray, weights: np.ndarray, least: int
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return some values, and the share of the rows below each. Between two are several people.
+
+    The outermost two are not read from the rows beyond the backed limits. They continue the
+    slope of the rest, as a normal's tails would.
+    """
+    limits = reach(ordered, people, least)
+    if limits is None:
+        return None
+    low, high = limits
+    if low == high:
+        return np.array([low, low]), np.array([0.0, 1.0])
+    below = np.concatenate([[0], weights.cumsum() / weights.sum()])
+    first, last = np.searchsorted(ordered, low), np.searchsorted(ordered, high, "right")
+    ends = np.searchsorted(ordered, ordered[np.searchsorted(below, _CUTS) - 1], "right")
+    cuts = [first]
+    for end in ends[(ends > first) & (ends < last)]:
+        if _has(people[cuts[-1] : end], least) and _has(people[end:last], least):
+            cuts.append(end)
+    inner = np.array(cuts[1:], dtype=int)
+    points = np.concatenate([[low], ordered[inner - 1] / 2 + ordered[inner] / 2, [high]])
+    shares = below[[*cuts, last]]
+    z = _normal(shares)
+    middle = np.interp(z[[0, -1]].mean(), z, points)
+    slopes = np.array([middle - low, high - middle]) / max((z[-1] - z[0]) / 2, 0.5)
+    tails = points[[0, -1]] + slopes * (np.array([-EDGE, EDGE]) - z[[0, -1]])
+    return np.concatenate([tails[:1], points, tails[1:]]), np.concatenate([[0], shares, [1]])
+
+
+def _has(people: np.ndarray, least: int) -> bool:
+    return len(set(people[: 8 * least].tolist())) >= least or len(set(people.tolist())) >= least
+
+
+def _normal(shares: np.ndarray) -> np.ndarray:
+    return ndtri(shares.clip(0, 1)).clip(-EDGE, EDGE)
+
+
+def _merge(
+    piles: np.ndarray,
+    mass: np.ndarray,
+    spread: tuple[np.ndarray, np.ndarray] | None,
+    spread_mass: float,
+) -> np.ndarray:
+    """Return the curve of a mixture of exact values and a spread."""
+    points, before, after = piles, np.zeros(len(piles)), np.zeros(len(piles))
+    if spread is not None:
+        before = np.concatenate([np.interp(piles, *spread), spread[1]]) * spread_mass
+        points, after = np.concatenate([piles, spread[0]]), before.copy()
+    piled = np.concatenate([[0], mass.cumsum()])
+    before += piled[np.searchsorted(piles, points)]
+    after += piled[np.searchsorted(piles, points, "right")]
+    shares, values = np.concatenate([before, after]) / after.max(), np.tile(points, 2)
+    shares, values = np.unique(np.column_stack([shares, values]), axis=0).T
+    return np.vstack([_normal(shares), np.sort(values)])
+
+
+def scores(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the mean of the standard normal over each value's share of the rows, 0 if missing."""
+    present, found = ~np.isnan(values), np.zeros(len(values))
+    if present.any():
+        codes = np.unique(values[present], return_inverse=True)[1]
+        mass = np.bincount(codes, weights[present]) / weights[present].sum()
+        density = np.exp(-(ndtri(mass.cumsum()[:-1]) ** 2) / 2) / np.sqrt(2 * np.pi)
+        found[present] = (-np.diff(density, prepend=0, append=0) / mass)[codes]
+    return found

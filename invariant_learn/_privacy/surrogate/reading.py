@@ -1,0 +1,159 @@
+"""Check what the user passed. Nothing here sets anything."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..._base.warnings import warn_data, warn_privacy
+from ..._data.people import count_people
+from ..._data.tables import Table
+from ..._data.targets import as_columns, encode_groups, encode_labels, is_fractional, positions_in
+
+MOST_COLUMNS = 2000
+_MOST_CORRELATIONS = 2**27
+
+_NO_GROUPS = (
+    "SurrogateAnonymizer got no groups, and must know whose rows are whose. Pass groups=user to "
+    "fit, transform and release, or give each of them the column that group_column= names. In a "
+    "Pipeline or a search, groups reach it only after this line:\n\n"
+    "    sklearn.set_config(enable_metadata_routing=True)"
+)
+
+
+def check_shape(X: Table) -> None:
+    if X.ndim > 2:
+        raise ValueError(
+            f"X has shape {X.shape}, like windows or images, and SurrogateAnonymizer releases "
+            "tables. Turn windows into a table with invariant_learn.datasets.window_features(X), "
+            "and images into features with a network."
+        )
+    if X.shape[1] > MOST_COLUMNS:
+        raise ValueError(
+            f"X has {X.shape[1]:,} columns, and SurrogateAnonymizer takes up to {MOST_COLUMNS:,}, "
+            "as it learns the correlation of every pair. Select columns, or reduce them with PCA."
+        )
+
+
+def check_size(n_strata: int, n_columns: int) -> None:
+    if n_strata * n_columns**2 > _MOST_CORRELATIONS:
+        raise ValueError(
+            f"{n_strata:,} labels or codes of {n_columns:,} columns each need more than "
+            f"{_MOST_CORRELATIONS:,} correlations. Merge labels, lower n_codes or drop columns."
+        )
+
+
+def people_of(X: Table, groups: Any, own_groups: pd.DataFrame | None) -> np.ndarray:
+    """Return a code for each row's person, from the argument or else from X's group columns."""
+    groups = own_groups if groups is None else groups
+    if groups is None:
+        raise ValueError(_NO_GROUPS)
+    people, names = encode_groups(groups, X.shape[0], check=False)
+    if is_fractional(names):  # one row for each person is fine, and a measurement is not
+        encode_groups(groups, X.shape[0])
+    return people
+
+
+def warn_if_not_people(groups: Any, people: np.ndarray, labels: np.ndarray) -> None:
+    """Warn of groups that may be something else, as everything is counted in groups."""
+    n_people, n_labels = people.max() + 1, labels.max() + 1
+    columns = as_columns(groups, "groups", len(people))
+    if columns.nunique().max() < n_people:
+        doubt = (
+            f"Each combination of {list(columns)} is taken to be a different person. If one of "
+            "these is a visit or a session, leave it out of the groups."
+        )
+    elif n_people > 0.8 * len(people):
+        doubt = (
+            "Nearly every row is taken to be a different person. If people have several rows, "
+            "pass the person as groups, and not the row."
+        )
+    elif n_labels > 3 * n_people:
+        doubt = f"There are {n_labels} labels and {n_people} people. Are y and groups swapped?"
+    else:
+        return
+    warn_privacy(
+        f"{doubt} With the wrong groups one person's own values count as shared, are released, "
+        "and pass the audit."
+    )
+
+
+def backed_labels(
+    y: Any, people: np.ndarray, least: int, required: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the labels that enough people have, after each row's position among them or -1."""
+    if y is None and required:
+        raise ValueError(
+            "keep='label' requires y to be passed, but the target y is None. For a table with no "
+            "label, use keep='signal'."
+        )
+    codes, classes = (np.zeros_like(people), None) if y is None else encode_labels(y, len(people))
+    if people.max() + 1 < least:
+        raise ValueError(
+            f"X has {len(people):,} sample(s) from {people.max() + 1} people, and whatever is "
+            f"released needs min_people={least} behind it. Add people, or lower min_people."
+        )
+    if classes is None:
+        return codes, None
+    backed = count_people(codes, people) >= least
+    if not backed.any():
+        raise ValueError(
+            f"No label in y is shared by min_people={least} people, so each would name its "
+            "people. Merge or bin the labels, or leave y out and use keep='signal'."
+        )
+    if not backed.all():
+        warn_privacy(
+            f"Fewer than {least} people have the labels {classes[~backed][:10].tolist()}, which "
+            "would name them. Nothing is learned from those rows, and release leaves them out. "
+            "To keep them, merge them into another label."
+        )
+    return np.where(backed, backed.cumsum() - 1, -1)[codes], classes[backed]
+
+
+def known_labels(y: Any, n_rows: int, classes: np.ndarray | None, fate: str) -> np.ndarray:
+    """Return each row's position among the classes of fit, or -1."""
+    if classes is None:
+        raise ValueError(
+            "This model was fitted without y, so its rows would not match the labels. Fit it with "
+            "y, or leave y out here too."
+        )
+    codes, found = encode_labels(y, n_rows)
+    positions = positions_in(classes, found)
+    if (positions < 0).all():
+        raise ValueError(
+            f"y holds {found[:10].tolist()}, and none of the labels that enough people had in "
+            f"fit: {classes[:10].tolist()}. Spell them as in fit."
+        )
+    if (positions < 0).any():
+        warn_data(
+            f"Too few people, or none, had the labels {found[positions < 0][:10].tolist()} in "
+            f"fit. Their {(positions[codes] < 0).sum():,} rows {fate}."
+        )
+    return positions[codes]
+
+
+def label_name(y: Any) -> Any:
+    name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
+    return name if isinstance(name, str) and name else "label"
+
+
+def rows_per_person(value: Any, pseudonyms: Any) -> int | str:
+    """Return the option of ``release``, with "auto" decided."""
+    if not isinstance(pseudonyms, bool | np.bool_):
+        raise ValueError(f"pseudonyms must be True or False, not {pseudonyms!r}.")
+    if isinstance(value, str) and value in ("auto", "all", "equal"):
+        return ("equal" if pseudonyms else "all") if value == "auto" else value
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise ValueError(
+            f"rows_per_person must be 'auto', 'all', 'equal' or a positive integer, not {value!r}."
+        )
+    return int(value)
+
+
+def warn_if_index_tells(X: Any) -> None:
+    if isinstance(X, pd.DataFrame) and (X.index.has_duplicates or X.index.dtype.kind not in "iu"):
+        warn_privacy(
+            "transform keeps the index of X, which is not a plain row number and may say who a "
+            "row is from. To publish the rows, use release."
+        )

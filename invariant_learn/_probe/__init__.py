@@ -1,0 +1,1 @@
+"""What features still say of a group."""

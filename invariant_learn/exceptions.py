@@ -1,0 +1,5 @@
+"""The warnings, all subclasses of ``UserWarning``, for use in warning filters."""
+
+from ._base.warnings import DataWarning, PrivacyWarning, ResultWarning
+
+__all__ = ["DataWarning", "PrivacyWarning", "ResultWarning"]

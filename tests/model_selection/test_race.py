@@ -1,0 +1,158 @@
+"""The racing search, and candidates drawn from distributions."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import loguniform
+from sklearn.base import BaseEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import RandomizedSearchCV
+
+from invariant_learn import InvariantSearchCV
+from invariant_learn.metrics import InvarianceScorer
+from invariant_learn.model_selection import _members, _race, _results
+
+from ..helpers import small, table
+
+SPLITS = 12
+ROWS = np.arange(5 * SPLITS)[:, None] % SPLITS
+
+
+class Scripted(BaseEstimator):
+    """Its score on a left-out group is a fixed level, the group's difficulty, and seeded noise."""
+
+    def __init__(self, level=0.5, noise=0.005):
+        self.level, self.noise = level, noise
+
+    def fit(self, X, y=None):
+        if np.isnan(self.level):
+            raise ValueError("scripted failure")
+        return self
+
+    def score(self, X, y=None):
+        group = int(X[0, 0])
+        noise = np.random.default_rng([group, int(1e4 * self.level)]).normal(0, self.noise)
+        return self.level + 0.1 * np.sin(group) + noise
+
+
+def race(levels, **settings):
+    settings = {"strategy": "race", "verbose": 0} | settings
+    return InvariantSearchCV(Scripted(), {"level": levels}, **settings).fit(ROWS, None, ROWS[:, 0])
+
+
+def test_those_behind_are_dropped_and_never_compared_over_other_splits():
+    levels = [0.5, 0.9, 0.7, 0.8999, 0.6]
+    raced, full = race(levels).cv_results_, race(levels, strategy="grid").cv_results_
+    dropped, lasted = raced["dropped"], raced["n_splits_scored"]
+    assert dropped[[0, 2, 4]].all()
+    assert lasted[[0, 2, 4]].tolist() == [3, 3, 3]
+    assert_array_equal(dropped, lasted < SPLITS)
+    assert_array_equal(np.isnan(raced["mean_test_score"]), dropped)
+    assert_allclose(raced["mean_test_score"][~dropped], full["mean_test_score"][~dropped])
+    assert raced["rank_test_score"][[0, 2, 4]].tolist() == [5, 3, 4]
+    scored = np.array([raced[f"split{s}_test_score"] for s in range(SPLITS)])
+    assert_array_equal(np.isfinite(scored).sum(0), lasted)
+    assert "dropped" not in full
+
+
+def test_a_failing_candidate_goes_and_a_callable_rule_loses_no_other():
+    with pytest.warns(Warning, match="fits failed"):
+        assert race([np.nan, 0.5]).cv_results_["n_splits_scored"].tolist() == [3, SPLITS]
+    with pytest.warns(UserWarning, match="callable refit"):
+        worst = race([0.9, 0.1, 0.5], refit=lambda found: found["mean_test_score"].argmin())
+    assert worst.best_params_ == {"level": 0.1}
+
+
+def simulated(tables, verdict):
+    """Return which candidates last through a race over known scores, and the share of the fits."""
+    ran = np.zeros(next(iter(tables.values())).shape, dtype=bool)
+    seen = lambda: {name: np.where(ran, scores, np.nan) for name, scores in tables.items()}  # noqa: E731
+    for pairs in _race.rounds(*ran.shape, verdict, seen):
+        ran[tuple(np.transpose(pairs))] = True
+    return ran.all(1), ran.mean()
+
+
+def draws(count):
+    for seed in range(count):
+        rng = np.random.default_rng(seed)
+        accuracy = 0.9 - rng.exponential(0.02, (12, 1)) + rng.normal(0, 0.01, (12, 10))
+        yield (
+            accuracy + rng.normal(0, 0.05, 10),
+            rng.random((12, 1)) + rng.normal(0, 0.03, (12, 10)),
+        )
+
+
+def test_a_race_for_the_best_score_gives_up_little():
+    regrets, shares = [], []
+    for scores, _ in draws(100):
+        lasted, share = simulated({"a": scores}, _race.behind_in("a", 0.01))
+        regrets.append(scores.mean(1).max() - scores.mean(1)[lasted].max())
+        shares.append(share)
+    assert np.quantile(regrets, 0.95) < 0.01
+    assert np.mean(shares) < 0.5
+
+
+@pytest.mark.parametrize("rule", ["least_leak", "largest_lambda"])
+def test_a_named_rule_keeps_the_candidate_that_the_full_grid_chooses(rule):
+    kept, shares = [], []
+    for scores, hidden in draws(100):
+        if rule == "least_leak":
+            chosen = _results.least_leak(scores.mean(1), hidden.mean(1), 0.02)
+            verdict = _race.not_least_leak("a", "hidden", 0.02)
+        else:
+            chosen = _results.largest_lambda(scores, np.arange(12))
+            verdict = _race.not_largest_lambda("a")
+        lasted, share = simulated({"a": scores, "hidden": hidden}, verdict)
+        kept.append(lasted[chosen])
+        shares.append(share)
+    assert all(kept)
+    assert np.mean(shares) < 0.95
+
+
+@pytest.mark.parametrize("refit", [True, False, "least_leak", "largest_lambda"])
+@pytest.mark.filterwarnings("ignore:Training collapsed")
+def test_a_race_of_networks_chooses_as_the_grid_does(refit):
+    X, y, groups = table(300, n_groups=5)
+    scorer = InvarianceScorer(attackers=LogisticRegression())
+    scoring = {"loss": "neg_log_loss"} | ({"hidden": scorer} if refit == "least_leak" else {})
+    full, raced = (
+        InvariantSearchCV(
+            small(max_epochs=5),
+            {"lambda_": [0.01, 3, 1000]},
+            strategy=strategy,
+            scoring=scoring,
+            refit=refit,
+            verbose=0,
+        ).fit(X, y, groups)
+        for strategy in ("grid", "race")
+    )
+    assert raced.best_params_ == full.best_params_
+    assert raced.best_score_ == pytest.approx(full.best_score_, abs=1e-3)
+    assert raced.cv_results_["dropped"][2]
+
+
+def test_a_race_resumes_with_the_same_verdicts(tmp_path, monkeypatch):
+    levels = [0.5, 0.9, 0.899]
+    first = race(levels, checkpoint=tmp_path).cv_results_
+    sorted(tmp_path.iterdir())[0].unlink()
+    started, member = [], _members._Member
+    monkeypatch.setattr(_members, "_Member", lambda *given: started.append(1) or member(*given))
+    again = race(levels, checkpoint=tmp_path).cv_results_
+    assert len(started) == 1
+    for key in ("n_splits_scored", "mean_test_score", "rank_test_score"):
+        assert_array_equal(again[key], first[key])
+
+
+def test_distributions_are_drawn_as_scikit_learn_draws_them():
+    X, y, groups = table()
+    shared = {"n_iter": 4, "random_state": 3, "cv": 2}
+    space = {"C": loguniform(0.01, 1), "fit_intercept": [True, False]}
+    ours = InvariantSearchCV(LogisticRegression(), space, verbose=0, **shared).fit(X, y, groups)
+    theirs = RandomizedSearchCV(LogisticRegression(), space, **shared).fit(X, y)
+    assert ours.cv_results_["params"] == theirs.cv_results_["params"]
+    before = np.random.get_state()[1].copy()
+    assert (
+        len(ours.set_params(n_iter=None, random_state=None).fit(X, y, groups).cv_results_["params"])
+        == 10
+    )
+    assert_array_equal(np.random.get_state()[1], before)
