@@ -22,13 +22,30 @@ def as_array(values: Any) -> Any:
     return values
 
 
+def to_pandas(values: Any) -> Any:
+    """Return a polars or Arrow table or column as pandas', and anything else as it is."""
+    if not hasattr(values, "to_pandas"):
+        return values
+    if not any(kind.__module__.startswith("polars") for kind in type(values).__mro__):
+        return values.to_pandas()
+    # polars' own conversion needs pyarrow, which polars does not install.
+    if hasattr(values, "columns"):
+        return pd.DataFrame({column.name: to_pandas(column) for column in values}, copy=False)
+    dtype = values.dtype
+    held = values.to_list() if dtype.is_nested() else values.to_numpy(writable=True)
+    column = pd.Series(held, name=values.name, copy=False)
+    if zone := getattr(dtype, "time_zone", None):
+        return column.dt.tz_localize("UTC").dt.tz_convert(zone)
+    if type(dtype).__name__ == "Enum":
+        return column.astype(pd.CategoricalDtype(dtype.categories.to_list(), ordered=True))
+    return column.astype("category") if type(dtype).__name__ == "Categorical" else column
+
+
 def as_table(X: Any) -> Table:
     """Return X as a `Table` with at least one row and one column."""
-    X = as_array(X)
+    X = to_pandas(as_array(X))
     if sparse.issparse(X):
         X = sparse.csr_array(X)
-    elif hasattr(X, "to_pandas"):  # polars and Arrow
-        X = X.to_pandas()
     elif not isinstance(X, pd.DataFrame):
         array = np.asarray(X)
         # In a list of mixed rows, numpy would turn the numbers into text.

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from .._base.warnings import warn, warn_data
-from .tables import Table, as_array, category_names, is_text, numbers, take
+from .tables import Table, as_array, category_names, is_text, numbers, take, to_pandas
 
 MISSING_GROUPS = (
     "{name} got no groups, and without them it would remove nothing. Call fit(X, y, groups=a). "
@@ -22,7 +22,7 @@ MISSING_GROUPS = (
 
 def as_columns(values: Any, name: str, n_rows: int, *, complete: bool = True) -> pd.DataFrame:
     """Return one or more columns of the right length, by default with no missing value."""
-    values = as_array(values)
+    values = to_pandas(as_array(values))
     if isinstance(values, str) or np.isscalar(values):
         fix = (
             f"To take them from a column of X, set group_column= on the estimator. If all rows "
@@ -36,8 +36,6 @@ def as_columns(values: Any, name: str, n_rows: int, *, complete: bool = True) ->
     elif isinstance(values, Mapping):  # paired by position, like everything else
         columns = {key: as_columns(v, name, n_rows, complete=False) for key, v in values.items()}
         values = {key: column.iloc[:, 0].array for key, column in columns.items()}
-    elif hasattr(values, "to_pandas"):  # polars and Arrow
-        values = values.to_pandas()
     elif not isinstance(values, pd.DataFrame | pd.Series | pd.Index | pd.Categorical | list):
         values = np.asarray(values)
     frame = pd.DataFrame(values, copy=False)

@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 
 from .._data.attributes import which_continuous
 from .._data.folds import splits_of
-from .._data.tables import Table, as_table, column_names, is_text, take
+from .._data.tables import Table, as_table, column_names, is_text, take, to_pandas
 from .._data.targets import as_columns, warn_if_misaligned
 from .guesses import Splits, dealt_folds, subsample
 from .matrix import as_matrix
@@ -44,7 +44,7 @@ def apply(transformer: Any, X: Any) -> Any:
 def group_column_of(X: Any, transformer: Any) -> Any:
     """Return the transformer's ``group_column`` of X, or None."""
     names = column_names(getattr(final_step(transformer), "group_column", None))
-    X = as_table(X) if names and hasattr(X, "to_pandas") else X
+    X = to_pandas(X) if names else X
     return X.get(names) if names and isinstance(X, pd.DataFrame) else None
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.stats import entropy
 
 from .._data.attributes import which_continuous
-from .._data.tables import column_names
+from .._data.tables import column_names, to_pandas
 from .._data.targets import as_columns, declared, positions_in, row_codes, warn_if_misaligned
 from .matrix import as_matrix, label_matrix
 from .report import FEATURES, LABEL, RAW, InvarianceReport
@@ -131,7 +131,7 @@ def invariance_report(
 def _read_attributes(X: Any, attributes: Any, n_rows: int) -> pd.DataFrame:
     if attributes is None:
         return pd.DataFrame()
-    attributes = attributes.to_pandas() if hasattr(attributes, "to_pandas") else attributes
+    attributes = to_pandas(attributes)
     if isinstance(attributes, pd.Series):
         attributes = {attributes.name or "attribute": attributes}
     if not hasattr(attributes, "items"):

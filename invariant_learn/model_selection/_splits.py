@@ -11,7 +11,7 @@ from sklearn.utils import indexable
 from .._base.wrapping import outermost_group_columns
 from .._data.attributes import Attributes
 from .._data.folds import hold_out, splits_of
-from .._data.tables import as_array, as_table
+from .._data.tables import as_array, to_pandas
 from .._data.targets import as_columns, check_weights, encode_groups, warn_if_misaligned
 from ._members import Split
 
@@ -21,7 +21,7 @@ def read_inputs(
 ) -> list[Any]:
     """Return X, y, both kinds of groups and the weights, in forms whose rows can be picked."""
     warn_if_misaligned(X, y, groups, split_groups, sample_weight)
-    (X,) = indexable(as_table(X) if hasattr(X, "to_pandas") else as_array(X))
+    (X,) = indexable(to_pandas(as_array(X)))
     n_rows, names = (
         X.shape[0] if hasattr(X, "shape") else len(X),
         outermost_group_columns(estimator),

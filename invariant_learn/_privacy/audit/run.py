@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..._base.warnings import warn_privacy
 from ..._data.people import is_personal, turns
-from ..._data.tables import column_names
+from ..._data.tables import column_names, to_pandas
 from . import copies, layout, linking, resemblance, trials
 from .encoding import codes
 from .findings import USE, Finding, untested
@@ -143,7 +143,7 @@ def _personal(study: Study, most: int, rng: np.random.Generator) -> list[Any]:
 
 def _attributes(study: Study, given: Any, personal: list[Any]) -> pd.DataFrame:
     if given is not None and not isinstance(given, str | list | tuple):
-        table = pd.DataFrame(given.to_pandas() if hasattr(given, "to_pandas") else given)
+        table = pd.DataFrame(to_pandas(given))
         if len(table) != len(study.real):
             raise ValueError("attributes must have one row for each real row.")
         return table
