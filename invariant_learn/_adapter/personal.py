@@ -57,13 +57,15 @@ class PersonalClassifier(Saved):
     def update(self, X: Any, y: Any = None) -> Self:
         """Take in more of this person's rows, with labels as for ``GroupAdapter.adapt``.
 
-        The result is that of one call of ``adapt`` on all rows so far, in any order.
+        The result is that of one call of ``adapt`` on all rows so far. A row that comes again
+        counts once, with the last label that it was given: so a new label corrects an earlier
+        one, and a copy without a label changes nothing. Otherwise the order does not matter.
         """
         targets.warn_if_misaligned(X, y)
         rows = self._read(X)
         if y is not None:
             rows = replace(rows, labels=_label_codes(y, self.classes_, len(rows)))
-        self._sample = (rows if self._sample is None else self._sample + rows).sample()
+        self._sample = (rows if self._sample is None else self._sample + rows).aligned().sample()
         self._predictor = None
         if not self._rule().trusted.any():
             warn_result(

@@ -1,11 +1,14 @@
 """A group's rows as the adapter sees them, and the bounded sample that stands for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 MAX_SAMPLE = 2000
 UNLABELLED = -1
+# In float32, a network or a PCA rounds a row differently in each batch, by less than this an axis.
+_ROUNDING = 3e-5
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,17 @@ class Points:
         """Return at most ``MAX_SAMPLE`` distinct rows, the labelled ones first.
 
         The rows with the smallest keys are kept. So neither the order of the rows nor the
-        pieces in which they arrived make a difference.
+        pieces in which they arrived make a difference, except that a row's last label counts.
         """
-        keys = self.keys()
-        order = np.lexsort((-self.labels, keys))
+        keys, labelled = self.keys(), self.labels != UNLABELLED
+        order = np.lexsort((-np.cumsum(labelled) * labelled, keys))
         order = order[np.diff(keys[order], prepend=-1) > 0]
-        order = order[np.argsort(self.labels[order] == UNLABELLED, kind="stable")]
-        return self[order[:MAX_SAMPLE]]
+        return self[order[np.argsort(~labelled[order], kind="stable")][:MAX_SAMPLE]]
+
+    def aligned(self) -> "Points":
+        """Return these rows with the copies of a labelled one made equal, despite rounding."""
+        labelled, points = self[self.labels != UNLABELLED].sample().points, self.points.copy()
+        near = KDTree(labelled).query_ball_point(points, _ROUNDING * points.shape[1])
+        for row in np.flatnonzero(near):
+            points[row] = labelled[min(near[row])]
+        return replace(self, points=points)

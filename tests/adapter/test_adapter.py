@@ -128,6 +128,32 @@ def test_updates_add_up_to_one_call(model, most, monkeypatch):
     assert repr(personal) == f"<PersonalClassifier of {min(most, len(X))} rows, 4 labelled>"
 
 
+@pytest.mark.parametrize("most", [2000, 25, 3])
+@pytest.mark.parametrize(("slip", "label"), [("walk", "run"), ("run", "walk")])
+def test_the_last_label_of_a_row_counts(model, slip, label, most, monkeypatch):
+    monkeypatch.setattr("invariant_learn._adapter.rows.MAX_SAMPLE", most)
+    X, rest = X_NEW[ONE], [None] * (ONE.sum() - 5)
+    expected = model.adapt(X, [label] * 5 + rest).predict_proba(X_NEW[:99])
+    slipped = model.adapt(X, [slip] * 5 + rest)
+    assert not np.allclose(slipped.predict_proba(X_NEW[:99]), expected, atol=0.01)
+    for corrected in [
+        pickle.loads(pickle.dumps(slipped)).update(X[:5], [label] * 5),
+        slipped.update(X[:5], [label] * 5).update(X),
+        model.adapt(np.vstack([X[:5], X[:5], X]), [slip] * 5 + [label] * 5 + [None] * len(X)),
+    ]:
+        np.testing.assert_allclose(corrected.predict_proba(X_NEW[:99]), expected, atol=1e-5)
+
+
+def test_a_label_is_corrected_though_the_row_is_rounded_differently(model):
+    X = X_NEW[ONE][:20]
+    rounded = np.nextafter(X.astype(np.float32), np.inf)
+    personal = model.adapt(X, ["walk"] * 20).update(rounded, Y_NEW[ONE][:20])
+    assert repr(personal) == "<PersonalClassifier of 20 rows, 20 labelled>"
+    expected = model.adapt(X, Y_NEW[ONE][:20]).predict_proba(X_NEW[:99])
+    np.testing.assert_allclose(personal.predict_proba(X_NEW[:99]), expected, atol=1e-4)
+    assert "23 rows" in repr(personal.update(X[:3] + 0.01))
+
+
 def test_a_predictor_that_will_not_adapt_says_so(model):
     doubtful = copy.copy(model)
     doubtful._later = replace(model._later, hits=model._later.hits[..., [0, 2, 1]])
