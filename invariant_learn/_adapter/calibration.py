@@ -6,10 +6,19 @@ from math import ceil
 import numpy as np
 from scipy.optimize import minimize
 
+from .episodes import USES, Episode, HeldOut, draw
 from .evidence import SHARE, alone
-from .rows import MAX_SAMPLE
-from .rule import N_TERMS, SIZES, Weighting, case, cautious, first_posterior, next_posterior, terms
-from .trials import USES, Episode, HeldOut, draw
+from .points import MAX_SAMPLE
+from .weighting import (
+    N_TERMS,
+    SIZES,
+    Weighting,
+    case,
+    cautious,
+    first_posterior,
+    next_posterior,
+    terms,
+)
 
 N_ROUNDS = 2
 N_TRIALS = {"own": 500, "later": 130, "labelled": 130}

@@ -25,9 +25,9 @@ from .calibration import calibrate
 from .evidence import Support
 from .personal import PersonalClassifier
 from .population import Population
-from .rule import Weighting
 from .training import Training
 from .view import View, probabilities
+from .weighting import Weighting
 
 _ROUTING = (
     "In GridSearchCV, cross_validate or a Pipeline, call sklearn.set_config("

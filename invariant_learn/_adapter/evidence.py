@@ -20,8 +20,8 @@ from scipy import sparse
 from scipy.special import entr, softmax
 
 from . import clusters
+from .points import UNLABELLED, Points
 from .population import Population
-from .rows import UNLABELLED, Points
 
 SHARE = 5  # the kind that is a class's share of the sample
 _CHUNK_VALUES = 2**17

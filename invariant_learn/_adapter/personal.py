@@ -13,8 +13,8 @@ from .._base.warnings import warn_result
 from .._data import targets
 from .._data.tables import as_array
 from .evidence import Support
-from .rows import UNLABELLED, Points
-from .rule import Weighting
+from .points import UNLABELLED, Points
+from .weighting import Weighting
 
 
 class PersonalClassifier(Saved):

@@ -13,9 +13,9 @@ from .._base.warnings import quiet
 from .._data import targets
 from .._data.preprocessing import Preprocessor
 from .._data.tables import Table, take
+from .episodes import HeldOut
+from .points import MAX_SAMPLE
 from .population import Population
-from .rows import MAX_SAMPLE
-from .trials import HeldOut
 from .view import View, features
 
 MAX_CLASSES = 256

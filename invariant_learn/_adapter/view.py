@@ -11,8 +11,8 @@ from .._base.wrapping import group_columns, last_step, without
 from .._data.preprocessing import Preprocessor, chunks
 from .._data.tables import Table, as_table, take
 from .._data.targets import positions_in
+from .points import UNLABELLED, Points
 from .population import Population
-from .rows import UNLABELLED, Points
 
 _BLOCK_VALUES = 2**22
 

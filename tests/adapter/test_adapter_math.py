@@ -9,11 +9,11 @@ from scipy.stats import multivariate_normal
 
 from invariant_learn._adapter import clusters
 from invariant_learn._adapter.calibration import fit_weights
+from invariant_learn._adapter.episodes import _other_session
 from invariant_learn._adapter.evidence import SHARE, Posterior, Support
+from invariant_learn._adapter.points import Points
 from invariant_learn._adapter.population import Population
-from invariant_learn._adapter.rows import Points
-from invariant_learn._adapter.rule import Weighting
-from invariant_learn._adapter.trials import _other_session
+from invariant_learn._adapter.weighting import Weighting
 
 from .adapter_helpers import people
 

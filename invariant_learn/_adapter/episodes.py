@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .evidence import Support
+from .points import MAX_SAMPLE, UNLABELLED, Points
 from .population import Population
-from .rows import MAX_SAMPLE, UNLABELLED, Points
 
 # A sample is used on its own rows, on later rows, or on later rows with the help of labels.
 USES = ("own", "later", "labelled")

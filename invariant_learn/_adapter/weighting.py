@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from .evidence import Posterior, Support, alone, pieces
-from .rows import Points
+from .points import Points
 
 DEPTHS = (0, 0.4, 1)  # about 1, 4 and 30 rows a class
 N_TERMS = 2 * len(DEPTHS) + 1
