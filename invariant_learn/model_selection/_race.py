@@ -93,29 +93,47 @@ def rounds(
 ) -> Iterator[list[tuple[int, int]]]:
     """Yield each round's (candidate, split) pairs, which the caller scores before asking again.
 
-    ``table_of`` returns the (candidates, splits) scores that the verdict needs, NaN if missing.
+    ``table_of`` returns the (candidates, splits) scores that the choice depends on: NaN where
+    there is none, and infinite where a failure is given a number.
+
+    A candidate that fails must not have pushed another out. So the race starts again without
+    it, on the scores that are already there, and those that it had beaten come back.
     """
     # Mixed, since neighbouring groups are often alike. Fixed, so that a search can resume.
-    order, alive = np.random.default_rng(0).permutation(n_splits), np.arange(n_candidates)
-    done, size = 0, _FIRST_SPLITS
+    order, everyone = np.random.default_rng(0).permutation(n_splits), np.arange(n_candidates)
+    ran, failed = np.zeros((n_candidates, n_splits), bool), np.zeros(n_candidates, bool)
+
+    def score(candidates: np.ndarray, splits: np.ndarray) -> Iterator[list[tuple[int, int]]]:
+        if pairs := [(int(c), int(s)) for c in candidates for s in splits if not ran[c, s]]:
+            ran[np.ix_(candidates, splits)] = True
+            yield pairs
+
+    alive, done, size = everyone, 0, _FIRST_SPLITS
     while done < n_splits:
-        size = n_splits if len(alive) == 1 else size
-        yield [(int(c), int(s)) for c in alive for s in order[done : done + size]]
-        done += size
-        if done < n_splits:
-            tables = {
-                name: table[np.ix_(alive, order[:done])] for name, table in table_of().items()
-            }
-            alive = alive[_survivors(tables, n_splits, verdict)]
+        done += n_splits if len(alive) == 1 else size
+        yield from score(alive, order[:done])
+        # Only the dropped can tell whether a split is undefined, or the survivors failed on it.
+        blank = np.isnan([*table_of().values()]).all(1).any(0)
+        yield from score(everyone, order[:done][blank[order[:done]]])
+        tables = table_of()
+        scores = np.array([*tables.values()])
+        missing = np.isnan(scores) & ran & ~np.isnan(scores).all(1, keepdims=True)
+        if ((failing := (missing | np.isinf(scores)).any((0, 2))) & ~failed).any():
+            failed |= failing
+            alive, done, size = everyone[~failed], 0, _FIRST_SPLITS
+        elif done < n_splits:
+            so_far = {name: table[np.ix_(alive, order[:done])] for name, table in tables.items()}
+            alive = alive[_survivors(so_far, n_splits, verdict)]
             size = max(ceil(_FITS_IN_A_ROUND / len(alive)), done // 4)
+        if failed.all():
+            break
+    # One that failed and still has a mean, through error_score or in another metric, may count.
+    yield from score(everyone[failed.all() | (failed & ~missing.any(2).all(0))], order)
 
 
 def _survivors(tables: dict[str, np.ndarray], n_splits: int, verdict: Verdict) -> np.ndarray:
-    finite = np.all([np.isfinite(table) for table in tables.values()], axis=0)
-    usable = finite.any(0)  # a split on which nobody could be scored says nothing
-    kept = np.flatnonzero(finite[:, usable].all(1))  # a failed candidate cannot be chosen
-    if not len(kept) or not usable.any():
-        return np.arange(len(finite))
+    finite = np.isfinite([*tables.values()]).all(0)
+    kept, usable = np.arange(len(finite)), finite.all(0)  # an undefined split says nothing
     while len(kept) > 1 and usable.sum() >= _FIRST_SPLITS:
         standings = {n: Standings(table[kept][:, usable], n_splits) for n, table in tables.items()}
         out = verdict(standings)

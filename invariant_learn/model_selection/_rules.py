@@ -45,7 +45,7 @@ def make_rule(refit: Any, tolerance: float, spec: SearchSpec, names: list[str]) 
     models = [spec.model(index) for index in range(len(spec.candidates))]  # checks the grid
     mean = f"mean_test_{metric}"
     if callable(refit):
-        return RefitRule([metric], refit, _nobody)
+        return RefitRule([*dict.fromkeys([metric, *names])], refit, _nobody)
     if refit == "least_leak":
         assert invariance is not None
         return RefitRule(

@@ -25,7 +25,8 @@ def race(
 
     def tables() -> dict[str, np.ndarray]:
         names = rule_for(outcomes).metrics
-        return {n: _results.table(spec, outcomes, f"test_{n}", error_score) for n in names}
+        failure = np.nan if error_score == "raise" or np.isnan(error_score) else -np.inf
+        return {n: _results.table(spec, outcomes, f"test_{n}", failure) for n in names}
 
     shape = len(spec.candidates), len(spec.splits)
     return _race.rounds(*shape, lambda standings: rule_for(outcomes).verdict(standings), tables)
@@ -54,3 +55,4 @@ def run(
                     kept.store(outcome)
                 outcomes[outcome.pair] = outcome
                 bar.update()
+        bar.total = bar.n

@@ -63,6 +63,80 @@ def test_a_failing_candidate_goes_and_a_callable_rule_loses_no_other():
     assert worst.best_params_ == {"level": 0.1}
 
 
+class Replayed(BaseEstimator):
+    """Scores what a table says. NaN is an undefined score, and 9 and 8 fail in fit and scoring."""
+
+    def __init__(self, scores=None, row=0, lambda_=0):
+        self.scores, self.row, self.lambda_ = scores, row, lambda_
+
+    def fit(self, X, y=None):
+        if (self.scores[self.row, np.setdiff1d(ROWS, X)] == 9).any():
+            raise ValueError("scripted failure")
+        return self
+
+    def score(self, X, y=None):
+        if (value := self.scores[self.row, X[0, 0]]) == 8:
+            raise ValueError("scripted failure")
+        return value
+
+
+LATE = np.random.default_rng(0).permutation(SPLITS)[[5, -1]]
+FAULTS = {
+    "the leader fails late": [(0, LATE[1], 9)],
+    "the leader cannot be scored": [(0, LATE[1], 8)],
+    "the leader's score is undefined": [(0, LATE[0], np.nan)],
+    "the next one fails too": [(0, LATE[1], 9), (1, LATE[0], 8)],
+    "a split is undefined for all": [(slice(None), LATE[1], np.nan)],
+    "undefined, but for one that was dropped": [(slice(3), LATE[1], np.nan)],
+    "undefined, and one that was dropped fails": [(slice(3), LATE[1], np.nan), (3, LATE[1], 9)],
+    "all fail somewhere": [(0, LATE[0], 9), (slice(1, None), LATE[1], 9)],
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    ("refit", "error_score"), [(True, np.nan), (False, -5), ("largest_lambda", np.nan)]
+)
+@pytest.mark.filterwarnings("ignore:.* fits failed", "ignore:.* is undefined for every candidate")
+def test_a_race_chooses_as_the_grid_does_whatever_fails(fault, refit, error_score):
+    scores = np.c_[[0.9, 0.8, 0.7, 0.6]] + np.random.default_rng(0).normal(0, 0.002, (4, SPLITS))
+    for row, split, value in FAULTS[fault]:
+        scores[row, split] = value
+
+    def choice(strategy):
+        settings = {"refit": refit, "error_score": error_score, "strategy": strategy, "verbose": 0}
+        search = InvariantSearchCV(Replayed(scores), {"row": range(4)}, **settings)
+        try:
+            return search.fit(ROWS, None, ROWS[:, 0]).best_index_, str(search.best_score_)
+        except ValueError as error:
+            assert "none can be chosen" in str(error)  # noqa: PT017
+
+    assert choice("race") == choice("grid")
+
+
+def test_the_least_leak_is_the_grids_when_either_metric_has_holes():
+    rng, differing = np.random.default_rng(0), 0
+
+    def choice(tables, lasted):
+        means = [np.where(lasted, t[:, ~np.isnan(t).all(0)].mean(1), np.nan) for t in tables]
+        try:
+            return _results.least_leak(*means, 0.15)
+        except ValueError:
+            return None
+
+    for _ in range(60):
+        levels = np.array([rng.permutation(6) / 10 for _ in range(2)])
+        tables = levels[:, :, None] + rng.normal(0, 0.001, (2, 6, 10))
+        before = choice(tables, True)
+        tables[rng.random(tables.shape) < 0.02] = np.nan
+        lasted, _ = simulated(
+            dict(zip("ab", tables, strict=True)), _race.not_least_leak(*"ab", 0.15)
+        )
+        assert choice(tables, lasted) == choice(tables, True)
+        differing += choice(tables, True) != before
+    assert differing > 10
+
+
 def simulated(tables, verdict):
     """Return which candidates last through a race over known scores, and the share of the fits."""
     ran = np.zeros(next(iter(tables.values())).shape, dtype=bool)
