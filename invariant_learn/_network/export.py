@@ -37,7 +37,7 @@ class Standardize(nn.Module):
         self.register_buffer("scale", torch.tensor(preprocessor.scale))
 
     def forward(self, X: Tensor) -> Tensor:
-        scaled = ((X.double() - self.mean) / self.scale).float()
+        scaled = ((X.to(self.mean.dtype) - self.mean) / self.scale).float()
         return scaled.masked_fill(scaled.isnan(), 0.0).clamp(-self.clip, self.clip)
 
 
@@ -74,6 +74,31 @@ class Encode(nn.Module):
         return torch.cat([self.standardize(X.index_select(1, self.numeric)), one_hot], 1)
 
 
+class WideHead(nn.Module):
+    """A head whose weights and outputs are float64, for a target far from zero."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.linear = linear
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.linear(features.to(self.linear.weight.dtype))
+
+
+def _far_from_zero(centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return np.abs(centre) > _FAR_FROM_ZERO * scale
+
+
+def _remove_notes(message: Any) -> None:
+    """Clear the exporter's stack traces, which hold local paths, at every depth of a file."""
+    for field, value in message.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                _remove_notes(part)
+
+
 class _Outputs(nn.Module):
     """The graph of an ONNX file."""
 
@@ -102,15 +127,19 @@ class Exportable:
 
         It maps unscaled rows, as `export_rows` gives them, to logits in the order of
         ``classes_``, or to a regressor's predictions with a column for each target. Its parts
-        are ``scale``, ``encoder`` and ``head``, so ``module[:-1]`` gives the features.
+        are ``scale``, ``encoder`` and ``head``, so ``module[:-1]`` gives the features. The outputs
+        are float32, or float64 if a target lies over 1,000 times its spread from zero.
         """
         check_is_fitted(self)
         preprocessor, model = self._network.preprocessor, self._network.net.module_
         scale = Encode if preprocessor.categories else Standardize
+        task: Any = self._network.schema.task
+        wide = not is_classifier(self) and _far_from_zero(task.centre, task.scale).any()
+        head = model.head.plain().cpu()
         parts = OrderedDict[str, nn.Module](
             scale=scale(preprocessor) if preprocessor.enabled else nn.Identity(),
             encoder=model.encoder.plain(),
-            head=self._network.schema.task.exported_head(model.head.plain()),
+            head=WideHead(task.exported_head(head.double())) if wide else task.exported_head(head),
         )
         return nn.Sequential(parts).cpu().eval()
 
@@ -133,18 +162,23 @@ class Exportable:
         return {names[position]: list(values) for position, values in categories.items()}
 
     @plain_torch()
-    def to_onnx(self, path: str | PathLike[str], dtype: Any = "float32") -> None:
+    def to_onnx(
+        self, path: str | PathLike[str], dtype: Any = "float32", *, category_names: bool = True
+    ) -> None:
         """Write the model as one ONNX file, with scaling and imputation. Needs the ``onnx`` extra.
 
         The input ``X`` takes any number of rows, as `export_rows` gives them. The outputs are
-        ``probabilities`` (a regressor's ``prediction``) and ``features``. The file's metadata
-        lists ``columns``, ``categories`` and ``classes`` as JSON.
+        ``probabilities`` (a regressor's ``prediction``, of the type that `to_torch` gives) and
+        ``features``. The file's metadata lists ``columns``, ``categories`` and ``classes`` as JSON.
 
         Parameters
         ----------
         path : path
         dtype : "float32" or "float64", default="float32"
             The type of ``X``. Columns far from zero, such as dates, need "float64".
+        category_names : bool, default=True
+            ``categories`` holds the values of the text columns as they stood in the training
+            rows, and those may name people or places. False leaves it out.
         """
         module, preprocessor = self.to_torch(), self._network.preprocessor
         if np.dtype(dtype) not in (np.float32, np.float64):
@@ -172,13 +206,12 @@ class Exportable:
                 "torch could export this network only for a fixed number of rows. Upgrade torch, "
                 "or keep the backbone from branching on the size of its batch."
             )
-        values = [*proto.graph.input, *proto.graph.output, *proto.graph.value_info]
-        for part in (proto.graph, *proto.graph.node, *proto.graph.initializer, *values):
-            del part.metadata_props[:]  # stack traces, with this machine's paths
-        described = {
-            "columns": self._column_names(),
-            "categories": {str(name): values for name, values in self.export_categories().items()},
-        } | ({"classes": vars(self)["classes_"].tolist()} if classes else {})
+        _remove_notes(proto)
+        described: dict[str, Any] = {"columns": self._column_names()}
+        if category_names:
+            described["categories"] = {str(n): v for n, v in self.export_categories().items()}
+        if classes:
+            described["classes"] = vars(self)["classes_"].tolist()
         onnx.helper.set_model_props(
             proto, {key: json.dumps(value, default=str) for key, value in described.items()}
         )
@@ -190,7 +223,7 @@ class Exportable:
 
     def _warn_if_digits_are_lost(self) -> None:
         preprocessor, names = self._network.preprocessor, self._column_names()
-        far = np.flatnonzero(np.abs(preprocessor.true_mean) > _FAR_FROM_ZERO * preprocessor.scale)
+        far = np.flatnonzero(_far_from_zero(preprocessor.true_mean, preprocessor.scale))
         if len(far):
             warn_result(
                 f"The columns {[names[preprocessor.numeric[i]] for i in far[:5]]} lie far from "

@@ -22,12 +22,10 @@ users = np.array(["secret-ash", "secret-elm", "secret-fir", "secret-oak"])[codes
 HOLES = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, 100 * X)
 NOISE = np.random.default_rng(0).normal(size=(240, 3 * 9 * 11))
 CASES = {
-    "missing values": (small(), HOLES, y),
     "windows": (small(max_epochs=2), NOISE.reshape(240, 3, 99), y),
     "images": (small(max_epochs=2), NOISE.reshape(240, 3, 9, 11), y),
     "only text": (small(), mixed_frame()[["text"]], y),
     "unscaled, one target": (small(il.APMRegressor, preprocess=False), X, 80 + X[:, 0]),
-    "two targets": (small(il.AFLRegressor), HOLES, X[:, [0, 2]]),
 }
 pytestmark = pytest.mark.filterwarnings("ignore:Training collapsed")
 
@@ -50,8 +48,40 @@ def test_onnx_runtime_agrees_for_any_number_of_rows(case, tmp_path):
         found = run(tmp_path / "model.onnx", model.export_rows(part))
         assert list(found) == [name, "features"]
         assert_allclose(found[name], predict(part), atol=1e-4)
+        assert found[name].dtype == np.float32
         assert found[name].shape == predict(part).shape
         assert_allclose(found["features"], model.transform(part), atol=1e-4)
+
+
+def test_a_target_far_from_zero_keeps_its_digits_beside_one_that_is_near(tmp_path):
+    target = np.column_stack([1.7e9 + 60 * X[:, 0], X[:, 2]])
+    model = small(il.AFLRegressor, max_epochs=2).fit(HOLES, target, users)
+    model.to_onnx(tmp_path / "model.onnx")
+    found = [run(tmp_path / "model.onnx", model.export_rows(HOLES))["prediction"]]
+    for dtype in ("float32", "float64"):
+        found.append(model.to_torch()(torch.tensor(model.export_rows(HOLES, dtype))).detach())
+    for prediction in found:
+        assert_allclose(prediction, model.predict(HOLES), rtol=0, atol=1e-3)
+
+
+class Branches(torch.nn.Module):
+    def forward(self, rows):
+        if not torch.compiler.is_compiling():
+            return rows.relu()
+        return torch.cond(rows.isfinite().all(), lambda x: x.relu(), lambda x: x.tanh(), (rows,))
+
+
+def test_a_file_holds_no_path_in_a_subgraph_and_no_category_unless_asked(tmp_path):
+    frame, path = pd.DataFrame({"x": X[:, 0], "ward": users}), tmp_path / "model.onnx"
+    model = small(backbone=Branches(), max_epochs=1).fit(frame, y, np.arange(240) % 3)
+    model.to_onnx(path, category_names=False)
+    proto = onnx.load(path)
+    assert "If" in [node.op_type for node in proto.graph.node]
+    assert [entry.key for entry in proto.metadata_props] == ["columns", "classes"]
+    for text in ("secret", ".py", str(ROOT)):
+        assert text.encode() not in path.read_bytes()
+    found = run(path, model.export_rows(frame))["probabilities"]
+    assert_allclose(found, model.predict_proba(frame), atol=1e-4)
 
 
 class ThreeRowsOnly(torch.nn.Linear):
@@ -92,12 +122,19 @@ def test_a_mixed_table_exports_with_its_encoding_and_without_its_groups(tmp_path
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-@pytest.mark.parametrize("rows", [HOLES, pd.DataFrame({"x": X[:, 0], "text": list("ab") * 120})])
-def test_a_module_can_be_scripted(rows):
-    model = small(il.APMRegressor).fit(rows, 50 * X[:, 0], users)
+@pytest.mark.parametrize(
+    ("rows", "centre"),
+    [
+        (HOLES, 0),
+        (pd.DataFrame({"x": X[:, 0], "text": list("ab") * 120}), 1e9),
+        (NOISE.reshape(240, 3, 99), 0),
+    ],
+)
+def test_a_module_can_be_scripted(rows, centre):
+    model = small(il.APMRegressor, max_epochs=2).fit(rows, centre + 50 * X[:, 0], users)
     with torch.no_grad():
         found = torch.jit.script(model.to_torch())(torch.tensor(model.export_rows(rows)))
-    assert_allclose(found[:, 0], model.predict(rows), atol=1e-3)
+    assert_allclose(found[:, 0], model.predict(rows), rtol=0, atol=1e-3)
 
 
 def test_a_moved_model_predicts_and_trains_on_as_before():
