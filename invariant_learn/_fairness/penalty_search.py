@@ -144,7 +144,8 @@ def search(
         fresh = network.rebuilt(start, Method.at(lambda_))
         if offsets is not None:
             objective: Any = fresh.net.module_.objective
-            objective.offsets.copy_(torch.from_numpy(offsets.reshape(-1, offsets.shape[2]).T))
+            by_cell = offsets.reshape(-1, offsets.shape[2]).T
+            objective.offsets.copy_(torch.from_numpy(by_cell).float())
         fresh.net.train(schedule, job.valid if job.net.callbacks else None)
         trials.append(measure(fresh, job.schedule.rows, offsets is not None))
         return trials[-1]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from .._training.callbacks import copied
-from .._training.devices import plain_torch, seeded
+from .._training.devices import has_float64, plain_torch, seeded
 from .._training.model import Model
 from .._training.net import Net
 from ..backbones._encoders import Encoder, TableEncoder, make_encoder
@@ -79,7 +79,7 @@ def build_net(
     if isinstance(rate, str):
         rate = 0.003 if isinstance(encoder, TableEncoder) else 0.001
     return task.make_net(
-        model.float() if device.type == "mps" else model,  # which has no float64
+        model if has_float64(device) else model.float(),
         optimizer=settings.optimizer,
         lr=float(rate),
         averaging=settings.weight_averaging,

@@ -66,7 +66,7 @@ _PARTS = {
     warm_start : bool, default=False
         Make ``fit`` go on from the last fit, with its scaling, classes and groups.
     device : str or torch.device, default="auto"
-        "auto" uses CUDA when it is there. "mps" is accepted and has not been tested.
+        "auto" uses CUDA when it is there. "mps" has been tested on a stand-in only.
     cuda_graph : bool, default=False
         On CUDA, replay the step as a graph. It applies to the built-in MLP with RMSprop
         and no callbacks.

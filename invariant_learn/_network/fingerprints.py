@@ -9,7 +9,7 @@ import numpy as np
 from .._base.warnings import warn_privacy
 from .._data.preprocessing import Preprocessor
 from .._data.tables import Table, take
-from .._training.rows import Rows, chunk_rows
+from .._training.rows import Rows, chunk_slices
 
 _MOST_ROWS, _MOST_VALUES = 2**15, 2**24
 
@@ -71,11 +71,10 @@ class Fingerprints:
 
     def warn_about(self, X: Table, preprocessor: Preprocessor) -> None:
         """Warn if a measure of the leak on these rows would mislead."""
-        index, size = _spaced(X.shape[0], preprocessor.shape), chunk_rows(preprocessor.shape)
-        sums, unlike = [], False
-        for start in range(0, len(index), size):
-            rows = preprocessor.transform(take(X, index[start : start + size]))
-            unlike = unlike or (not start and self._unlike(rows))
+        index, sums, unlike = _spaced(X.shape[0], preprocessor.shape), [], False
+        for part in chunk_slices(len(index), preprocessor.shape):
+            rows = preprocessor.transform(take(X, index[part]))
+            unlike = unlike or (not part.start and self._unlike(rows))
             sums.append(self._checksums(rows))
         hits = np.isin(self.checksums, np.concatenate(sums)).sum() - self.chance * len(index)
         shared = hits * self.n_rows / max(1, len(self.checksums)) * X.shape[0] / len(index)

@@ -11,10 +11,10 @@ import torch
 from .._data.columns import Columns
 from .._data.preprocessing import Preprocessor
 from .._data.tables import Table, take
-from .._training.devices import plain_torch
+from .._training.devices import has_float64, plain_torch
 from .._training.model import Model
 from .._training.net import Net
-from .._training.rows import Rows, chunk_rows
+from .._training.rows import Rows, chunk_slices
 from .._training.state import import_state
 from ..backbones._encoders import TableEncoder
 from .building import Method, build_net
@@ -119,9 +119,8 @@ def _described(schema: Schema) -> dict[str, Any]:
 
 def scaled_chunks(X: Table, preprocessor: Preprocessor) -> Iterator[np.ndarray]:
     """Yield the rows of a checked X in order, ready for the network."""
-    size = chunk_rows(preprocessor.shape)
-    for start in range(0, X.shape[0], size):
-        yield preprocessor.transform(take(X, slice(start, start + size)))
+    for part in chunk_slices(X.shape[0], preprocessor.shape):
+        yield preprocessor.transform(take(X, part))
 
 
 def _read(columns: Columns, preprocessor: Preprocessor, X: Any) -> Iterator[np.ndarray]:
@@ -136,7 +135,7 @@ def _feature_function(model: Model) -> RowFunction:
     """The built-in MLP runs in float64, so that a row does not depend on which come with it."""
     encoder, device, plain = model.eval().encoder, model.head.weight.device, None
     if isinstance(encoder, TableEncoder):
-        device = torch.device("cpu") if device.type == "mps" else device
+        device = device if has_float64(device) else torch.device("cpu")
         plain = encoder.plain().to(device).double()
 
     @plain_torch()

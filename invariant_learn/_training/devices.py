@@ -5,6 +5,13 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
+_KINDS = "cpu", "cuda", "mps"
+
+
+def has_float64(device: torch.device) -> bool:
+    """Say whether a float64 tensor may exist on the device. On Apple's GPU it may not."""
+    return device.type in ("cpu", "cuda")
+
 
 def choose_device(device: str | torch.device) -> torch.device:
     """Return the device that the ``device`` parameter names, if this machine has it."""
@@ -14,7 +21,7 @@ def choose_device(device: str | torch.device) -> torch.device:
         chosen = torch.device(device)
     except RuntimeError:
         chosen = None
-    if chosen is None or chosen.type not in ("cpu", "cuda", "mps"):
+    if chosen is None or chosen.type not in _KINDS:
         raise ValueError(
             f"device must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps', not {device!r}."
         )

@@ -23,7 +23,7 @@ class FlatRMSprop(Optimizer):
         super().__init__(parameters, {"lr": lr, "momentum": 0.0})  # a cyclic schedule sets both
         self.flat = torch.cat([p.detach().flatten() for p in parameters])
         self.square = torch.zeros_like(self.flat)
-        self.floor = self.flat.new_tensor((1 - SMOOTHING) * EPSILON**2)
+        self.floor = self.flat.new_full((), (1 - SMOOTHING) * EPSILON**2)
         self.velocity: Tensor | None = None
         for parameter, values in zip(parameters, self._views(self.flat), strict=True):
             parameter.data = values

@@ -15,9 +15,10 @@ _RESIDENT_BYTES = 512 * 2**20
 _BLOCK_VALUES = 2**19
 
 
-def chunk_rows(shape: tuple[int, ...]) -> int:
-    """Return how many rows of this shape to push through a network at once."""
-    return int(np.clip(2**17 // prod(shape), 8, 2048))
+def chunk_slices(n_rows: int, shape: tuple[int, ...]) -> Iterator[slice]:
+    """Yield slices of as many rows of this shape as to push through a network at once."""
+    size = int(np.clip(2**17 // prod(shape), 8, 2048))
+    return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
 class Rows:
@@ -40,36 +41,33 @@ class Rows:
         target: np.ndarray | None = None,
     ) -> None:
         self.read, self.shape, self.device = read, shape, device
-        self.y, self.groups = (torch.as_tensor(a, device=device).int() for a in (y, groups))
-        self.weight = None
-        if weight is not None:
-            self.weight = (
-                torch.as_tensor(weight / weight.mean()).float().clamp_min(1e-20).to(device)
-            )
-        self.target = None if target is None else torch.as_tensor(target).float().to(device)
-        class_weight = class_weight / np.average(class_weight[y], weights=weight)
-        self.class_weight = torch.as_tensor(class_weight).float().to(device)
+        self.y, self.groups = (torch.as_tensor(a).int().to(device) for a in (y, groups))
+        self.weight = None if weight is None else self._put(weight / weight.mean()).clamp_min(1e-20)
+        self.target = None if target is None else self._put(target)
+        self.class_weight = self._put(class_weight / np.average(class_weight[y], weights=weight))
         self.X = None
         room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _RESIDENT_BYTES
         if 4 * len(self) * prod(shape) <= room:
             self.X = torch.empty(len(self), *shape, dtype=torch.float32, device=device)
-            for index in self._positions():
-                self.X[index[0] : index[-1] + 1] = torch.from_numpy(read(index)).float()
+            for part in chunk_slices(len(self), shape):
+                self.X[part] = self._put(read(np.arange(part.start, part.stop)))
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def _positions(self) -> Iterator[np.ndarray]:
-        size = chunk_rows(self.shape)
-        return (np.arange(i, min(i + size, len(self))) for i in range(0, len(self), size))
+    def _put(self, values: np.ndarray) -> torch.Tensor:
+        return torch.as_tensor(values).float().to(self.device)  # cast first: mps has no float64
 
     def take(self, positions: np.ndarray) -> Batch:
         """Return the rows at a (batches, batch) array of positions."""
-        index = torch.from_numpy(positions.ravel()).to(self.device, non_blocking=True)
-        if self.X is None:
-            X = torch.from_numpy(self.read(positions.ravel())).float().to(self.device)
-        else:
-            X = self.X.index_select(0, index)
+        # CUDA stages the array at once. mps would read it after numpy has freed it.
+        unblocked = self.device.type == "cuda"
+        index = torch.from_numpy(positions.ravel()).to(self.device, non_blocking=unblocked)
+        X = (
+            self._put(self.read(positions.ravel()))
+            if self.X is None
+            else self.X.index_select(0, index)
+        )
         y, groups = (a.index_select(0, index).long() for a in (self.y, self.groups))
         weight = X.new_ones(len(index)) if self.weight is None else self.weight[index]
         weight /= positions.shape[1]
@@ -80,14 +78,14 @@ class Rows:
 
     def arrays(self, positions: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the scaled rows at these positions, a chunk at a time."""
-        size = chunk_rows(self.shape)
-        for start in range(0, len(positions), size):
-            yield self.take(positions[None, start : start + size]).X[0].cpu().numpy()
+        for part in chunk_slices(len(positions), self.shape):
+            yield self.take(positions[None, part]).X[0].cpu().numpy()
 
     def chunks(self) -> Iterator[Batch]:
         """Yield every row once, in order, with weights that sum to one over all chunks."""
-        for index in self._positions():
-            batch, part = self.take(index[None]), len(index) / len(self)
+        for rows in chunk_slices(len(self), self.shape):
+            batch = self.take(np.arange(rows.start, rows.stop)[None])
+            part = batch.y.shape[1] / len(self)
             yield batch._replace(weight=batch.weight * part, label_weight=batch.label_weight * part)
 
 

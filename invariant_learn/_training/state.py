@@ -120,8 +120,10 @@ def _load_weights(model: Model, saved: dict[str, Any], strict: bool) -> bool:
         )
     for name, value in saved.items():
         if not (differing and name.startswith("objective.")):
-            is_tensor = isinstance(current[name], torch.Tensor)
-            current[name] = _tensor(value) if is_tensor else copy.deepcopy(value)
+            if isinstance(current[name], torch.Tensor):  # cast on the CPU: mps has no float64
+                current[name] = _tensor(value).to(current[name].dtype)
+            else:
+                current[name] = copy.deepcopy(value)
     model.load_state_dict(current)
     return not differing
 

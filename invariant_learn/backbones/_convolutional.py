@@ -13,6 +13,17 @@ def _dense(widths: Sequence[int]) -> list[nn.Module]:
     return layers
 
 
+def _average_to(x: Tensor, steps: int) -> Tensor:
+    """Pool as ``AdaptiveAvgPool1d`` does, to the last digit. mps has it for whole factors only."""
+    if steps == 1:
+        return x.mean(2, keepdim=True)
+    length = x.shape[2]
+    bins = [
+        x[:, :, i * length // steps : ((i + 1) * length - 1) // steps + 1] for i in range(steps)
+    ]
+    return torch.cat([torch.avg_pool1d(part, [part.shape[2]]) for part in bins], 2)
+
+
 class ImageCNN(nn.Module):
     """The paper's MNIST-R encoder, for (rows, channels, height, width) of 10 x 10 or more.
 
@@ -81,12 +92,15 @@ class SensorCNN(nn.Module):
             nn.Conv1d(40, 20, 3, padding=pad),
             nn.ReLU(),
             nn.AdaptiveAvgPool1d(pool_to) if pool_to else nn.Identity(),
-            nn.Dropout(dropout),
+            nn.Dropout(float(dropout)),
             *_dense([*hidden_layer_sizes, n_components]),
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers(x)
+        for layer in self.layers:
+            # The pooling layer only holds its size, so a backbone of any age runs on mps.
+            x = _average_to(x, layer.output_size) if hasattr(layer, "output_size") else layer(x)
+        return x
 
 
 class SpeechCNN(nn.Module):
@@ -111,7 +125,7 @@ class SpeechCNN(nn.Module):
             nn.Conv2d(20, 64, (8, 1)),
             nn.MaxPool2d(2),
             nn.ReLU(),
-            nn.Dropout(dropout),
+            nn.Dropout(float(dropout)),
             nn.Conv2d(64, 64, (4, 10)),
             nn.ReLU(),
             nn.Flatten(),

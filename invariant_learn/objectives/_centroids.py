@@ -68,7 +68,7 @@ class Centroids(nn.Module):
         added = (self._target(self.table) * new[:, None]).unflatten(2, (-1, self.n_groups))
         self.totals += added.sum(3, dtype=self.totals.dtype)
         others = self.present.unflatten(1, (-1, self.n_groups)).sum(2) - 1
-        self.share.copy_(torch.where(others > 0, 1 / others, 0))
+        self.share.copy_(torch.where(others > 0, 1 / others.float(), 0))
 
     @torch.no_grad()
     def update(self, values: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:

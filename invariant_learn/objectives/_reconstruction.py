@@ -45,10 +45,10 @@ class Reconstruction(APM):
     @torch.no_grad()
     def rebuild(self, features: np.ndarray) -> np.ndarray:
         """Return scaled rows of nobody in particular: the mean over up to 32 groups."""
-        z = torch.from_numpy(features)[None].to(self.lambda_)
+        z = torch.from_numpy(features)[None].float().to(self.lambda_.device)
         groups = np.unique(np.linspace(0, self.n_groups - 1, 32).round().astype(int))
         rows = (self._decode(z, z.new_full(z.shape[:2], g, dtype=torch.long)) for g in groups)
-        return sum(rows, z.new_zeros(()))[0].double().cpu().numpy() / len(groups)
+        return sum(rows, z.new_zeros(()))[0].cpu().double().numpy() / len(groups)
 
     def losses(
         self, network: Any, features: Tensor, logits: Tensor, batch: Batch
