@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .people import count_people, pairs, turns
 from .preprocessing import chunks
 from .tables import Table, take
 
@@ -20,21 +21,17 @@ def find_units(X: Table, outcome: np.ndarray) -> np.ndarray:
     the whole table repeats.
     """
     row = pd.factorize(_hashes(X))[0]
-    whole = pd.factorize(row.astype(np.int64) * (outcome.max() + 1) + outcome)[0]
+    whole = pd.factorize(pairs(row, outcome))[0]
     repeated = np.bincount(row)[row] > 1
     if not repeated.any():
         return row
-    mixed = np.bincount(row[_firsts(whole)])[row] > 1
-    if mixed[repeated].mean() <= 0.5 and not _is_small_grid(X, _firsts(row)):
+    mixed = count_people(row, outcome)[row] > 1
+    if mixed[repeated].mean() <= 0.5 and not _is_small_grid(X, row):
         return row
     counts = np.bincount(whole)
     times = np.gcd.reduce(counts) if len(counts) >= _ENOUGH_FOR_A_PATTERN else 1
-    occurrence = pd.Series(whole).groupby(whole).cumcount().to_numpy() // times
-    return pd.factorize(occurrence * len(counts) + whole)[0]
-
-
-def _firsts(codes: np.ndarray) -> np.ndarray:
-    return np.unique(codes, return_index=True)[1]
+    occurrence = turns(whole) // times
+    return pd.factorize(pairs(occurrence, whole))[0]
 
 
 def _hashes(X: Table) -> np.ndarray:
@@ -50,11 +47,11 @@ def _hashes(X: Table) -> np.ndarray:
     return np.array([hash(row.tobytes()) for part in parts for row in part])
 
 
-def _is_small_grid(X: Table, distinct: np.ndarray) -> bool:
+def _is_small_grid(X: Table, row: np.ndarray) -> bool:
     """Say whether the columns' values have fewer combinations than there are rows."""
     if np.prod(X.shape[1:]) > _FEW_VALUES:
         return False
-    rows = take(X, distinct)
+    rows = take(X, np.unique(row, return_index=True)[1])
     frame = rows.astype(str) if isinstance(X, pd.DataFrame) else rows.reshape(len(rows), -1)
     values = pd.DataFrame(frame).nunique(dropna=False).to_numpy(dtype=float)
     return bool(values.max() <= _FEW_VALUES and values.prod() <= X.shape[0])

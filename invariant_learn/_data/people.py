@@ -68,6 +68,14 @@ def even_sample(people: np.ndarray, most: int, rng: np.random.Generator) -> np.n
     return np.sort(order[np.argsort(turns(people[order]), kind="stable")[:most]])
 
 
+def rows_of(
+    people: np.ndarray, chosen: np.ndarray, most: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return an `even_sample` of the rows of the chosen people, in random order."""
+    rows = np.flatnonzero(np.isin(people, chosen))
+    return rng.permutation(rows[even_sample(people[rows], most, rng)])
+
+
 def turns(keys: np.ndarray) -> np.ndarray:
     """Return how many earlier rows have each row's key."""
     return pd.Series(keys).groupby(keys).cumcount().to_numpy()

@@ -1,25 +1,22 @@
-"""Train attackers on some rows, and score their guesses on the others."""
+"""Choose the rows to probe, train attackers on some, and collect their guesses of the others."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from scipy.cluster.hierarchy import leaves_list, linkage
-from scipy.stats import beta
+from scipy.stats import rankdata
+from sklearn.base import clone
+from sklearn.model_selection import PredefinedSplit
 
-from .._stats.attackers import classifiers, probabilities, standardised
+from .._data.folds import deal
+from .._data.people import turns
+from .._stats.attackers import predictions, probabilities, standardised, suite
+from .accuracy import ONE_GROUP, balanced_accuracy
 
 Splits = Iterable[tuple[np.ndarray, np.ndarray]]
 FOLDS = 3
-ONE_GROUP = (
-    "The scored rows hold fewer than two groups with at least two rows each. An attacker that "
-    "has one group to choose from is always right, so its accuracy says nothing. This is what "
-    "a LeaveOneGroupOut test fold looks like: score held-out rows of several groups instead, "
-    "as InvariantSearchCV does."
-)
 # Trees and neighbours give probabilities of zero. Mixing in this much of the groups'
 # frequencies keeps logarithms finite and changes no single-row guess.
 _SMOOTHING = 0.02
@@ -27,9 +24,7 @@ _SMOOTHING = 0.02
 
 def dealt_folds(units: np.ndarray, strata: np.ndarray, seed: int) -> Splits:
     """Deal each stratum's units in turn to the folds. A unit's rows stay together."""
-    _, first, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
-    order = np.lexsort((np.random.default_rng(seed).random(len(first)), strata[first]))
-    return _splits((np.argsort(order) % FOLDS)[unit_of_row])
+    return list(PredefinedSplit(deal(strata, FOLDS, np.random.default_rng(seed), units)).split())
 
 
 def recording_folds(
@@ -48,19 +43,14 @@ def recording_folds(
     for group in np.unique(groups):
         own = rng.permutation(np.flatnonzero(groups[first] == group))
         if kinds is not None:  # the same in every group, also where a kind has one recording
-            kind = pd.Series(kinds[first[own]])
-            fold[own] = (kind + kind.groupby(kind).cumcount()) % FOLDS
+            fold[own] = (kinds[first[own]] + turns(kinds[first[own]])) % FOLDS
         if not np.ptp(fold[own]):
             if 1 < len(own) <= 2000:
                 centres = means[own] @ X
                 centres = centres.toarray() if sparse.issparse(centres) else centres
                 own = own[leaves_list(linkage(centres, "average"))]
             fold[own] = (group + np.arange(len(own))) % FOLDS
-    return _splits(fold[unit_of_row])
-
-
-def _splits(fold: np.ndarray) -> Splits:
-    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+    return list(PredefinedSplit(fold[unit_of_row]).split())
 
 
 def subsample(codes: np.ndarray, max_rows: int | None, seed: int) -> np.ndarray:
@@ -74,7 +64,7 @@ def subsample(codes: np.ndarray, max_rows: int | None, seed: int) -> np.ndarray:
     if probed.sum() < 2:
         raise ValueError(ONE_GROUP)
     order = np.lexsort((rng.random(len(codes)), codes))
-    rank = np.arange(len(codes)) - np.repeat(np.cumsum(counts) - counts, counts)
+    rank = turns(codes[order])
     if max_rows is not None and len(codes) > max_rows:
         cap = max(30, int(np.searchsorted(np.cumsum(np.bincount(rank)), max_rows, side="right")))
         drawn = rng.permutation(np.flatnonzero(probed))
@@ -83,53 +73,59 @@ def subsample(codes: np.ndarray, max_rows: int | None, seed: int) -> np.ndarray:
     return np.sort(order[(rank < cap) & probed[codes[order]]])
 
 
-@dataclass(frozen=True)
-class Guesses:
+class Guesses(NamedTuple):
     """One attacker's answers for the rows that it did not train on.
 
-    ``evidence`` is the logarithm of its probability of each group over that group's
-    frequency. Its largest entry is the guess that maximises balanced accuracy: an attacker
-    that merely named the commonest group would make unequal groups look hidden.
+    For a quantity, ``answers`` are predicted values. For groups they are evidence: the logarithm
+    of each group's probability over its frequency. The largest is the guess that maximises balanced
+    accuracy: an attacker that merely named the commonest group would make groups look hidden.
     """
 
     rows: np.ndarray
     truth: np.ndarray
-    evidence: np.ndarray
+    answers: np.ndarray
     nll: float
 
 
 def guess(
-    X: Any, codes: np.ndarray, splits: Splits, attackers: Any, seed: int
+    X: Any, values: np.ndarray, continuous: bool, splits: Splits, attackers: Any, seed: int
 ) -> dict[str, Guesses]:
     """Return each attacker's guesses over all splits."""
-    n_groups = int(codes.max()) + 1
     parts: dict[str, list[tuple[np.ndarray, ...]]] = {}
     for train, test in splits:
-        if not np.isin(codes[test], codes[train]).all():
+        if not continuous and not np.isin(values[test], values[train]).all():
             raise ValueError(
                 "A split scores the attacker on a group that it never saw. It cannot name that "
                 "group, so leaking features would look invariant. Split within groups, for "
                 "example with StratifiedKFold."
             )
         known, unknown = standardised(X, train, test)
-        prior = np.bincount(codes[train], minlength=n_groups) / len(train)
-        for name, attacker in classifiers(attackers, known, codes[train], seed).items():
-            found = probabilities(attacker, known, codes[train], unknown, n_groups)
-            ratio = (1 - _SMOOTHING) * found / np.maximum(prior, 1e-12) + _SMOOTHING
-            nll = -np.log(ratio[np.arange(len(test)), codes[test]] * prior[codes[test]])
-            parts.setdefault(name, []).append((test, np.log(ratio, dtype=np.float32), nll))
+        models = suite(attackers, known, values[train], continuous, seed)
+        tasks = [(name, model, values) for name, model in models.items()]
+        if continuous and attackers is None:  # extreme values would hide that the order is known
+            name, model, _ = tasks[-1]
+            tasks.append((f"{name}, for ranks", clone(model), rankdata(values)))
+        for name, model, truth in tasks:
+            if continuous:
+                answers = np.ravel(predictions(model, known, truth[train], unknown))
+                nll = np.full(len(test), np.nan)
+            else:
+                prior = np.bincount(truth[train], minlength=truth.max() + 1) / len(train)
+                found = probabilities(model, known, truth[train], unknown, len(prior))
+                ratio = (1 - _SMOOTHING) * found / np.maximum(prior, 1e-12) + _SMOOTHING
+                answers = np.log(ratio, dtype=np.float32)
+                nll = -np.log(ratio[np.arange(len(test)), truth[test]] * prior[truth[test]])
+            parts.setdefault(name, []).append((test, truth[test], answers, nll))
     guesses = {}
     for name, own in parts.items():
-        rows, evidence, nll = (np.concatenate(column) for column in zip(*own, strict=True))
-        if len(np.unique(codes[rows])) < 2:
-            raise ValueError(ONE_GROUP)
-        if attackers is not None:
-            evidence = _best_reading(codes[rows], evidence, np.bincount(codes))
-        guesses[name] = Guesses(rows, codes[rows], evidence, float(nll.mean()))
+        rows, truth, answers, nll = map(np.concatenate, zip(*own, strict=True))
+        if not continuous and attackers is not None:
+            answers = _recalibrated(truth, answers, np.bincount(values))
+        guesses[name] = Guesses(rows, truth, answers, float(nll.mean()))
     return guesses
 
 
-def _best_reading(truth: np.ndarray, evidence: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _recalibrated(truth: np.ndarray, evidence: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Allow for a user's attacker whose probabilities do not follow the groups' frequencies.
 
     One with class weights has discounted those already, and a boosted one stays near even odds.
@@ -141,50 +137,3 @@ def _best_reading(truth: np.ndarray, evidence: np.ndarray, counts: np.ndarray) -
     level = np.average(evidence, 0, weights=1 / np.bincount(truth)[truth])
     readings = evidence, (evidence - level).astype(np.float32)
     return max(readings, key=lambda e: balanced_accuracy(truth, e, np.arange(len(truth))).value)
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    """Balanced accuracy, or R2, with a 95% interval."""
-
-    value: float
-    low: float
-    high: float
-    chance: float
-
-    @property
-    def invariance(self) -> float:
-        return float(np.clip(1 - (self.value - self.chance) / (1 - self.chance), 0, 1))
-
-
-def balanced_accuracy(truth: np.ndarray, evidence: np.ndarray, units: np.ndarray) -> Accuracy:
-    """Score guesses among the groups present. Rows of one unit count as one independent trial."""
-    present, codes = np.unique(truth, return_inverse=True)
-    hits = evidence[:, present].argmax(1) == codes
-    value = float(np.mean(np.bincount(codes, hits) / np.bincount(codes)))
-    trials = np.bincount(np.unique(np.column_stack([codes, units]), axis=0)[:, 0])
-    # Clopper-Pearson, at the number of trials that gives a plain mean the same variance.
-    n = len(present) ** 2 / np.sum(1 / trials)
-    low = beta.ppf(0.025, value * n, n - value * n + 1) if value > 0 else 0.0
-    high = beta.ppf(0.975, value * n + 1, n - value * n) if value < 1 else 1.0
-    return Accuracy(value, float(low), float(high), 1 / len(present))
-
-
-def pooled_accuracy(guesses: Guesses, size: int, seed: int) -> Accuracy | None:
-    """Score an attacker that adds up its evidence over ``size`` rows of one group.
-
-    Groups with fewer rows are left out. None means that fewer than two remain.
-    """
-    rng, truth, evidence, units = np.random.default_rng(seed), [], [], []
-    once = np.unique(guesses.rows, return_index=True)[1]
-    for group in np.unique(guesses.truth):
-        own = once[guesses.truth[once] == group]
-        n_bags = len(own) // size
-        for _ in range(10 if n_bags else 0):  # new bags of the same rows steady the mean
-            bags = rng.permutation(own)[: n_bags * size].reshape(n_bags, size)
-            evidence.append(guesses.evidence[bags].sum(1))
-            truth.append(np.full(n_bags, group))
-            units.append(np.arange(n_bags))
-    if len({int(part[0]) for part in truth}) < 2:
-        return None
-    return balanced_accuracy(*map(np.concatenate, (truth, evidence, units)))

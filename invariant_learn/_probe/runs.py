@@ -1,26 +1,25 @@
 """Run a scenario on every source, and collect the attacks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
+from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
+from sklearn.neighbors import KNeighborsRegressor
 
 from .._base.warnings import warn_privacy
+from .._data.people import count_people, pairs
 from .._stats.attackers import standardised
-from .guesses import (
-    Accuracy,
-    Splits,
-    balanced_accuracy,
-    dealt_folds,
-    guess,
-    pooled_accuracy,
-    recording_folds,
-)
-from .quantities import order_given_away, regress
+from .accuracy import balanced_accuracy, pooled_accuracy, r_squared
+from .guesses import Splits, dealt_folds, guess, recording_folds
 from .report import FEATURES, SINGLE_ROW, Attack
 from .sample import ProbedRows
 from .targets import Target
+
+Folds = Callable[[Target, np.ndarray], Splits] | None
 
 
 @dataclass
@@ -48,7 +47,7 @@ class Probe:
             splits = sample.splits(target, cv, self.seed)
             scores.append(self.run(scenario, target, splits, () if alone else sizes))
             if target.ordered and len(np.unique(target.values)) >= 10 and scores[-1] > 0.5:
-                order = order_given_away(sample.features[target.rows], target.values, splits)
+                order = _order_given_away(sample.features[target.rows], target.values, splits)
                 if order > 1 - scores[-1] + 0.3:
                     caveats.append(
                         "The attribute's values were attacked as unrelated groups, but the "
@@ -80,43 +79,31 @@ class Probe:
     ) -> float:
         """Add a scenario's attacks, and return the invariance of the features in it."""
         units = np.arange(len(target.rows)) if units is None else units
-        first = len(self.attacks)
+        found = []
         for source, table in self.sources.items():
-            inputs = table[target.rows], target.values, splits, self.attackers, self.seed
-            if target.continuous:
-                for name, found in regress(*inputs, units).items():
-                    self._add(scenario, source, name, found, measure="R2")
-                continue
-            for name, guesses in guess(*inputs).items():
-                single = balanced_accuracy(guesses.truth, guesses.evidence, units[guesses.rows])
-                self._add(scenario, source, name, single, guesses.nll)
-                for size in sorted(set(sizes) - {1}):
-                    if pooled := pooled_accuracy(guesses, size, self.seed):
-                        self._add(f"{size} rows of one group", source, name, pooled)
+            task = table[target.rows], target.values, target.continuous
+            guesses = guess(*task, splits, self.attackers, self.seed)
+            for name, (rows, truth, answers, nll) in guesses.items():
+                if target.continuous:
+                    single = r_squared(truth, answers, units[rows], self.seed)
+                    found.append(Attack(scenario, source, name, *single, nll, "R2"))
+                    continue
+                single = balanced_accuracy(truth, answers, units[rows])
+                found.append(Attack(scenario, source, name, *single, nll))
+                for n in sorted(set(sizes) - {1}):
+                    if bags := pooled_accuracy(rows, truth, answers, n, self.seed):
+                        found.append(Attack(f"{n} rows of one group", source, name, *bags, np.nan))
                     else:
-                        self.notes.append(
-                            f"Not measured: {size} rows. Too few groups have as many."
-                        )
-        own = [a for a in self.attacks[first:] if (a.scenario, a.source) == (scenario, FEATURES)]
+                        self.notes.append(f"Not measured: {n} rows. Too few groups have as many.")
+        self.attacks += found
+        own = [a for a in found if (a.scenario, a.source) == (scenario, FEATURES)]
         best = max(own, key=lambda attack: attack.accuracy)
         if best.high < best.chance and not target.continuous:
             self.notes.append(
                 f"Below chance: {scenario}. That means that the rows learned from and the rows "
                 "scored differ in some other way, not that the group is hidden."
             )
-        return Accuracy(best.accuracy, best.low, best.high, best.chance).invariance
-
-    def _add(
-        self,
-        scenario: str,
-        source: str,
-        name: str,
-        found: Accuracy,
-        nll: float = np.nan,
-        **more: Any,
-    ) -> None:
-        figures = found.value, found.low, found.high, found.chance, nll
-        self.attacks.append(Attack(scenario, source, name, *figures, **more))
+        return float(np.clip(1 - (best.accuracy - best.chance) / (1 - best.chance), 0, 1))
 
     def seen_and_unseen(self, target: Target, seen: np.ndarray) -> None:
         if seen.all():
@@ -134,31 +121,29 @@ class Probe:
         units = sessions[target.rows]
         if target.continuous:
             return self.across("other recordings", target, units, "recordings")
-        units = np.unique(np.column_stack([target.values, units]), axis=0, return_inverse=True)[1]
-        target, units = _with_several(target, units.ravel())
-        splits: Splits = []
-        if len(units):
-            X = standardised(self.sources[FEATURES], target.rows, target.rows)[0]
-            kinds = None if kinds is None else kinds[target.rows]
-            splits = recording_folds(units, target.values, kinds, X, self.seed)
-        return self._run_if_possible("other recordings", target, units, "recordings", splits)
 
-    def across(self, scenario: str, target: Target, units: np.ndarray, unit_name: str) -> None:
+        def folds(kept: Target, units: np.ndarray) -> Splits:
+            X = standardised(self.sources[FEATURES], kept.rows, kept.rows)[0]
+            own = None if kinds is None else kinds[kept.rows]
+            return recording_folds(units, kept.values, own, X, self.seed)
+
+        self.across("other recordings", target, pairs(target.values, units), "recordings", folds)
+
+    def across(
+        self, scenario: str, target: Target, units: np.ndarray, unit_name: str, folds: Folds = None
+    ) -> None:
         """Add a scenario in which the attacker trains on some units and is scored on others."""
-        if not target.continuous:
-            n_rows = len(units)
-            target, units = _with_several(target, units)
-            if target.ordered and len(units) < 0.9 * n_rows and unit_name == "groups":
+        if not target.continuous:  # a value needs one unit to learn from, and one to score
+            keep = count_people(target.values, units)[target.values] > 1
+            target, units = target.only(keep), units[keep]
+            if target.ordered and len(units) < 0.9 * len(keep) and unit_name == "groups":
                 self.notes.append(
-                    f"{scenario}: {n_rows - len(units):,} rows were left out, since only one "
+                    f"{scenario}: {np.sum(~keep):,} rows were left out, since only one "
                     "group has their value. If it is a quantity, name it in continuous."
                 )
-        splits = dealt_folds(units, target.strata, self.seed) if len(units) else []
-        self._run_if_possible(scenario, target, units, unit_name, splits)
-
-    def _run_if_possible(
-        self, scenario: str, target: Target, units: np.ndarray, unit_name: str, splits: Splits
-    ) -> None:
+        splits: Splits = []
+        if len(units):
+            splits = folds(target, units) if folds else dealt_folds(units, target.strata, self.seed)
         values = target.values
         if not target.continuous:
             splits = [(train, test[np.isin(values[test], values[train])]) for train, test in splits]
@@ -171,8 +156,8 @@ class Probe:
         self.run(scenario, target, splits, units=units)
 
 
-def _with_several(target: Target, units: np.ndarray) -> tuple[Target, np.ndarray]:
-    """Keep the values that several units have: one to learn from, and one to score."""
-    n_units = np.bincount(np.unique(np.column_stack([target.values, units]), axis=0)[:, 0])
-    keep = n_units[target.values] > 1
-    return target.only(keep), units[keep]
+def _order_given_away(X: Any, codes: np.ndarray, splits: Splits) -> float:
+    """Return the R2 of two quick regressors at the order of numbers that were read as groups."""
+    quick = [Ridge(), KNeighborsRegressor(min(10, len(codes) // 2))]
+    guesses = guess(X, rankdata(codes), True, splits, quick, 0).values()
+    return max(r2_score(found.truth, found.answers) for found in guesses)

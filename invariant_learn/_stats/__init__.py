@@ -1,1 +1,1 @@
-"""Intervals, rates and attackers."""
+"""Intervals, rates, clusters and attackers."""

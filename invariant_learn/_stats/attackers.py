@@ -1,12 +1,14 @@
-"""The models that try to recover an attribute: classifiers, or regressors for a quantity."""
+"""The models with which the probe and the audit try to recover a group or a quantity."""
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from math import ceil
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
+from scipy import linalg, sparse
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
@@ -20,11 +22,15 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils import get_tags
 
 from .._data.attributes import quantile_edges
+from .._data.people import cells
 
 _TREES = 80
 _FOREST_VALUES = 50_000_000
 _WIDE = 32  # more columns than this can drown out one that leaks
 _FEWEST_KEPT, _MOST_KEPT = 2, 256
+
+# For the audit's many fits on thousands of rows.
+quick_forest = partial(ExtraTreesClassifier, 50, min_samples_leaf=2)
 
 
 def standardised(X: Any, train: np.ndarray, test: np.ndarray) -> tuple[Any, Any]:
@@ -32,66 +38,53 @@ def standardised(X: Any, train: np.ndarray, test: np.ndarray) -> tuple[Any, Any]
     return scaler.fit_transform(X[train]), scaler.transform(X[test])
 
 
-def classifiers(attackers: Any, X: Any, codes: np.ndarray, seed: int) -> dict[str, Any]:
-    """Return fresh classifiers by name for these standardised training rows."""
-    if attackers is not None:
-        return _given(attackers, is_classifier, "classifiers, such as LogisticRegression()")
-    n_rows, n_groups = len(codes), len(np.unique(codes))
-    # Each node of a tree holds a number for each group, so many groups need smaller trees.
-    leaves = _FOREST_VALUES // (2 * _TREES * n_groups)
-    forest = {"max_leaf_nodes": max(leaves, 2) if leaves < n_rows else None, "random_state": seed}
-    found = {
-        "linear": make_pipeline(_whitening(X), LogisticRegression(max_iter=200)),
-        "MLP": MLPClassifier(**_network(n_rows, seed)),
-        "neighbours": KNeighborsClassifier(min(10, ceil(n_rows / n_groups)), weights="distance"),
-        "trees": ExtraTreesClassifier(_TREES, **forest),
-    }
-    return found | _on_best_columns(X, codes, ExtraTreesClassifier(_TREES // 2, **forest))
-
-
-def regressors(attackers: Any, X: Any, values: np.ndarray, seed: int) -> dict[str, Any]:
-    """Return fresh regressors by name for these standardised training rows."""
-    if attackers is not None:
-        return _given(attackers, is_regressor, "regressors, such as Ridge(), for a quantity")
-    n_rows = len(values)
-    forest = {"min_samples_leaf": 3, "max_features": 0.5 if X.shape[1] < 100 else "sqrt"}
-    ridge = Ridge() if sparse.issparse(X) else RidgeCV(np.logspace(-3, 4, 8))
-    found = {
-        "linear": make_pipeline(_whitening(X), ridge),
-        "MLP": TransformedTargetRegressor(
-            MLPRegressor(**_network(n_rows, seed)), transformer=StandardScaler()
-        ),
-        "neighbours": KNeighborsRegressor(min(10, n_rows), weights="distance"),
-        "trees": ExtraTreesRegressor(_TREES, **forest, random_state=seed),
-    }
-    bins = np.searchsorted(quantile_edges(values, None, 4), values)
-    trees = ExtraTreesRegressor(_TREES // 2, min_samples_leaf=3, random_state=seed)
-    return found | _on_best_columns(X, bins, trees)
-
-
-def _given(attackers: Any, is_of_kind: Any, kind: str) -> dict[str, Any]:
-    """Return clones of the user's attackers of one kind. A list may hold both kinds."""
-    if not isinstance(attackers, Mapping):
-        listed = list(attackers) if isinstance(attackers, list | tuple) else [attackers]
-        attackers = {f"{i}: {type(a).__name__}": a for i, a in enumerate(listed, 1)}
-    models = all(
-        hasattr(a, "fit") and (is_classifier(a) or is_regressor(a)) for a in attackers.values()
+def suite(given: Any, X: Any, target: np.ndarray, continuous: bool, seed: int) -> dict[str, Any]:
+    """Return fresh classifiers, or regressors, by name for these standardised training rows."""
+    if given is not None:
+        return _clones(given, continuous)
+    n_rows, batch = len(target), min(len(target), 128)
+    network = (MLPRegressor if continuous else MLPClassifier)(
+        hidden_layer_sizes=(128,),
+        learning_rate_init=3e-3,
+        batch_size=batch,
+        max_iter=min(200, ceil(1500 * batch / n_rows)),
+        random_state=seed,
     )
-    chosen = {str(name): clone(a) for name, a in attackers.items() if models and is_of_kind(a)}
-    if not chosen:
+    if continuous:
+        linear = Ridge() if sparse.issparse(X) else RidgeCV(np.logspace(-3, 4, 8))
+        network = TransformedTargetRegressor(network, transformer=StandardScaler())
+        neighbours = KNeighborsRegressor(min(10, n_rows), weights="distance")
+        forest = partial(ExtraTreesRegressor, min_samples_leaf=3, random_state=seed)
+        trees = forest(_TREES, max_features=0.5 if X.shape[1] < 100 else "sqrt")
+    else:
+        linear, n_groups = LogisticRegression(max_iter=200), len(np.unique(target))
+        neighbours = KNeighborsClassifier(min(10, ceil(n_rows / n_groups)), weights="distance")
+        # Each node of a tree holds a number for each group, so many groups need smaller trees.
+        leaves = _FOREST_VALUES // (2 * _TREES * n_groups)
+        limit = max(leaves, 2) if leaves < n_rows else None
+        forest = partial(ExtraTreesClassifier, max_leaf_nodes=limit, random_state=seed)
+        trees = forest(_TREES)
+    linear = make_pipeline(_whitening(X), linear)
+    found = {"linear": linear, "MLP": network, "neighbours": neighbours, "trees": trees}
+    if X.shape[1] > _WIDE:
+        codes = np.searchsorted(quantile_edges(target, None, 4), target) if continuous else target
+        best = _best_columns(X, codes)
+        found["trees on the best columns"] = make_pipeline(best, forest(_TREES // 2))
+    return found
+
+
+def _clones(given: Any, continuous: bool) -> dict[str, Any]:
+    """Return clones of the user's attackers of one kind. A list may hold both kinds."""
+    if not isinstance(given, Mapping):
+        listed = list(given) if isinstance(given, list | tuple) else [given]
+        given = {f"{i}: {type(a).__name__}": a for i, a in enumerate(listed, 1)}
+    is_of_kind, kind = is_classifier, "classifiers, such as LogisticRegression()"
+    if continuous:
+        is_of_kind, kind = is_regressor, "regressors, such as Ridge(), for a quantity"
+    valid = all(hasattr(a, "fit") and (is_classifier(a) or is_regressor(a)) for a in given.values())
+    if not valid or not any(map(is_of_kind, given.values())):
         raise ValueError(f"attackers must be scikit-learn {kind}, or None for the built-in ones.")
-    return chosen
-
-
-def _network(n_rows: int, seed: int) -> dict[str, Any]:
-    batch = min(n_rows, 128)
-    return {
-        "hidden_layer_sizes": (128,),
-        "learning_rate_init": 3e-3,
-        "batch_size": batch,
-        "max_iter": min(200, ceil(1500 * batch / n_rows)),
-        "random_state": seed,
-    }
+    return {str(name): clone(a) for name, a in given.items() if is_of_kind(a)}
 
 
 def _whitening(X: Any) -> FunctionTransformer:
@@ -103,10 +96,8 @@ def _whitening(X: Any) -> FunctionTransformer:
     return FunctionTransformer(lambda rows: np.asarray(rows) @ (directions.T / spread))
 
 
-def _on_best_columns(X: Any, codes: np.ndarray, model: Any) -> dict[str, Any]:
-    """Return, for wide rows, an attacker on the columns whose mean or spread tells most."""
-    if X.shape[1] <= _WIDE:
-        return {}
+def _best_columns(X: Any, codes: np.ndarray) -> FunctionTransformer:
+    """Keep the columns whose mean or spread tells most."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # constant columns
         strength, p = np.nan_to_num(
             [f_classif(rows, codes) for rows in (X, abs(X))], nan=-1
@@ -115,14 +106,13 @@ def _on_best_columns(X: Any, codes: np.ndarray, model: Any) -> dict[str, Any]:
     order = np.argsort(-strength.max(0), kind="stable")
     # Where most columns tell, the other attackers do well: this one then tries the very best.
     kept = order[: np.clip(telling if telling < X.shape[1] / 2 else 8, _FEWEST_KEPT, _MOST_KEPT)]
-    pick = FunctionTransformer(
+    return FunctionTransformer(
         lambda rows: rows[:, kept].toarray() if sparse.issparse(rows) else rows[:, kept]
     )
-    return {"trees on the best columns": make_pipeline(pick, model)}
 
 
-def trained(attacker: Any, X: Any, target: np.ndarray, X_test: Any) -> tuple[Any, Any]:
-    """Train an attacker, and return it with the test rows in the form that it takes."""
+def predictions(attacker: Any, X: Any, target: Any, X_test: Any, method: str = "predict") -> Any:
+    """Train an attacker, and return its answers for the test rows."""
     if sparse.issparse(X) and not get_tags(attacker).input_tags.sparse:
         X, X_test = X.toarray(), X_test.toarray()
     with warnings.catch_warnings():
@@ -131,9 +121,10 @@ def trained(attacker: Any, X: Any, target: np.ndarray, X_test: Any) -> tuple[Any
         # The MLP swallows Ctrl-C, and a half-trained attacker would overstate invariance.
         warnings.filterwarnings("error", "Training interrupted by user")
         try:
-            return attacker.fit(X, target), X_test
+            attacker.fit(X, target)
         except UserWarning as warning:
             raise KeyboardInterrupt if "interrupted" in str(warning) else warning from None
+    return getattr(attacker, method)(X_test)
 
 
 def probabilities(
@@ -142,13 +133,20 @@ def probabilities(
     """Train a classifier, and return its probability of each group for each test row."""
     result = np.zeros((X_test.shape[0], n_groups), dtype=np.float32)
     if hasattr(attacker, "predict_proba"):
-        attacker, X_test = trained(attacker, X, codes, X_test)
-        result[:, np.unique(codes)] = attacker.predict_proba(X_test)
+        result[:, np.unique(codes)] = predictions(attacker, X, codes, X_test, "predict_proba")
         return result
     # A bare guess cannot be corrected for the groups' sizes afterwards, so even them out first.
-    own = [np.flatnonzero(codes == code) for code in np.unique(codes)]
+    own = cells(codes)
     size = min(max(map(len, own)), 4 * len(codes) // len(own))
     rows = np.sort(np.concatenate([np.resize(part, max(size, len(part))) for part in own]))
-    attacker, X_test = trained(attacker, X[rows], codes[rows], X_test)
-    result[np.arange(len(result)), attacker.predict(X_test)] = 1
+    result[np.arange(len(result)), predictions(attacker, X[rows], codes[rows], X_test)] = 1
     return result
+
+
+def discriminant(X: np.ndarray, codes: np.ndarray, X_test: np.ndarray) -> np.ndarray:
+    """Return the scores of a ridge-regularised linear discriminant, with equal priors."""
+    means = pd.DataFrame(X).groupby(codes).mean().to_numpy()
+    within, ridge = X - means[codes], 0.02 + X.shape[1] / len(X)
+    covariance = within.T @ within / len(X) + ridge * np.eye(X.shape[1])
+    weights = linalg.solve(covariance, means.T, assume_a="pos")
+    return X_test @ weights - (means * weights.T).sum(1) / 2

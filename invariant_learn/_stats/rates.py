@@ -1,17 +1,20 @@
 """What a constraint compares, the groups' rates, and how far they can be trusted."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from .._base.warnings import warn_data
+from .._data.people import pairs
+from .intervals import wilson
 
 CONSTRAINTS = ("demographic_parity", "equalized_odds", "equal_opportunity")
 _MOST_PAIRED_GROUPS = 200
 _FEWEST_FIRM_ROWS = 30
+_ONE_SIGMA = math.erf(0.5**0.5)  # the confidence of one standard error on either side
 
 
 def position_of(pos_label: Any, classes: np.ndarray) -> int:
@@ -74,17 +77,10 @@ class Rates:
         firm = Rates(np.where(enough, self.rate, np.nan), self.size * enough)
         return self if np.isnan(firm.gap) else firm
 
-    def wilson(self, z: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return each rate's Wilson interval, which is (0, 1) where there are no rows."""
-        rate, total = np.nan_to_num(self.rate), self.size + z**2
-        centre = (self.size * rate + z**2 / 2) / total
-        half = z * np.sqrt(self.size * rate * (1 - rate) + z**2 / 4) / total
-        return np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1)
-
     @property
     def errors(self) -> np.ndarray:
         """Each rate's standard error, as half its Wilson interval so that it is never 0."""
-        low, high = self.wilson(1.0)
+        low, high = wilson(self.rate, self.size, _ONE_SIGMA)
         return (high - low) / 2
 
     def aims(self, max_gap: float) -> np.ndarray:
@@ -108,7 +104,7 @@ class Rates:
         if np.isnan(self.gap):
             return 0.0, 1.0
         tails = n_strata * n_classes * n_groups * (n_groups - 1)
-        low, high = self.wilson(-ndtri((1 - confidence) / (2 * tails)))
+        low, high = wilson(self.rate, self.size, 1 - (1 - confidence) / tails)
         if n_groups > _MOST_PAIRED_GROUPS:  # wider, but with no table of all pairs
             least, most = (low.max(1) - high.min(1)).max(), (high.max(1) - low.min(1)).max()
         else:
@@ -120,7 +116,7 @@ class Rates:
 
     def table(self, index: pd.MultiIndex, confidence: float) -> pd.DataFrame:
         """Return a row for each rate, with its own interval."""
-        low, high = self.wilson(ndtri((1 + confidence) / 2))
+        low, high = wilson(self.rate, self.size, confidence)
         columns = {"rate": self.rate, "low": low, "high": high, "effective_rows": self.size}
         return pd.DataFrame({k: v.swapaxes(1, 2).ravel() for k, v in columns.items()}, index)
 
@@ -165,7 +161,7 @@ class Cells:
         cell = np.where(strata[y] < 0, n_cells, strata[y] * n_groups + group)
         together = weight = np.ones(len(y)) if weight is None else weight / (weight.max() or 1)
         if unit is not None:
-            copies = pd.factorize(unit.astype(np.int64) * (n_cells + 1) + cell)[0]
+            copies = pd.factorize(pairs(unit, cell))[0]
             together = np.bincount(copies, weight)[copies]
         return cls(shape, compared, len(strata), cell, weight, weight * together)
 

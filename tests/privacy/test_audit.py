@@ -6,17 +6,14 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import binomtest
 
 from invariant_learn import Anonymizer, SurrogateAnonymizer
-from invariant_learn._privacy.audit.findings import interval
 from invariant_learn._privacy.audit.values import OWN_VALUES
 from invariant_learn.metrics import audit_release
 
 from ..helpers import small
 from .test_surrogate import system  # noqa: F401
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 N_PEOPLE = 12
 
 
@@ -244,8 +241,3 @@ def test_the_page_names_nobody_and_keeps_text_as_text(tmp_path):
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         audit_release(**{"real": X, "released": X, "y": Y, "groups": USER} | options)
-
-
-@pytest.mark.parametrize(("hits", "n"), [(0, 9), (3, 10), (50, 50)])
-def test_the_interval_is_wilsons(hits, n):
-    assert interval(hits / n, n) == pytest.approx(binomtest(hits, n).proportion_ci(method="wilson"))

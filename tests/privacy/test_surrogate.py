@@ -17,7 +17,7 @@ from invariant_learn._data.tables import as_table
 
 from ..helpers import table
 
-pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("system")]
+pytestmark = pytest.mark.usefixtures("system")
 
 
 def quick(kind=SurrogateAnonymizer, **parameters):

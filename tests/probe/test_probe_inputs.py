@@ -11,8 +11,8 @@ from sklearn.metrics import r2_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
 
+from invariant_learn._probe.accuracy import r_squared
 from invariant_learn._probe.matrix import as_matrix
-from invariant_learn._probe.quantities import r_squared
 from invariant_learn.metrics import (
     InvarianceScorer,
     certify_codes,

@@ -8,8 +8,9 @@ import pandas as pd
 from pandas.api.typing import SeriesGroupBy
 from sklearn.neighbors import NearestNeighbors
 
+from ..._stats.intervals import wilson
 from .encoding import Encoder, quantities
-from .findings import CLEAR, LEAK, RISK, SLIGHT, UNCLEAR, Finding, interval, untested
+from .findings import CLEAR, LEAK, RISK, SLIGHT, UNCLEAR, Finding, untested
 from .study import Study
 
 EXACT, NEAR = "Exact copies", "Near copies"
@@ -87,10 +88,10 @@ def _judge(test: str, released: SeriesGroupBy, real: SeriesGroupBy, note: str) -
         sizes.append(marks.size().sum())
         shares.append(float(marks.sum().sum() / sizes[-1]))
         worst.append(float(marks.mean()[marks.size() >= min(10, marks.size().max())].max()))
-    bar = interval(shares[1], sizes[1], 0.99)[1]
+    bar = wilson(shares[1], sizes[1], 0.99)[1]
     bar += _MARGIN * bar * (1 - bar)
-    found = CLEAR if interval(1, sizes[0], 0.99)[0] > bar else UNCLEAR
-    if interval(shares[0], sizes[0], 0.99)[0] > bar:
+    found = CLEAR if wilson(1, sizes[0], 0.99)[0] > bar else UNCLEAR
+    if wilson(shares[0], sizes[0], 0.99)[0] > bar:
         found = LEAK
-    figures = shares[0], *interval(shares[0], sizes[0]), shares[1], worst[0], worst[1]
+    figures = shares[0], *wilson(shares[0], sizes[0]), shares[1], worst[0], worst[1]
     return Finding(RISK, test, found, *figures, note)

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from math import nan
 
 import numpy as np
-from scipy.stats import norm
 
 from ..._data.people import cells
+from ..._stats.intervals import wilson
 
 USE, RISK = "use", "risk"
 LEAK, SLIGHT, CLEAR, UNCLEAR = "leak", "slight", "none found", "too few to tell"
 MEASURED, NOT_TESTED = "measured", "not tested"
 STANDS_OUT = "The mean is low, but somebody stands out."
 
-_SHUFFLES = 100
-_SURE, _SURE_OF_ONE = 4, 6  # standard deviations: an audit makes many tests, of many people
-_MATTERS, _MATTERS_TO_ONE = 0.1, 0.3  # of the way from the control to always being right
+_PERMUTATIONS = 100
+_Z, _Z_OF_ONE = 4, 6  # standard deviations: an audit makes many tests, of many people
+_EFFECT, _EFFECT_ON_ONE = 0.1, 0.3  # of the way from the control to always being right
 
 
 @dataclass(frozen=True)
@@ -56,54 +56,46 @@ def untested(test: str, why: str, section: str = RISK) -> Finding:
     return Finding(section, test, NOT_TESTED, note=why)
 
 
-def interval(share: float, trials: float, confidence: float = 0.95) -> tuple[float, float]:
-    """Return Wilson's interval, which takes a fractional number of trials."""
-    pull = norm.ppf(0.5 + confidence / 2) ** 2 / trials
-    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    low, high = (share + pull / 2 + np.array([-half, half])) / (1 + pull)
-    return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
+def verdict(value: float, control: float, significant: bool, has_power: bool) -> str:
+    if significant:
+        return LEAK if value - control > _EFFECT * (1 - control) else SLIGHT
+    return CLEAR if has_power else UNCLEAR
 
 
-def verdict(value: float, control: float, sure: bool, could_be_sure: bool) -> str:
-    if sure:
-        return LEAK if value - control > _MATTERS * (1 - control) else SLIGHT
-    return CLEAR if could_be_sure else UNCLEAR
-
-
-def shuffles(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def permutations(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return the rows in their own order, then in orders that move each only within its label."""
-    orders = np.tile(np.arange(len(labels), dtype=np.int32), (_SHUFFLES + 1, 1))
+    orders = np.tile(np.arange(len(labels), dtype=np.int32), (_PERMUTATIONS + 1, 1))
     for part in cells(labels):
         orders[1:, part] = rng.permuted(orders[1:, part], axis=1)
     return orders
 
 
-def judge(
+def permutation_test(
     test: str,
     note: str,
     hits: Callable[[np.ndarray], np.ndarray],
     orders: np.ndarray,
     trials: np.ndarray,
-    singly: bool = True,
+    per_person: bool = True,
 ) -> Finding:
     """Set the best attacker against the best one on rows that were dealt out at random.
 
     ``hits`` takes an order of the rows and returns each attacker's rate for each person, who
     has ``trials`` independent tries. The control also takes the best attacker, so trying more
-    of them raises no false alarm. ``singly`` lets one exposed person make a leak.
+    of them raises no false alarm. ``per_person`` lets one exposed person make a leak.
     """
     rates = np.array([hits(order) for order in orders])
     means = rates.mean(2).max(1)
     value, control = float(means[0]), float(means[1:].mean())
-    tries = len(trials) ** 2 / (1 / trials).sum()
-    bar = max(means[1:].max(), control + _SURE * max(means[1:].std(), 1 / tries))
-    found = verdict(value, control, value > bar, bar < 1)
+    effective = len(trials) ** 2 / (1 / trials).sum()
+    threshold = max(means[1:].max(), control + _Z * max(means[1:].std(), 1 / effective))
+    found = verdict(value, control, value > threshold, threshold < 1)
 
     usual = rates[1:].mean(0)
-    doubt = np.sqrt(rates[1:].var(0) + 1 / trials**2)
-    exposed = rates[0] - usual > np.maximum(_SURE_OF_ONE * doubt, _MATTERS_TO_ONE)
-    if singly and found != LEAK and exposed.any():
+    standard_error = np.sqrt(rates[1:].var(0) + 1 / trials**2)
+    exposed = rates[0] - usual > np.maximum(_Z_OF_ONE * standard_error, _EFFECT_ON_ONE)
+    if per_person and found != LEAK and exposed.any():
         found, note = LEAK, f"{note} {STANDS_OUT}"
     worst = rates.max((1, 2))
-    figures = value, *interval(value, tries), control, float(worst[0]), float(worst[1:].mean())
+    figures = value, *wilson(value, effective), control, float(worst[0]), float(worst[1:].mean())
     return Finding(RISK, test, found, *figures, note)

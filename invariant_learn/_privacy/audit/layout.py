@@ -6,7 +6,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import poisson
 
 from ..._data.tables import category_names
-from .findings import CLEAR, LEAK, RISK, Finding, interval, judge, shuffles, untested, verdict
+from ..._stats.intervals import wilson
+from .findings import CLEAR, LEAK, RISK, Finding, permutation_test, permutations, untested, verdict
 from .linking import UNKNOWN_OWNERS
 from .study import Study
 
@@ -31,12 +32,11 @@ def order(study: Study, rng: np.random.Generator) -> Finding:
         return untested(ORDER, "It takes two people.")
 
     def hits(order: np.ndarray) -> np.ndarray:
-        return (
-            np.array([np.bincount(people, g[order] == everyone[people]) for g in guesses]) / trials
-        )
+        right = np.array(guesses)[:, order] == everyone[people]
+        return np.array([np.bincount(people, row) for row in right]) / trials
 
     note = "How often a row's position or index, or the row before it, gives its person away."
-    return judge(ORDER, note, hits, shuffles(released.labels[rows], rng), trials)
+    return permutation_test(ORDER, note, hits, permutations(released.labels[rows], rng), trials)
 
 
 def counts(study: Study, rng: np.random.Generator) -> Finding:
@@ -93,5 +93,5 @@ def _against_chance(test: str, note: str, rates: np.ndarray, found: str | None =
     n, value = len(rates), float(rates.mean())
     enough = poisson.isf(0.0002, 1) + 1  # guessing gets one person right, on average
     found = found or verdict(value, 1 / n, value * n >= enough - 1e-9, enough <= n)
-    figures = value, *interval(value, n), 1 / n, float(rates.max()), 1 / n
+    figures = value, *wilson(value, n), 1 / n, float(rates.max()), 1 / n
     return Finding(RISK, test, found, *figures, note)

@@ -1,16 +1,16 @@
 """Attackers who learn what people's rows look like: to name them, or to infer an attribute."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
-from sklearn.ensemble import ExtraTreesClassifier
+from scipy import sparse
 
-from ..._data.people import cells, even_sample, pairs, turns
+from ..._data.people import cells, pairs, rows_of, turns
+from ..._data.randomness import draw_seed
+from ..._stats.attackers import discriminant, predictions, quick_forest
 from .encoding import Encoder, codes, is_quantity
-from .findings import Finding, judge, shuffles, untested
+from .findings import Finding, permutation_test, permutations, untested
 from .study import CodedTable, Study
 
 SIZES = (1, 10, 50, None)  # None is all of a person's rows
@@ -36,7 +36,7 @@ def naming(study: Study, rng: np.random.Generator) -> Iterator[Finding]:
         why = "It takes two people." if study.owners else UNKNOWN_OWNERS
         yield from (untested(naming_test(n, source), why) for source in SOURCES for n in SIZES)
         return
-    rows = _rows_of(study.released.people, chosen, MOST_ROWS, rng)
+    rows = rows_of(study.released.people, chosen, MOST_ROWS, rng)
     released = study.released.take(rows)
 
     # Half of each person's rows play the earlier release, unless a few more would make up 50.
@@ -53,7 +53,7 @@ def naming(study: Study, rng: np.random.Generator) -> Iterator[Finding]:
         yield from (untested(naming_test(n, SOURCES[0]), why) for n in SIZES)
 
     if study.owners == "people":
-        real = study.real.take(_rows_of(study.real.people, chosen, _LEARNING_ROWS, rng))
+        real = study.real.take(rows_of(study.real.people, chosen, _LEARNING_ROWS, rng))
         yield from _name(real, released, study.labelled, SOURCES[1], rng)
     else:
         yield from (untested(naming_test(n, SOURCES[1]), UNKNOWN_OWNERS) for n in SIZES)
@@ -63,11 +63,11 @@ def _name(
     known: CodedTable, target: CodedTable, labelled: bool, source: str, rng: np.random.Generator
 ) -> Iterator[Finding]:
     everyone, truth = np.unique(known.people, return_inverse=True)
-    scores = _scores(known, truth, target, labelled, rng)
-    owners, orders = np.searchsorted(everyone, target.people), shuffles(target.labels, rng)
+    scores = _evidence(known, truth, target, labelled, rng)
+    owners, orders = np.searchsorted(everyone, target.people), permutations(target.labels, rng)
     note = f"How often the best attacker names the right one of {len(everyone)} people."
     for size in SIZES:
-        yield _guess(naming_test(size, source), note, scores, owners, owners, size, orders)
+        yield _test_bags(naming_test(size, source), note, scores, owners, owners, size, orders)
 
 
 def attributes(study: Study, table: pd.DataFrame, rng: np.random.Generator) -> Iterator[Finding]:
@@ -77,7 +77,7 @@ def attributes(study: Study, table: pd.DataFrame, rng: np.random.Generator) -> I
         if study.owners != "people":
             yield untested(test, UNKNOWN_OWNERS)
             continue
-        side = _two_sides(column, study.real.people)
+        side = _median_split(column, study.real.people)
         side = side[side.index.isin(study.released.people)]
         counts = side.value_counts()
         if len(counts) < 2 or counts.min() < 2:
@@ -86,30 +86,28 @@ def attributes(study: Study, table: pd.DataFrame, rng: np.random.Generator) -> I
         # The attacker learns from half of each side, and meets the others for the first time.
         side = side.iloc[rng.permutation(len(side))]
         turn = turns(side.to_numpy())
-        learners, targets = (
-            side.index[(turn % 2 == half) & (turn < min(counts.min() * 3, _ATTRIBUTE_PEOPLE))]
-            for half in (0, 1)
-        )
-        target = study.released.take(_rows_of(study.released.people, targets, _LEARNING_ROWS, rng))
+        kept = turn < min(counts.min() * 3, _ATTRIBUTE_PEOPLE)
+        learners, targets = (side.index[kept & (turn % 2 == half)] for half in (0, 1))
+        target = study.released.take(rows_of(study.released.people, targets, _LEARNING_ROWS, rng))
         scores = []
         for source, labelled in ((study.real, study.labelled), (study.released, True)):
-            known = source.take(_rows_of(source.people, learners, _LEARNING_ROWS // 2, rng))
-            scores.append(_scores(known, side[known.people].to_numpy(), target, labelled, rng))
+            known = source.take(rows_of(source.people, learners, _LEARNING_ROWS // 2, rng))
+            scores.append(_evidence(known, side[known.people].to_numpy(), target, labelled, rng))
         size = int(min(10, np.median(np.unique(target.people, return_counts=True)[1])))
         question = "above the median" if is_quantity(column) else "of the commonest kind"
-        yield _guess(
+        yield _test_bags(
             test.replace("10 rows", f"{size} row{'s' * (size > 1)}", 1),
             f"How often the best attacker tells whether a person it never saw is {question}.",
             np.hstack(scores),
             target.people,
             side[target.people].to_numpy(),
             size,
-            shuffles(target.labels, rng),
-            singly=False,  # with two answers, some people are always guessed right
+            permutations(target.labels, rng),
+            per_person=False,  # with two answers, some people are always guessed right
         )
 
 
-def _two_sides(column: pd.Series, people: np.ndarray) -> pd.Series:
+def _median_split(column: pd.Series, people: np.ndarray) -> pd.Series:
     """Return 0 or 1 for each person who has a value."""
     values = pd.Series(codes(column))
     if not is_quantity(column):
@@ -120,14 +118,7 @@ def _two_sides(column: pd.Series, people: np.ndarray) -> pd.Series:
     return min(splits, key=lambda side: abs(side.mean() - 0.5)).astype(int)
 
 
-def _rows_of(
-    people: np.ndarray, chosen: np.ndarray, most: int, rng: np.random.Generator
-) -> np.ndarray:
-    rows = np.flatnonzero(np.isin(people, chosen))
-    return rng.permutation(rows[even_sample(people[rows], most, rng)])
-
-
-def _scores(
+def _evidence(
     known: CodedTable,
     truth: np.ndarray,
     target: CodedTable,
@@ -137,12 +128,8 @@ def _scores(
     """Return (rows, attackers, answers) evidence, which adds up over the rows of a bag."""
     encode = Encoder.fit(known.table)
     X, X_target = encode(known.table), encode(target.table)
-    seed = int(rng.integers(2**31))
-    forest = ExtraTreesClassifier(
-        50, min_samples_leaf=2, class_weight="balanced", random_state=seed
-    )
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # few rows for each class
-        votes = np.log(forest.fit(X, truth).predict_proba(X_target) + 0.01)
+    forest = quick_forest(class_weight="balanced", random_state=draw_seed(rng))
+    votes = np.log(predictions(forest, X, truth, X_target, "predict_proba") + 0.01)
 
     # The other attacker compares means and spreads, apart from what the label explains.
     both = np.vstack([X, X_target]).astype(np.float64)
@@ -150,19 +137,12 @@ def _scores(
     for part in cells(pairs(labels, np.arange(len(both)) >= len(X))):
         both[part] = (both[part] - both[part].mean(0)) / (both[part].std(0) + 0.01)
     both = np.hstack([both, np.abs(both)])
-    means = pd.DataFrame(both[: len(X)]).groupby(truth).mean().to_numpy()
-    within = both[: len(X)] - means[truth]
-    covariance = within.T @ within / len(X) + (0.02 + len(within.T) / len(X)) * np.eye(
-        len(within.T)
-    )
-    weights = linalg.solve(covariance, means.T, assume_a="pos")
-    moments = both[len(X) :] @ weights - (means * weights.T).sum(1) / 2
-    scores = np.stack([votes, moments], axis=1)
+    scores = np.stack([votes, discriminant(both[: len(X)], truth, both[len(X) :])], axis=1)
     # Rows unlike any that it learned from would otherwise all get one answer, and look safe.
     return (scores - scores.mean(0)).astype(np.float32)
 
 
-def _guess(
+def _test_bags(
     test: str,
     note: str,
     scores: np.ndarray,
@@ -170,9 +150,9 @@ def _guess(
     truth: np.ndarray,
     size: int | None,
     orders: np.ndarray,
-    singly: bool = True,
+    per_person: bool = True,
 ) -> Finding:
-    """Cut each person's rows into bags, and judge the answers that their evidence gives."""
+    """Cut each person's rows into bags, and test the answers that their evidence gives."""
     parts = [part for part in cells(people) if len(part) >= (size or 1)]
     if len(parts) < 2:
         return untested(test, f"Fewer than two people have {size} rows for it.")
@@ -192,4 +172,4 @@ def _guess(
             guesses = (bags @ flat).reshape(-1, *scores.shape[1:]).argmax(2)
         return np.add.reduceat(guesses == answers[:, None], firsts, dtype=float).T / trials
 
-    return judge(test, note, hits, orders, trials, singly)
+    return permutation_test(test, note, hits, orders, trials, per_person)

@@ -1,17 +1,14 @@
 """The audit as one page of HTML, with its pictures as SVG. All text goes through `escape`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from html import escape
 from math import isnan
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from . import wording
 from .findings import CLEAR, LEAK, NOT_TESTED, RISK, SLIGHT, USE, Finding
-
-if TYPE_CHECKING:
-    from .result import ReleaseAudit
 
 _STYLE = """
 body{font:16px/1.5 system-ui,sans-serif;color:#1c2530;max-width:66em;margin:2em auto;padding:0 1em;
@@ -35,12 +32,18 @@ _CLASSES = {LEAK: "leak", CLEAR: "clear", SLIGHT: "slight"}
 _REAL, _RELEASED, _NEGATIVE = "#b9c2cc", "#1660b0", "#c2570c"
 
 
-def render(audit: "ReleaseAudit", pictures: dict[str, Any]) -> str:
-    findings = audit.findings
+def render(
+    findings: Sequence[Finding],
+    sizes: tuple[int, int, int],
+    guarantees: Sequence[str],
+    notes: Sequence[str],
+    pictures: dict[str, Any],
+) -> str:
+    """Return the page. ``sizes`` count the released rows, the real rows and the people."""
     verdict, sentence = wording.headline(findings)
-    count = len(findings) - len(audit.not_tested)
+    untested = [f"{f.test}. {f.note}" for f in findings if f.verdict == NOT_TESTED]
+    count = len(findings) - len(untested)
     measured = f"The {count} figures above. They hold for these people and these attackers."
-    untested = [f"{f.test}. {f.note}" for f in audit.not_tested]
     unpromised = ["Nothing. This audit knows of no promise by the maker of the table."]
     return f"""<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
@@ -48,8 +51,8 @@ def render(audit: "ReleaseAudit", pictures: dict[str, Any]) -> str:
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>Audit of a released table</title><style>{_STYLE}</style></head><body>
 <h1>Audit of a released table</h1>
-<p class="quiet">{audit.n_released:,} released rows, set against {audit.n_rows:,} real rows of
-{audit.n_people:,} people.</p>
+<p class="quiet">{sizes[0]:,} released rows, set against {sizes[1]:,} real rows of
+{sizes[2]:,} people.</p>
 <p class="headline {_CLASSES.get(verdict, "open")}">{escape(sentence)}</p>
 {_list(wording.summary(findings))}
 <h2>Use</h2>
@@ -64,9 +67,9 @@ too. In the small charts, the dot and line are the result and its interval, and 
 control.</p>
 {_table([f for f in findings if f.section == RISK])}
 <h2>What is guaranteed</h2>
-{_list(audit.guarantees or unpromised)}
+{_list(guarantees or unpromised)}
 <h2>What was only measured</h2>
-{_list([measured, *audit.notes])}
+{_list([measured, *notes])}
 <h2>What was not tested</h2>
 {_list([*untested, *wording.NEVER_TESTED])}
 <h2 id="pictures">Each column</h2>
@@ -88,12 +91,12 @@ def _list(lines: Iterable[str]) -> str:
 
 
 def _table(findings: list[Finding]) -> str:
-    titles = ["", *wording.cells(findings[0]), "", "verdict"]
+    titles = ["", *wording.figures(findings[0]), "", "verdict"]
     rows, last = [], None
     for f in findings:
         note = f"<small>{escape(f.note)}</small>" if f.note != last else ""
         verdict = f'<span class="{_CLASSES.get(f.verdict, "open")}">{f.verdict}</span>'
-        parts = [escape(f.test) + note, *wording.cells(f).values(), _gauge(f), verdict]
+        parts = [escape(f.test) + note, *wording.figures(f).values(), _gauge(f), verdict]
         rows.append(f"<tr>{''.join(f'<td>{part}</td>' for part in parts)}</tr>")
         last = f.note
     head = "".join(f"<th>{title}</th>" for title in titles)

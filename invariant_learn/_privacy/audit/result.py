@@ -56,7 +56,8 @@ class ReleaseAudit(Saved):
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str | None:
         """Write one self-contained page with no scripts, or return it if there is no path."""
-        text = page.render(self, self._pictures)
+        sizes = self.n_released, self.n_rows, self.n_people
+        text = page.render(self.findings, sizes, self.guarantees, self.notes, self._pictures)
         if path is None:
             return text
         Path(path).expanduser().write_text(text, encoding="utf-8")
@@ -67,7 +68,7 @@ class ReleaseAudit(Saved):
             return "\n".join(textwrap.fill(f"- {s}", 100, subsequent_indent="  ") for s in lines)
 
         made = [f for f in self.findings if f.verdict != NOT_TESTED]
-        rows = [wording.cells(f) | {"verdict": f.verdict} for f in made]
+        rows = [wording.figures(f) | {"verdict": f.verdict} for f in made]
         sizes = f"The {self.n_rows:,} real rows were taken to be from {self.n_people:,} people."
         parts = [
             f"{wording.headline(self.findings)[1]}\n{sizes}\n"

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..._base.warnings import warn_privacy
 from ..._data.people import is_personal, turns
 from ..._data.tables import column_names, to_pandas
-from . import copies, layout, linking, resemblance, trials
+from . import copies, layout, linking, resemblance
 from .encoding import codes
-from .findings import USE, Finding, untested
+from .findings import untested
+from .holdout import on_outsiders
 from .result import ReleaseAudit
 from .study import Study, frame_of, read, split_off
 from .values import own_values
@@ -86,14 +86,14 @@ def audit_release(
     outsiders = None if holdout is None else study.like_real(*_parts(holdout, y, groups, study))
     most = int(np.clip(_SAMPLE_VALUES / study.real.table.shape[1], 2000, 20_000))
     personal = _personal(study, most, rng)
-    secrets = _attributes(study, attributes, personal)
+    sensitive = _attributes(study, attributes, personal)
 
     samples = study.real.sample(most, rng), study.released.sample(most, rng)
     likeness, distances, pictures = resemblance.compare(*samples, min_people)
     # A column that was blanked or drawn afresh would put every row far from its original.
     telling = (distances < 0.5) & ~study.real.table.columns.isin(personal)
     columns = np.flatnonzero(telling if telling.any() else ~telling).tolist()
-    accuracy, membership = _on_outsiders(study, outsiders, remake, rng)
+    accuracy, membership = on_outsiders(study, outsiders, remake, rng)
     findings = [
         accuracy,
         *likeness,
@@ -104,9 +104,9 @@ def audit_release(
         membership,
         *copies.copies(study, columns, rng),
         *own_values(study, personal),
-        *linking.attributes(study, secrets, rng),
+        *linking.attributes(study, sensitive, rng),
     ]
-    if secrets.empty:
+    if sensitive.empty:
         why = "No real column is constant for a person. Pass attributes= to test some."
         findings.append(untested("Inference of other attributes", why))
     sizes = len(study.real), len(study.released), len(study.person_names)
@@ -152,22 +152,6 @@ def _attributes(study: Study, given: Any, personal: list[Any]) -> pd.DataFrame:
         raise ValueError(f"attributes names {unknown[:10]}, which are not columns of real.")
     tables = study.real.table, study.withheld
     return pd.DataFrame({n: t[n].array for n in names for t in tables if n in t.columns})
-
-
-def _on_outsiders(
-    study: Study, outsiders: Any, remake: Any, rng: np.random.Generator
-) -> tuple[Finding, Finding]:
-    why = "It takes people who had no part in the release. Pass holdout= or remake=."
-    found = None if outsiders is None else trials.held_out(study, outsiders, rng)
-    if found is None and remake is not None:
-        try:
-            found = trials.remade(study, remake, rng)
-        except ValueError as error:  # its message may quote the data, so it stays off the page
-            why = "The release could not be made again from two thirds of the people."
-            warn_privacy(f"{why} {error}")
-    if found is None:
-        return untested(trials.ACCURACY, why, USE), untested(trials.MEMBERSHIP, why)
-    return trials.accuracy(found, rng), trials.membership(found, rng)
 
 
 def _notes(study: Study, remade: bool, n_personal: int, attributes: Any) -> tuple[str, ...]:

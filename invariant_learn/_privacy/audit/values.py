@@ -9,8 +9,9 @@ from scipy.stats import binom
 
 from ..._data.people import count_people
 from ..._data.tables import MISSING, category_names, is_text
+from ..._stats.intervals import wilson
 from .encoding import quantities
-from .findings import CLEAR, LEAK, RISK, UNCLEAR, Finding, interval
+from .findings import CLEAR, LEAK, RISK, UNCLEAR, Finding
 from .study import Study
 
 OWN_VALUES = "Values that only one person has"
@@ -57,7 +58,7 @@ def own_values(study: Study, personal: list[Any]) -> Iterator[Finding]:
             note += f" See {', '.join(places)}."
             verdict = LEAK if len(exposed) > _HANDFUL else UNCLEAR
         value = float(exposed.mean())
-        figures = value, *interval(value, len(exposed)), 0.0, float(exposed.any()), 0.0
+        figures = value, *wilson(value, len(exposed)), 0.0, float(exposed.any()), 0.0
         yield Finding(RISK, OWN_VALUES, verdict, *figures, note)
 
 

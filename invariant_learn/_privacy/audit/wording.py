@@ -5,8 +5,8 @@ from math import isnan
 
 from .copies import EXACT, NEAR
 from .findings import CLEAR, LEAK, MEASURED, NOT_TESTED, RISK, SLIGHT, STANDS_OUT, UNCLEAR, Finding
+from .holdout import MEMBERSHIP
 from .linking import SOURCES, naming_test
-from .trials import MEMBERSHIP
 from .values import OWN_VALUES
 
 NEVER_TESTED = (
@@ -20,7 +20,7 @@ def percent(value: float) -> str:
     return "" if isnan(value) else f"{value:.1%}"
 
 
-def cells(finding: Finding) -> dict[str, str]:
+def figures(finding: Finding) -> dict[str, str]:
     """Return a finding's figures as text. Those with no interval are distances, and not shares."""
     if isnan(finding.low):
         value, control = ("" if isnan(v) else f"{v:.3f}" for v in (finding.value, finding.control))

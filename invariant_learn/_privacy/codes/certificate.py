@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.stats import binomtest
+from scipy.stats.contingency import crosstab
 
 from ..._base.warnings import warn_data
 from ..._data.targets import as_columns, encode_groups, row_codes, warn_if_misaligned
+from ..._stats.intervals import clopper_pearson
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,14 +103,11 @@ def certify_codes(
     def lookup(values: Any, name: str) -> tuple[float, float, int]:
         """Return the observed accuracy, its bound, and the number of distinct rows."""
         code = row_codes(as_columns(values, name, len(codes), complete=False))[known]
-        counts = pd.DataFrame({"code": code, "group": group}).value_counts()
-        hits = int(counts.groupby("code").max().sum())
-        limit = binomtest(hits, n_rows, alternative="less").proportion_ci(confidence).high
-        return hits / n_rows, float(limit), len(np.unique(code))
+        counts = crosstab(code, group, sparse=True).count
+        hits = int(counts.max(1).sum())
+        return hits / n_rows, clopper_pearson(hits, n_rows, 1 - confidence)[1], counts.shape[0]
 
     observed, bound, n_codes = lookup(codes, "codes")
-    chance, label = (
-        float(np.bincount(group).max() / n_rows),
-        () if y is None else lookup(y, "y")[:2],
-    )
+    chance = float(np.bincount(group).max() / n_rows)
+    label = () if y is None else lookup(y, "y")[:2]
     return Certificate(bound, chance, observed, confidence, n_rows, n_codes, len(found), *label)

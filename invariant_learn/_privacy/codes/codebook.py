@@ -1,12 +1,10 @@
 """Learn the small set of vectors that every released row is snapped to."""
 
-import warnings
 from math import ceil
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
+from ..._stats.clusters import k_means
 from .releases import Codebook
 
 _EXPLAINED = 0.9
@@ -23,12 +21,7 @@ def learn(features: np.ndarray, predicted: np.ndarray, size: int, seed: int) -> 
     counts = np.ones(len(labels), dtype=int)
     for _ in range(min(size, room.sum()) - len(labels)):
         counts[np.where(counts < room, spread / counts**2, -1).argmax()] += 1
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than codes
-        found = [
-            np.unique(KMeans(count, n_init=3, random_state=seed).fit(part).cluster_centers_, axis=0)
-            for part, count in zip(parts, counts, strict=True)
-        ]
+    found = [np.unique(k_means(p, n, seed), axis=0) for p, n in zip(parts, counts, strict=True)]
     return Codebook(np.vstack(found), labels.repeat([len(vectors) for vectors in found]))
 
 

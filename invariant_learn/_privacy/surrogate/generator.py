@@ -55,7 +55,7 @@ class Generator:
             found = [curve(column, part, own) for column in range(rows.shape[1])]
             curves.append([pooled(i) if c is None else c for i, c in enumerate(found)])
             scores = np.column_stack([marginal.scores(values, own) for values in rows[part].T])
-            parts.append(_Spread.of(scores, people[part], own))
+            parts.append(_Covariance.of(scores, people[part], own))
             weights[part] = own * len(part)
             advance()
         between = np.mean([part.between for part in parts], axis=0)
@@ -66,12 +66,12 @@ class Generator:
             trial = cls(curves, [_factor(c) for c in correlations])
             correlations = trial._corrected(correlations, wanted, shares, schema, rng)
         identity = np.eye(rows.shape[1])
-        shrunk = (c + p.doubt * (identity - c) for c, p in zip(correlations, parts, strict=True))
-        return cls(curves, [_factor(c) for c in shrunk])
+        pairs = zip(correlations, parts, strict=True)
+        return cls(curves, [_factor(c + part.shrinkage * (identity - c)) for c, part in pairs])
 
     def draw(self, stratum: int, noise: np.ndarray) -> np.ndarray:
         """Turn rows of standard normal noise into encoded rows, which the schema settles."""
-        columns = self.factors[stratum] @ _evened(noise).T
+        columns = self.factors[stratum] @ _moment_matched(noise).T
         for values, curve in zip(columns, self.curves[stratum], strict=True):
             values[:] = np.interp(values, *curve)
         return columns.T
@@ -96,7 +96,7 @@ class Generator:
         trial = np.vstack(parts)
         error = wanted - _associations(trial, (shares / sizes).repeat(sizes))
         error[~np.isfinite(error)] = 0
-        spreads = np.nan_to_num([_ratio(part.std(0), trial.std(0)) for part in parts])
+        spreads = np.nan_to_num([_divide(part.std(0), trial.std(0)) for part in parts])
         error /= (spreads.T**2 * shares) @ spreads**2 + 0.02
         return [
             (old + error * np.outer(spread, spread)).clip(-1, 1)
@@ -105,23 +105,23 @@ class Generator:
 
 
 @dataclass(frozen=True)
-class _Spread:
+class _Covariance:
     """A stratum's covariance, as its parts within and between people."""
 
     within: np.ndarray
     between: np.ndarray
     n_people: int
-    doubt: float  # how far to shrink the correlations, when rows are few for the columns
+    shrinkage: float  # of the correlations towards none, when rows are few for the columns
 
     @classmethod
-    def of(cls, scores: np.ndarray, people: np.ndarray, weights: np.ndarray) -> "_Spread":
+    def of(cls, scores: np.ndarray, people: np.ndarray, weights: np.ndarray) -> "_Covariance":
         weighted = scores * weights[:, None]
         totals = pd.DataFrame(weighted).groupby(people).sum().to_numpy()
         mass = pd.Series(weights).groupby(people).sum().to_numpy()
         between = (totals.T / mass) @ totals
         width = min(1, scores.shape[1] / len(scores)) ** 2
-        doubt = ledoit_wolf_shrinkage(scores, assume_centered=True) if width > 0.01 else 0
-        return cls(weighted.T @ scores - between, between, len(mass), float(doubt * width))
+        shrinkage = ledoit_wolf_shrinkage(scores, assume_centered=True) if width > 0.01 else 0
+        return cls(weighted.T @ scores - between, between, len(mass), float(shrinkage * width))
 
     def blurred(self, pooled: np.ndarray) -> np.ndarray:
         """Return correlations that do not trace where this stratum's few people lie.
@@ -132,19 +132,19 @@ class _Spread:
         values, vectors = np.linalg.eigh(self.between)
         rest = self.between - values[-1] * np.outer(vectors[:, -1], vectors[:, -1])
         scale = np.sqrt(rest.diagonal().clip(0))
-        generic = (_unit(self.within) + _unit(pooled)) / 2 * np.outer(scale, scale)
+        generic = (_correlations(self.within) + _correlations(pooled)) / 2 * np.outer(scale, scale)
         share = min(1, _MANY_PEOPLE / self.n_people)
-        return _unit(self.within + self.between + share * (generic - rest))
+        return _correlations(self.within + self.between + share * (generic - rest))
 
 
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+def _divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return top / np.where(bottom > 0, bottom, np.inf)
 
 
-def _unit(covariance: np.ndarray) -> np.ndarray:
+def _correlations(covariance: np.ndarray) -> np.ndarray:
     """Return the correlations. A column that does not vary has none."""
     scale = np.sqrt(np.where(covariance.diagonal() > 1e-12, covariance.diagonal(), 0))
-    correlations = _ratio(covariance, np.outer(scale, scale))
+    correlations = _divide(covariance, np.outer(scale, scale))
     np.fill_diagonal(correlations, 1)
     return correlations
 
@@ -163,15 +163,15 @@ def _associations(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     together = present.T @ present
     for ranked in (False, True):
         values = np.nan_to_num(pd.DataFrame(rows).rank().to_numpy() if ranked else rows)
-        values -= _ratio(weights @ values, together.diagonal())
+        values -= _divide(weights @ values, together.diagonal())
         values *= present
         values /= np.abs(values).max(0).clip(1e-300)
-        found += _unit(_ratio(values.T @ values, together)) / 2
+        found += _correlations(_divide(values.T @ values, together)) / 2
     varies = np.fmax.reduce(rows) > np.fmin.reduce(rows)
     return np.where(np.outer(varies, varies), found.clip(-1, 1), np.nan)
 
 
-def _evened(noise: np.ndarray) -> np.ndarray:
+def _moment_matched(noise: np.ndarray) -> np.ndarray:
     """Give the leading columns exactly the moments of a standard normal, if rows are enough.
 
     A small table then has the model's correlations without sampling error. The rows stay

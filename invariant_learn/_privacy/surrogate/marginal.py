@@ -52,23 +52,23 @@ def _spread(
     ends = np.searchsorted(ordered, ordered[np.searchsorted(below, _CUTS) - 1], "right")
     cuts = [first]
     for end in ends[(ends > first) & (ends < last)]:
-        if _has(people[cuts[-1] : end], least) and _has(people[end:last], least):
+        if _has_people(people[cuts[-1] : end], least) and _has_people(people[end:last], least):
             cuts.append(end)
     inner = np.array(cuts[1:], dtype=int)
     points = np.concatenate([[low], ordered[inner - 1] / 2 + ordered[inner] / 2, [high]])
     shares = below[[*cuts, last]]
-    z = _normal(shares)
+    z = _probit(shares)
     middle = np.interp(z[[0, -1]].mean(), z, points)
     slopes = np.array([middle - low, high - middle]) / max((z[-1] - z[0]) / 2, 0.5)
     tails = points[[0, -1]] + slopes * (np.array([-EDGE, EDGE]) - z[[0, -1]])
     return np.concatenate([tails[:1], points, tails[1:]]), np.concatenate([[0], shares, [1]])
 
 
-def _has(people: np.ndarray, least: int) -> bool:
+def _has_people(people: np.ndarray, least: int) -> bool:
     return len(set(people[: 8 * least].tolist())) >= least or len(set(people.tolist())) >= least
 
 
-def _normal(shares: np.ndarray) -> np.ndarray:
+def _probit(shares: np.ndarray) -> np.ndarray:
     return ndtri(shares.clip(0, 1)).clip(-EDGE, EDGE)
 
 
@@ -88,7 +88,7 @@ def _merge(
     after += piled[np.searchsorted(piles, points, "right")]
     shares, values = np.concatenate([before, after]) / after.max(), np.tile(points, 2)
     shares, values = np.unique(np.column_stack([shares, values]), axis=0).T
-    return np.vstack([_normal(shares), np.sort(values)])
+    return np.vstack([_probit(shares), np.sort(values)])
 
 
 def scores(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,16 +1,15 @@
 """The strata, and how a person's rows are spread over them."""
 
-import warnings
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
 from ..._data import randomness
-from ..._data.people import cells, count_people, even_weights, pairs, turns
+from ..._data.people import cells, count_people, even_weights, pairs
+from ..._stats.clusters import k_means
 
 _ROWS_PER_STRATUM = 50
 _TEMPERATURE = 0.3  # of the mean squared distance from a row to its nearest centre
@@ -51,16 +50,16 @@ class Strata:
         for part, share in zip(cells(labels), totals / totals.sum(), strict=True):
             weights = even_weights(people[part], least)
             count = max(1, min(round(size * share), len(part) // _ROWS_PER_STRATUM))
-            own, nearest = _cluster(features[part], people[part], weights, count, least, seed)
+            own = k_means(features[part], count, seed, weights)
+            own, nearest = _shared_centres(own, features[part], people[part], least)
             found[part] = nearest + sum(map(len, centres))
             centres.append(own)
             shares.append(np.bincount(nearest, weights) * share)
         stacked = np.vstack(centres)
         owners = np.arange(len(centres)).repeat([len(own) for own in centres])
         error = float(np.square(features - stacked[found]).sum(1).mean())
-        return cls(
-            owners, np.concatenate(shares), stacked, _TEMPERATURE * error or 1.0, balance
-        ), found
+        temperature = _TEMPERATURE * error or 1.0
+        return cls(owners, np.concatenate(shares), stacked, temperature, balance), found
 
     def of_label(self, label: int) -> np.ndarray:
         """Return the strata of a label, or all of them for -1."""
@@ -79,8 +78,10 @@ class Strata:
         assert self.centres is not None
         found = self.draw(labels)
         order = randomness.permutation(len(labels))
-        keys = pairs(labels, people)[order]
-        blocks = [order[block] for block in cells(pairs(keys, turns(keys) % _parts(keys)))]
+        blocks = []
+        for cell in cells(pairs(labels, people)[order]):
+            count = ceil(len(cell) / _BLOCK)
+            blocks += [order[cell[start::count]] for start in range(count)]
         for block in blocks:
             if self.balance == 1:  # the mix is the one drawn above, whatever the rows are
                 cost = cdist(features[block], self.centres, "sqeuclidean")[:, found[block]]
@@ -88,32 +89,23 @@ class Strata:
             else:
                 own = self.of_label(labels[block[0]])
                 cost = cdist(features[block], self.centres[own], "sqeuclidean")
-                found[block] = own[self._pull(cost, self.shares[own])]
+                found[block] = own[self._sinkhorn(cost, self.shares[own])]
         return found
 
-    def _pull(self, cost: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    def _sinkhorn(self, cost: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """Draw each row's stratum from an unbalanced Sinkhorn plan."""
         kernel = np.exp(-((cost - cost.min(1, keepdims=True)) / self.temperature).clip(max=60))
-        wanted, boost = shares / shares.sum() * len(cost), np.ones(len(shares))
+        wanted, scaling = shares / shares.sum() * len(cost), np.ones(len(shares))
         for _ in range(_ITERATIONS):
-            boost = (wanted / (1 / (kernel @ boost) @ kernel)) ** self.balance
-        edges = (kernel * boost).cumsum(1)
+            scaling = (wanted / (1 / (kernel @ scaling) @ kernel)) ** self.balance
+        edges = (kernel * scaling).cumsum(1)
         return (edges[:, :-1] < (randomness.uniform(len(cost)) * edges[:, -1])[:, None]).sum(1)
 
 
-def _parts(keys: np.ndarray) -> np.ndarray:
-    """Return, for each row, the number of blocks into which its cell is cut."""
-    _, cell, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    return -(-sizes // _BLOCK)[cell]
-
-
-def _cluster(
-    features: np.ndarray, people: np.ndarray, weights: np.ndarray, count: int, least: int, seed: int
+def _shared_centres(
+    centres: np.ndarray, features: np.ndarray, people: np.ndarray, least: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return centres that are each nearest to rows of several people, and each row's nearest."""
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # equal rows
-        means = KMeans(count, n_init=3, random_state=seed).fit(features, sample_weight=weights)
-    centres = means.cluster_centers_
+    """Keep centres that are each nearest to rows of several people. Add each row's nearest."""
     while True:
         nearest = cdist(features, centres, "sqeuclidean").argmin(1)
         behind = count_people(nearest, people, len(centres))
