@@ -9,6 +9,7 @@ import pytest
 
 from invariant_learn import Anonymizer, SurrogateAnonymizer
 from invariant_learn._privacy.audit.values import OWN_VALUES
+from invariant_learn.exceptions import PrivacyWarning
 from invariant_learn.metrics import audit_release
 
 from ..helpers import small
@@ -76,7 +77,8 @@ def test_lightly_noised_rows_are_flagged():
 
 
 def test_codes_that_name_people_from_50_rows_are_flagged():
-    model = small(Anonymizer, keep="signal", output="table", n_codes=16).fit(X, Y, groups=USER)
+    with pytest.warns(PrivacyWarning, match="only 16 distinct rows"):
+        model = small(Anonymizer, keep="signal", output="table", n_codes=16).fit(X, Y, groups=USER)
     audit = shuffled(model.transform(X))
     assert "Named from 50 rows, given an earlier release" in leaks(audit)
     value = figures(audit)["value"].filter(like="earlier release")
@@ -194,7 +196,8 @@ def test_a_surrogate_release_passes_and_a_careless_one_does_not():
     careless = model.release(X, Y, USER, pseudonyms=True, rows_per_person="all").audit
     assert leaks(careless) == {"Named from counts alone"}
     three = USER < 3
-    audit = model.release(X[three], Y[three], USER[three]).audit
+    with pytest.warns(PrivacyWarning, match="could not be made again"):
+        audit = model.release(X[three], Y[three], USER[three]).audit
     assert "Membership" in [finding.test for finding in audit.not_tested]
     assert repr(audit).startswith("This audit is incomplete")
 
@@ -204,7 +207,7 @@ def test_the_audit_of_a_release_says_when_the_table_was_edited():
     del release.table["a"]
     assert "were added" not in repr(release.audit)
     release.table[["b", "user"]] = np.c_[X["b"], USER]
-    with pytest.warns(UserWarning, match=r"\['b', 'user'\] were added"):
+    with pytest.warns(PrivacyWarning, match=r"\['b', 'user'\] were added"):
         assert "does not cover" in release.audit.to_html()
 
 

@@ -8,16 +8,17 @@ import pandas as pd
 import pytest
 import sklearn
 from scipy.stats import ks_2samp
+from sklearn.covariance import EmpiricalCovariance
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
 from invariant_learn import SurrogateAnonymizer
 from invariant_learn._data.tables import as_table
-
-from ..helpers import table
+from invariant_learn.exceptions import DataWarning, PrivacyWarning
 
 pytestmark = pytest.mark.usefixtures("system")
+a_person_for_each_row = pytest.mark.filterwarnings("ignore:Nearly every row is taken to be")
 
 
 def quick(kind=SurrogateAnonymizer, **parameters):
@@ -60,7 +61,8 @@ def test_a_persons_rows_are_the_same_draws_whatever_their_real_rows(system):
     X, y, user = study()
     X = X.assign(text=np.where(X["d"] > 0, "up", "down"), count=X["b"].round().astype(int))
     X = X.assign(d=X["d"].where(X["d"] < 1), age=20 + 3 * user, row=np.arange(len(X)))
-    model = quick().fit(X, y, user)
+    with pytest.warns(PrivacyWarning, match=r"\['age', 'row'\] look like identifiers"):
+        model = quick().fit(X, y, user)
     other = X.assign(a=-X["a"] * 1e6, b=np.nan, d=0.5, text="secret", count=0.25, age=99, row=7)
     results = []
     for real in (X, other):
@@ -71,6 +73,25 @@ def test_a_persons_rows_are_the_same_draws_whatever_their_real_rows(system):
         results.append((ordered, model.release(real, y, user, pseudonyms=True).table))
     for first, second in zip(*results, strict=True):
         pd.testing.assert_frame_equal(first, second)
+
+
+def test_a_labels_rows_do_not_trace_where_its_few_people_lie():
+    """Six people span five of sixteen directions, and outsiders lie off those.
+
+    So the released rows of a label put outsiders farther away than members: 4 to 5 times in
+    squared Mahalanobis distance, and 12 to 16 times if the generator does not blur.
+    """
+    rng = np.random.default_rng(0)
+    members, outsiders = rng.normal(size=(2, 6, 6, 16))  # by label, person and column
+    y, user = np.indices((6, 6, 40))[:2].reshape(2, -1)
+    X = members[y, user] + 0.3 * rng.normal(size=(len(y), 16))
+    released = quick().fit_transform(X, y, user)
+    fits = [EmpiricalCovariance().fit(released[y == label]) for label in range(6)]
+    near, far = (
+        np.median([fit.mahalanobis(means) for fit, means in zip(fits, people, strict=True)])
+        for people in (members, outsiders)
+    )
+    assert far < 7.5 * near
 
 
 def test_no_seed_repeats_a_draw():
@@ -167,7 +188,8 @@ def test_a_label_of_too_few_people_is_never_released():
         released = model.release(X, y, user).table
     assert len(released) == (~rare).sum()
     assert set(released["activity"]) == {"rest", "walk"}
-    assert model.transform(X, y, user)["a"].max() < 20
+    with pytest.warns(DataWarning, match="stand-ins of any label"):
+        assert model.transform(X, y, user)["a"].max() < 20
     with pytest.raises(ValueError, match="Spell them as in fit"):
         model.transform(X, y.str.upper(), user)
 
@@ -181,7 +203,7 @@ def test_groups_that_are_not_people_warn():
         "swapped": (user, np.arange(240) % 3),
     }
     for message, given in mistakes.items():
-        with pytest.warns(UserWarning, match=message):
+        with pytest.warns(match=r"\['email'\] look like identifiers"), pytest.warns(match=message):
             model = quick().fit(X, *given)
         assert model.release(X, *given).table["email"].isna().all()
 
@@ -190,7 +212,9 @@ def test_the_end_of_a_range_does_not_give_away_a_neighbours_value():
     X, y, user = study(700, 7)
     salary = np.random.default_rng(0).uniform(2e4, 9e4, 7).round(2)
     X["salary"] = salary[user]
-    ends = quick().fit(X, y, user).release(X, y, user).table["salary"].agg(["min", "max"])
+    with pytest.warns(PrivacyWarning, match="constant for a person"):
+        model = quick().fit(X, y, user)
+    ends = model.release(X, y, user).table["salary"].agg(["min", "max"])
     mirrored = np.subtract.outer(2 * ends.to_numpy(), salary)
     assert abs(np.subtract.outer(mirrored, salary)).min() > 10
 
@@ -208,6 +232,7 @@ def test_groups_come_by_column_or_by_routing():
         assert np.mean(pipeline.fit(X, y, groups=user).predict(X, groups=user) == y) > 0.9
 
 
+@a_person_for_each_row
 @pytest.mark.parametrize(
     ("X", "y", "groups", "message"),
     [
@@ -220,10 +245,10 @@ def test_groups_come_by_column_or_by_routing():
     ],
 )
 def test_a_refusal_names_the_fix_and_leaves_the_last_fit(X, y, groups, message):
-    model = quick().fit(*table())
+    model = quick().fit(*study(240))
     with pytest.raises(ValueError, match=message):
         model.fit(X, y, groups)
-    assert model.transform(*table()).shape == (240, 5)
+    assert model.transform(*study(240)).shape == (240, 4)
 
 
 @pytest.mark.parametrize("keep", ["label", "signal"])
@@ -243,7 +268,7 @@ def test_pickles_name_nothing_private(keep, system):
 
 
 def test_the_progress_bar(capsys):
-    quick(verbose=1).fit_transform(*table())
+    quick(verbose=1).fit_transform(*study(240))
     assert "240/240" in capsys.readouterr().err
 
 
@@ -263,6 +288,7 @@ RANDOM = dict.fromkeys(
 )
 
 
+@a_person_for_each_row
 @estimator_checks.parametrize_with_checks(
     [quick(WithGroups, min_people=2)], expected_failed_checks=lambda _: RANDOM
 )
@@ -270,6 +296,7 @@ def test_scikit_learn_check(estimator, check):
     check(estimator)
 
 
+@a_person_for_each_row
 @pytest.mark.parametrize(
     "check",
     [
