@@ -7,28 +7,31 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.base import ClassifierMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import accuracy_score
-from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.fitted import commit
-from .._base.saving import Saved
-from .._base.sklearn_api import validate
+from .._base.routing import takes_weights
+from .._base.sklearn_api import ESTIMATOR, GROUP_COLUMN, RANDOM_STATE
 from .._base.warnings import warn_result
-from .._base.wrapping import group_columns, without
+from .._base.wrapper import Recipe, Wrapper
+from .._base.wrapping import within
 from .._data import targets
-from .._data.columns import Columns
+from .._data.people import cells
 from .._data.preprocessing import Preprocessor
-from .._data.tables import Table, as_table, column_names
+from .._data.randomness import as_seed
+from .._data.tables import to_pandas
 from .calibration import calibrate
 from .evidence import Support
 from .personal import PersonalClassifier
 from .population import Population
-from .training import Training
-from .view import View, probabilities
+from .training import held_out
+from .view import View
 from .weighting import Weighting
 
+MAX_CLASSES = 256
 _ROUTING = (
     "In GridSearchCV, cross_validate or a Pipeline, call sklearn.set_config("
     "enable_metadata_routing=True) and leave scoring=None, since a scorer such as 'accuracy' "
@@ -46,7 +49,7 @@ _TOO_FEW = (
 
 
 @dataclass(eq=False, repr=False)
-class GroupAdapter(Saved, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class GroupAdapter(ClassifierMixin, Wrapper):
     """Adapt any classifier to a new person, from that person's unlabelled rows.
 
     ``fit`` learns how the training groups differ. It then rehearses on groups that it held
@@ -59,6 +62,7 @@ class GroupAdapter(Saved, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     estimator : classifier with ``predict_proba``
         It is cloned, and gets the groups if it takes them. Adaptation works on the columns
         that reach the last step of a pipeline, and for windows on ``estimator.transform``.
+        A ``FrozenEstimator`` is used as it is, and must have been trained on other people.
     n_folds : int, default=3
         Folds of groups to rehearse on, at least 2. Each costs one more fit of ``estimator``.
     group_column : str or list of str, optional
@@ -105,16 +109,12 @@ class GroupAdapter(Saved, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     __metadata_request__predict_proba: ClassVar = {"groups": True}
     __metadata_request__score: ClassVar = {"groups": True}
     _parameter_constraints: ClassVar = {
-        "estimator": [BaseEstimator],
+        "estimator": ESTIMATOR,
         "n_folds": [Integral],
-        "group_column": [str, Integral, list, tuple, None],
-        "random_state": ["random_state", np.random.Generator],
+        "group_column": GROUP_COLUMN,
+        "random_state": RANDOM_STATE,
     }
-    _saved: ClassVar = {
-        "estimator_": Any,
-        "classes_": np.ndarray,
-        "_dropped": Any,
-        "_columns": Columns,
+    _saved: ClassVar = Wrapper._saved | {
         "_preprocessor": Preprocessor,
         "_population": Population,
         "_own": Weighting,
@@ -140,30 +140,21 @@ class GroupAdapter(Saved, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         -------
         self
         """
-        self._check_parameters()
-        targets.warn_if_misaligned(X, y, groups)
-        table, inner_columns = as_table(X), group_columns(self.estimator)
-        kept = [name for name in inner_columns if name in getattr(table, "columns", ())]
-        names = column_names(self.group_column) or (kept if _agree(table, kept, groups) else [])
-        columns, _, in_column = Columns.learn(X, names, "GroupAdapter")
-        dropped = [name for name in names if name not in kept]
-        groups = groups if in_column is None else in_column
-        training = Training.read(self.estimator, without(table, dropped), y, groups, sample_weight)
-
-        estimator = training.fit()
-        rng = np.random.default_rng(_seed(self.random_state))
-        held_out = training.held_out(self.n_folds, rng)
-        view = training.view(estimator, rng) if held_out else None
-        rules = calibrate(held_out, rng) if held_out else {}
+        columns, recipe = self._recipe(to_pandas(X), y, groups, sample_weight, needs=("y",))
+        self._check_limits(recipe)
+        rows = np.flatnonzero(recipe.inputs.counted)
+        inner, rng = recipe.fit(rows), np.random.default_rng(as_seed(self.random_state))
+        rehearsed = held_out(recipe, self.n_folds, rng)
+        view = View.learn(inner, recipe, rows, rng) if rehearsed else None
+        rules = calibrate(rehearsed, rng) if rehearsed else {}
         if not rules:
-            warn_result(_TOO_FEW.format(n=0 if groups is None else len(training.names)))
+            warn_result(_TOO_FEW.format(n=len(recipe.groups.values)))
         commit(
             self,
-            estimator_=estimator,
-            classes_=training.classes,
+            estimator_=inner.model,
+            classes_=inner.classes,
             **columns.attributes(),
             _columns=columns,
-            _dropped=dropped,
             _preprocessor=view and view.preprocessor,
             _population=view and view.population,
             _own=rules.get("own"),
@@ -172,16 +163,29 @@ class GroupAdapter(Saved, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         )
         return self
 
-    def _check_parameters(self) -> None:
-        validate(self)
+    def _check_limits(self, recipe: Recipe) -> None:
         if self.n_folds < 2:
             raise ValueError(
                 f"The 'n_folds' parameter of GroupAdapter must be 2 or more, not {self.n_folds}."
             )
-        if not hasattr(self.estimator, "predict_proba"):
+        if len(recipe.labels.values) > MAX_CLASSES:
             raise ValueError(
-                f"GroupAdapter needs a classifier with predict_proba, and {self.estimator!r} has "
-                "none. Wrap it in CalibratedClassifierCV."
+                f"y has {len(recipe.labels.values):,} classes, and GroupAdapter takes "
+                f"{MAX_CLASSES}. Merge the rare ones."
+            )
+        weighted = recipe.inputs.weight is not None and not recipe.frozen
+        if weighted and not takes_weights(self.estimator):
+            raise ValueError(
+                f"{type(self.estimator).__name__} takes no sample_weight. Leave it out."
+            )
+        if recipe.frozen and len(recipe.inputs.labels.values) < len(recipe.labels.values):
+            raise ValueError("y lacks some of the frozen estimator's classes. Pass rows of each.")
+        parts = within(self.estimator)
+        if any(isinstance(p, FrozenEstimator) and hasattr(p, "classes_") for p in parts):
+            warn_result(
+                "Nobody can be held out of a frozen classifier. If it was trained on these people, "
+                "validation_ flatters it and too little is adapted: pass other people, or the "
+                "unfitted estimator."
             )
 
     def predict(self, X: Any, groups: Any = None) -> np.ndarray:
@@ -226,33 +230,24 @@ class GroupAdapter(Saved, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return PersonalClassifier(copy.copy(self)).update(X, y)
 
     def _proba(self, X: Any, groups: Any, method: str) -> np.ndarray:
-        targets.warn_if_misaligned(X, groups)
-        table, in_column = self._read(X)
-        groups, n_rows = in_column if groups is None else groups, table.shape[0]
-        if groups is None and self._own is not None:
+        X, inputs = self._read(to_pandas(X), groups)
+        if inputs.groups is None and self._own is not None:
             if method == "score":
                 raise ValueError(_NO_GROUPS.format(method=method))
-            if n_rows > 1:
+            if inputs.n_rows > 1:
                 warn_result(_NO_GROUPS.format(method=method))
-        if groups is None or self._own is None:
-            return probabilities(self.estimator_, table, self.classes_)
-        codes, _ = targets.encode_groups(groups, n_rows, check=False)
-        rows = self._view().read(table)
-        for members in np.split(np.argsort(codes), np.cumsum(np.bincount(codes))[:-1]):
+        if inputs.groups is None or self._own is None:
+            return self._inner.probabilities(X)
+        rows = self._view().read(X)
+        for members in cells(inputs.coded_groups(check=False).codes):
             if len(members) > 1:
                 own = rows[members]
                 predictor = self._own.predictor(Support(self._population, own.sample()))
                 rows.proba[members] = predictor(own)
         return rows.proba
 
-    def _read(self, X: Any) -> tuple[Table, pd.DataFrame | None]:
-        """Return the inner model's input, and the group columns if X has them."""
-        check_is_fitted(self)
-        _, in_column = self._columns.read(X)
-        return without(as_table(X), self._dropped), in_column
-
     def _view(self) -> View:
-        return View(self.estimator_, self.classes_, self._preprocessor, self._population)
+        return View(self._inner, self._preprocessor, self._population)
 
     @property
     def validation_(self) -> pd.DataFrame:
@@ -261,24 +256,3 @@ class GroupAdapter(Saved, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if self._own is None:
             raise AttributeError("There is no validation_, since fit had too few groups.")
         return pd.concat({use: rule.table() for use, rule in rules.items()}, names=["use"])
-
-    def __sklearn_tags__(self) -> Tags:
-        tags, theirs = super().__sklearn_tags__(), get_tags(self.estimator)
-        tags.input_tags = copy.copy(theirs.input_tags)
-        return tags
-
-
-def _agree(table: Table, names: list[Any], groups: Any) -> bool:
-    """Say whether the inner model's group columns also stand for the groups to adapt to."""
-    if groups is None or not names:
-        return True
-    first, second = (
-        pd.factorize(targets.encode_groups(values, len(table))[0])[0]
-        for values in (table[names], groups)
-    )
-    return np.array_equal(first, second)
-
-
-def _seed(random_state: Any) -> Any:
-    legacy = isinstance(random_state, np.random.RandomState)
-    return random_state.randint(2**31) if legacy else random_state

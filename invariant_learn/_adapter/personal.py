@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
 
 from .._base.saving import Saved
-from .._base.warnings import warn_result
+from .._base.warnings import warn_data, warn_result
 from .._data import targets
-from .._data.tables import as_array
+from .._data.tables import as_array, to_pandas
 from .evidence import Support
 from .points import UNLABELLED, Points
 from .weighting import Weighting
@@ -46,7 +47,9 @@ class PersonalClassifier(Saved):
     1.0
     """
 
-    _saved: ClassVar = {"classes_": np.ndarray, "_adapter": Any, "_sample": Points}
+    _saved: ClassVar = {"classes_": Any, "_adapter": Any, "_sample": Points, "_person": Any}
+    _optional: ClassVar = ("_person",)
+    _person: tuple[Any, ...] | None = None  # the value of the group column, once X has had it
 
     def __init__(self, adapter: Any) -> None:
         self.classes_ = adapter.classes_
@@ -62,11 +65,13 @@ class PersonalClassifier(Saved):
         one, and a copy without a label changes nothing. Otherwise the order does not matter.
         """
         targets.warn_if_misaligned(X, y)
-        rows = self._read(X)
+        rows, person = self._read(X)
+        if person and self._person not in (None, person):
+            raise ValueError(f"{self._stranger(person)} Call adapt for each person.")
         if y is not None:
             rows = replace(rows, labels=_label_codes(y, self.classes_, len(rows)))
         self._sample = (rows if self._sample is None else self._sample + rows).aligned().sample()
-        self._predictor = None
+        self._predictor, self._person = None, person or self._person
         if not self._rule().trusted.any():
             warn_result(
                 "This predictor gives the inner model's answers: on held-out training groups, "
@@ -82,7 +87,9 @@ class PersonalClassifier(Saved):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each row's probabilities, in the order of ``classes_``."""
-        rows = self._read(X)
+        rows, person = self._read(X)
+        if person and self._person not in (None, person):
+            warn_data(f"{self._stranger(person)} They are read as if they were that person's.")
         if self._predictor is None:
             assert self._sample is not None
             sample = Support(self._adapter._population, self._sample)
@@ -97,14 +104,22 @@ class PersonalClassifier(Saved):
         """Return the accuracy of ``predict``."""
         return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
 
-    def _read(self, X: Any) -> Points:
-        table, groups = self._adapter._read(X)
-        if groups is not None and len(found := groups.drop_duplicates()) > 1:
+    def _read(self, X: Any) -> tuple[Points, tuple[Any, ...] | None]:
+        """Return the rows, and whose they are if X says so."""
+        X, inputs = self._adapter._read(to_pandas(X), complete=False)
+        found = [] if inputs.groups is None else inputs.groups.dropna().drop_duplicates().to_numpy()
+        if len(found) > 1:
             raise ValueError(
                 f"X holds rows of {len(found):,} groups, and a personal predictor is for one. "
                 "Call adapt once for each, or GroupAdapter.predict on them all."
             )
-        return self._adapter._view().read(table)
+        return self._adapter._view().read(X), tuple(found[0].tolist()) if len(found) else None
+
+    def _stranger(self, person: tuple[Any, ...]) -> str:
+        return f"These rows are of {list(person)}, and this predictor is for another person."
+
+    def __sklearn_tags__(self) -> Tags:
+        return self._adapter.__sklearn_tags__()
 
     def _derived(self) -> dict[str, Any]:
         return {"_predictor": None}  # made again from the sample

@@ -5,26 +5,18 @@ import inspect
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 from sklearn.metrics._scorer import _PassthroughScorer
-from sklearn.utils import _safe_indexing as take_rows
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils import _safe_indexing
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 
-__all__ = [
-    "COUNT",
-    "NON_NEGATIVE",
-    "POSITIVE",
-    "fraction",
-    "is_default_scorer",
-    "knowing_classes",
-    "one_of",
-    "scorer_takes_weights",
-    "take_rows",
-    "validate",
-]
-
+take_rows = _safe_indexing
 COUNT = Interval(Integral, 1, None, closed="left")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
+ESTIMATOR = [HasMethods(["fit", "get_params"])]
+GROUP_COLUMN = [str, Integral, list, tuple, None]
+RANDOM_STATE = ["random_state", np.random.Generator]
 
 
 def fraction(closed: str) -> Interval:

@@ -1,23 +1,31 @@
-"""Look inside a user's estimator, whatever it is made of, and fit it with groups and weights."""
+"""Look inside a user's estimator, whatever it is made of. It needs no base class."""
 
+import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from sklearn import config_context, get_config
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
-from sklearn.utils.validation import has_fit_parameter
 
-from .._data.tables import column_names
+from .._data.columns import has_columns
+from .._data.tables import column_names, to_pandas
 
 
-def steps_of(model: Any) -> list[Any]:
-    """Return the estimators that the rows pass through, in order."""
-    if type(model) is not Pipeline:  # a subclass may fit its steps in its own way
+def steps_of(model: Any, fitted: bool = False) -> list[Any]:
+    """Return the estimators that the rows pass through, in order, out of nested pipelines.
+
+    Of a ``fitted`` model, a search is its winner and a frozen estimator what it holds.
+    """
+    if fitted and isinstance(model, FrozenEstimator):
+        return steps_of(model.estimator, fitted)
+    if fitted and hasattr(model, "best_estimator_"):
+        return steps_of(model.best_estimator_, fitted)
+    # A subclass may fit its steps in its own way.
+    if not (isinstance(model, Pipeline) if fitted else type(model) is Pipeline):
         return [model]
     own = [step for _, step in model.steps if step is not None and step != "passthrough"]
-    return [inner for step in own for inner in steps_of(step)]
+    return [inner for step in own for inner in steps_of(step, fitted)]
 
 
 def within(model: Any) -> list[Any]:
@@ -27,100 +35,64 @@ def within(model: Any) -> list[Any]:
 
 
 def setting_of(model: Any, name: str, default: Any = None) -> Any:
-    """Return a parameter, such as ``continuous``, of the first estimator that sets it."""
-    values = (getattr(estimator, name, None) for estimator in within(model))
-    return next((value for value in values if value is not None), default)
+    """Return a parameter, such as ``continuous``, of the last step in which something sets it."""
+    parts = (part for step in reversed(steps_of(model, True)) for part in within(step))
+    return next((v for part in parts if (v := getattr(part, name, None)) is not None), default)
+
+
+def takes(estimator: Any, method: str, name: str) -> bool:
+    """Say whether a method exists and names this argument."""
+    function = getattr(estimator, method, None)
+    return function is not None and name in inspect.signature(function).parameters
+
+
+def call(step: Any, method: str, X: Any, groups: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Call a fitted step's method, with the groups if it takes them."""
+    given = {"groups": groups} if groups is not None and takes(step, method, "groups") else {}
+    return getattr(step, method)(X, *arguments, **given | keywords)
+
+
+def through(steps: Sequence[Any], X: Any, groups: Any = None) -> Any:
+    """Return X after these fitted steps. One without ``transform``, a resampler, is passed over."""
+    for step in steps:
+        X = call(step, "transform", X, groups) if hasattr(step, "transform") else X
+    return X
+
+
+def feature_steps(model: Any) -> list[Any]:
+    """Return the steps that make a fitted model's features: all but a last that only predicts."""
+    steps = steps_of(model, True)
+    steps = steps if hasattr(steps[-1], "transform") else steps[:-1]
+    if not steps:
+        raise TypeError(
+            f"{type(model).__name__} has no transform, so it has no features to probe. Pass "
+            "the features themselves as X."
+        )
+    return steps
+
+
+def group_step(model: Any) -> Any:
+    """Return the last step of a fitted model that has seen groups, or else the very last."""
+    steps = steps_of(model, True)
+    return next((step for step in reversed(steps) if hasattr(step, "groups_")), steps[-1])
 
 
 def group_columns(model: Any) -> list[Any]:
-    """Return the columns from which the model, or any part of it, reads its groups."""
-    model = model.estimator if isinstance(model, FrozenEstimator) else model
-    found = (column_names(getattr(part, "group_column", None)) for part in within(model))
+    """Return the columns from which any part of the model reads its groups."""
+    parts = (part for step in steps_of(model, True) for part in within(step))
+    found = (column_names(getattr(part, "group_column", None)) for part in parts)
     return list(dict.fromkeys(name for names in found for name in names))
 
 
-def outermost_group_columns(model: Any) -> list[Any]:
-    """Return the group columns of the first part that has any, which a search goes by."""
-    return column_names(setting_of(model, "group_column"))
-
-
-def without(X: Any, names: list[Any]) -> Any:
-    """Return a pandas or polars frame without those of the named columns that it has."""
-    names = [name for name in names if name in list(getattr(X, "columns", ()))]
-    if not names:
-        return X
-    return X.drop(columns=names) if isinstance(X, pd.DataFrame) else X.drop(names)
-
-
-def last_step(model: Any, X: Any) -> tuple[Any, Any]:
-    """Return the estimator that makes a fitted model's predictions, and X as it gets there."""
-    if isinstance(model, FrozenEstimator):
-        return last_step(model.estimator, X)
-    if hasattr(model, "best_estimator_"):
-        return last_step(model.best_estimator_, X)
-    if hasattr(model, "calibrated_classifiers_"):
-        return last_step(model.calibrated_classifiers_[0].estimator, X)
-    if not isinstance(model, Pipeline):
-        return model, X
-    for _, step in model.steps[:-1]:
-        X = step.transform(X) if hasattr(step, "transform") else X  # or a resampler, or none
-    return last_step(model[-1], X)
-
-
-def takes_weights(model: Any) -> bool:
-    """Say whether `fit` gets weights to the estimator that makes the predictions."""
-    if isinstance(model, Pipeline):
-        return takes_weights(model[-1])
-    return bool(addressed(model, {"sample_weight": None}))
-
-
-def fit(
-    model: Any, X: Any, y: Any, metadata: dict[str, Any], method: str = "fit", **keywords: Any
-) -> Any:
-    """Fit, giving the metadata to each estimator that takes it and has not declined it.
-
-    Only routing reaches into a FeatureUnion or another meta-estimator. If one needs it, it is
-    switched on for this call alone. ``keywords`` are passed as they are.
-    """
-    metadata = {name: value for name, value in metadata.items() if value is not None}
-    hidden = "groups" in metadata and any(_hides_groups(step) for step in steps_of(model))
-    if not hidden and not (isinstance(model, Pipeline) and get_config()["enable_metadata_routing"]):
-        return getattr(model, method)(X, y, **addressed(model, metadata) | keywords)
-    with config_context(enable_metadata_routing=True):
-        for estimator in within(model):
-            requests = _requests(estimator)
-            if unset := {name: True for name in metadata if requests.get(name, False) is None}:
-                estimator.set_fit_request(**unset)
-        wanted = get_routing_for_object(model).consumes(method, list(metadata))
-        return getattr(model, method)(X, y, **{name: metadata[name] for name in wanted} | keywords)
-
-
-def _hides_groups(step: Any) -> bool:
-    """Say whether something inside a step takes groups, which the step itself does not name."""
-    splitter = getattr(step, "cv", None)
-    return not has_fit_parameter(step, "groups") and (
-        _requests(splitter, "split").get("groups") is True
-        or any(has_fit_parameter(inner, "groups") for inner in within(step))
-    )
-
-
-def _requests(estimator: Any, method: str = "fit") -> dict[str, Any]:
-    try:
-        routing = get_routing_for_object(estimator)
-    except NotImplementedError:  # as AdaBoost says
-        return {}
-    return getattr(routing, method).requests if isinstance(routing, MetadataRequest) else {}
-
-
-def addressed(model: Any, metadata: dict[str, Any]) -> dict[str, Any]:
-    """Return the keywords for ``fit`` without routing, where a Pipeline takes ``step__name``."""
-    if isinstance(model, Pipeline):
-        return {
-            f"{step_name}__{name}": value
-            for step_name, step in model.steps
-            for name, value in addressed(step, metadata).items()
-        }
-    taken = [name for name in metadata if has_fit_parameter(model, name)]
-    if not taken and hasattr(model, "refit") and hasattr(model, "estimator"):  # a search
-        return addressed(model.estimator, {k: v for k, v in metadata.items() if k != "groups"})
-    return {name: metadata[name] for name in taken if _requests(model).get(name) is not False}
+def groups_in(steps: Sequence[Any], X: Any, fitted: bool = True) -> pd.DataFrame | None:
+    """Return the group column of the last of these steps that takes groups, if X brings it."""
+    for position, step in reversed(list(enumerate(steps))):
+        # A fitted wrapper has noted whether it went by the column of the estimator inside it.
+        own = vars(step).get("_columns") if hasattr(step, "group_column") else None
+        names = column_names(step.group_column if own else setting_of(step, "group_column"))
+        names = names or (own.group_columns if own else [])
+        if names or own or len(getattr(step, "groups_", ())):
+            if names and fitted and not has_columns(X, names):
+                X = through(steps[:position], X)  # which may make or rename it
+            return to_pandas(X[names]) if has_columns(X, names) else None
+    return None

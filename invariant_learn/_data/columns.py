@@ -27,28 +27,32 @@ class Columns:
     shape: tuple[int, ...]
     names: list[Any] | None
     group_columns: list[Any]
+    ignored: list[Any]  # those from which only an estimator inside reads its groups
+
+    @staticmethod
+    def upgraded(saved: dict[str, Any], version: int) -> dict[str, Any]:
+        return saved | {"ignored": []}
 
     @classmethod
-    def learn(
-        cls, X: Any, group_column: Any, owner: str
-    ) -> tuple["Columns", Table, pd.DataFrame | None]:
-        """Return the columns of a fit's X, its features, and its group columns if it has any."""
+    def learn(cls, X: Any, group_column: Any, owner: str, ignored: Any = ()) -> "Columns":
+        """Return the columns of a fit's X."""
         table, wanted = as_table(X), column_names(group_column)
-        table_has = list(table.columns) if isinstance(table, pd.DataFrame) else []
-        if not set(wanted) <= set(table_has):
+        if wanted and not has_columns(table, wanted):
+            table_has = list(getattr(table, "columns", ()))
             raise ValueError(
                 f"group_column={group_column!r} is not in X, which has "
                 f"{table_has[:20] or 'no column names'}. Pass a DataFrame with that column; in a "
                 "Pipeline, keep it with set_output(transform='pandas')."
             )
-        features, groups = _split(table, wanted)
+        features = as_table(without(table, [*wanted, *ignored]))
         validate_data(_stand_in(owner)(), features, skip_check_array=True)
         names = list(features.columns) if hasattr(X, "columns") else None
-        return cls(owner, tuple(features.shape[1:]), names, wanted), features, groups
+        return cls(owner, tuple(features.shape[1:]), names, wanted, list(ignored))
 
     def read(self, X: Any) -> tuple[Table, pd.DataFrame | None]:
         """Return the checked features of X, and its group columns if it has them all."""
-        features, groups = _split(as_table(X), self.group_columns)
+        table, wanted = as_table(X), self.group_columns
+        features = as_table(without(table, [*wanted, *self.ignored]))
         fitted = _stand_in(self.owner)()
         vars(fitted).update(self.attributes())
         validate_data(fitted, features, skip_check_array=True, reset=False)
@@ -59,7 +63,7 @@ class Columns:
             )
         if isinstance(X, pd.DataFrame) and self.names is not None:
             self._check_order(list(features.columns), self.names)
-        return features, groups
+        return features, table[wanted] if has_columns(table, wanted) else None
 
     @staticmethod
     def _check_order(given: list[Any], names: list[Any]) -> None:
@@ -83,8 +87,13 @@ class Columns:
         return None if names is None else [n for n in names if n not in self.group_columns]
 
 
-def _split(table: Table, names: list[Any]) -> tuple[Table, pd.DataFrame | None]:
-    present = [name for name in names if isinstance(table, pd.DataFrame) and name in table.columns]
-    if not present:
-        return table, None
-    return as_table(table.drop(columns=present)), table[names] if present == names else None
+def has_columns(X: Any, names: list[Any]) -> bool:
+    return bool(names) and set(names) <= set(getattr(X, "columns", ()))
+
+
+def without(X: Any, names: list[Any]) -> Any:
+    """Return a pandas or polars frame without those of the named columns that it has."""
+    names = [name for name in dict.fromkeys(names) if has_columns(X, [name])]
+    if not names:
+        return X
+    return X.drop(columns=names) if isinstance(X, pd.DataFrame) else X.drop(names)

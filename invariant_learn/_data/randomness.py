@@ -5,6 +5,7 @@ subtract noise, and undo a shuffle. So those depend on no seed.
 """
 
 import os
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ def draw_seed(random_state: Any) -> int:
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
     return int(np.random.default_rng(random_state).integers(2**31))
+
+
+def as_seed(random_state: Any) -> int:
+    """Return an integer as it is, and otherwise a seed that is drawn."""
+    return int(random_state) if isinstance(random_state, Integral) else draw_seed(random_state)
 
 
 def uniform(size: int) -> np.ndarray:

@@ -11,14 +11,6 @@ from sklearn.exceptions import DataConversionWarning
 from .._base.warnings import warn, warn_data
 from .tables import Table, as_array, category_names, is_text, numbers, take, to_pandas
 
-MISSING_GROUPS = (
-    "{name} got no groups, and without them it would remove nothing. Call fit(X, y, groups=a). "
-    "In GridSearchCV, cross_validate or a Pipeline, groups reach it only after this line:\n\n"
-    "    sklearn.set_config(enable_metadata_routing=True)\n\n"
-    "(cross_validate then takes params={{'groups': a}}). Or name a DataFrame column with "
-    "group_column=, or use InvariantSearchCV; these need no setting."
-)
-
 
 def as_columns(values: Any, name: str, n_rows: int, *, complete: bool = True) -> pd.DataFrame:
     """Return one or more columns of the right length, by default with no missing value."""

@@ -1,29 +1,35 @@
 """Cross-fit the models, and measure the rules that can be built on them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
+from sklearn.frozen import FrozenEstimator
 
 from .._base.sklearn_api import take_rows
 from .._base.warnings import warn_result
+from .._base.wrapper import Inner, Recipe
+from .._base.wrapping import within
 from .._data.tables import Table
 from .._stats.rates import Cells
 from .choice import Candidates, performance
 from .frontier import Evidence, trace
 from .membership import Membership
 from .programme import Scores
-from .reading import Sample
-from .wrapped import Recipe, probabilities_of
 
 MAX_RATES, MAX_SCORES = 1000, 100_000_000
 
 
-def cells_of(sample: Sample, strata: np.ndarray, compared: np.ndarray) -> Cells:
+def cells_of(recipe: Recipe, unit: np.ndarray, strata: np.ndarray, compared: np.ndarray) -> Cells:
     """Return the cells of the rows that have a group, or refuse before anything is trained."""
-    known, n_groups = sample.group >= 0, len(sample.groups)
+    (group, names), weight = recipe.groups, recipe.inputs.weight
+    known, n_groups = group >= 0, len(names)
+    if n_groups < 2:
+        raise ValueError(
+            f"The {known.sum():,} rows that have a group and a weight hold {n_groups} group(s), "
+            "so there is no gap to measure. Pass several."
+        )
     n_cells = (strata.max() + 1) * n_groups
     if n_cells * len(compared) > MAX_RATES or n_cells * known.sum() > MAX_SCORES:
         raise ValueError(
@@ -32,8 +38,8 @@ def cells_of(sample: Sample, strata: np.ndarray, compared: np.ndarray) -> Cells:
             f"{MAX_RATES:,} rates and {MAX_SCORES:,} cells x rows. Merge groups or classes, or "
             "give groups for fewer rows."
         )
-    y, weight = sample.y[known], None if sample.weight is None else sample.weight[known]
-    cells = Cells.of(strata, compared, y, sample.group[known], n_groups, weight, sample.unit[known])
+    y, weight = recipe.labels.codes[known], None if weight is None else weight[known]
+    cells = Cells.of(strata, compared, y, group[known], n_groups, weight, unit[known])
     cells.check_comparable()
     return cells
 
@@ -47,35 +53,27 @@ class Probabilities:
     final: np.ndarray
 
     @classmethod
-    def cross_fitted(
-        cls, recipe: Recipe, model: Any, sample: Sample, fold: np.ndarray
-    ) -> "Probabilities":
-        """Fit a model without each fold. ``model`` was fitted on them all."""
-        known, n_folds = sample.group >= 0, fold.max() + 1
-        unseen, seen, final = np.zeros((3, len(fold), len(sample.classes)))
+    def of(cls, recipe: Recipe, model: Inner, fold: np.ndarray) -> "Probabilities":
+        """Fit a model without each fold. ``model`` was fitted on them all, or is frozen."""
+        (y, classes), known, n_folds = recipe.labels, recipe.groups.codes >= 0, fold.max() + 1
+        unseen, seen, final = np.zeros((3, len(fold), len(classes)))
 
-        def fill(out: np.ndarray, model: Any, chosen: np.ndarray) -> None:
+        def fill(out: np.ndarray, model: Inner, chosen: np.ndarray) -> None:
             if len(rows := np.flatnonzero(known & chosen)):
-                out[rows] = probabilities_of(model, take_rows(recipe.X, rows), sample.classes)
+                out[rows] = model.probabilities(take_rows(recipe.X, rows), classes)
 
         fill(final, model, known)
         for k in range(n_folds):
             partial = recipe.fit(np.flatnonzero((fold >= 0) & (fold != k)))
             fill(unseen, partial, fold == k)
             fill(seen, partial, (fold + 1) % n_folds == k)
-        return cls(unseen[known], seen[known], final[known])
-
-    @classmethod
-    def of_fitted(cls, model: Any, X: Any, sample: Sample) -> "Probabilities":
-        """Ask a model that is taken to have been fitted on other rows."""
-        rows = np.flatnonzero(sample.group >= 0)
-        found = probabilities_of(model, take_rows(X, rows), sample.classes)
-        if len(rows) >= 100 and (found.argmax(1) == sample.y[rows]).mean() > 0.97:
+        frozen = recipe.frozen or any(isinstance(p, FrozenEstimator) for p in within(model.model))
+        if frozen and known.sum() >= 100 and (unseen.argmax(1) == y)[known].mean() > 0.97:
             warn_result(
                 "The fitted estimator is right on nearly every row. If it was trained on them, "
                 "gap_ says nothing about new rows: pass other rows, or an unfitted estimator."
             )
-        return cls(found, found, found)
+        return cls(unseen[known], seen[known], final[known])
 
 
 def tempered(probabilities: np.ndarray, power: float) -> np.ndarray:
@@ -95,21 +93,22 @@ class Rules:
 def learn_rules(
     view: Table,
     found: Probabilities,
-    sample: Sample,
+    recipe: Recipe,
     cells: Cells,
     strata: np.ndarray,
     fold: np.ndarray,
     random: np.random.RandomState,
 ) -> tuple[Membership, Rules, Candidates]:
     """Learn and measure the rules. ``view`` holds the features of the rows that have a group."""
-    known, n_folds, weight = sample.group >= 0, fold.max() + 1, cells.weight
-    y, fold, rows = sample.y[known], fold[known], np.arange(known.sum())
+    (y, classes), (group, groups) = recipe.labels, recipe.groups
+    known, n_folds, weight = group >= 0, fold.max() + 1, cells.weight
+    y, fold, rows = y[known], fold[known], np.arange(known.sum())
     # The programme spends accuracy where it is cheapest, so it needs probabilities that are true.
     power = minimize_scalar(
         lambda power: -weight @ np.log(tempered(found.unseen, power)[rows, y]), bounds=(0.05, 5)
     ).x
     unseen, seen, final = (tempered(p, power) for p in (found.unseen, found.seen, found.final))
-    membership = Membership.fit(view, unseen, y, sample.group[known], weight, fold, n_folds, random)
+    membership = Membership.fit(view, unseen, y, group[known], weight, fold, n_folds, random)
     sources = (unseen, fold), (seen, (fold + 1) % n_folds), (final, None)
     joints = membership.joint(view, strata, *sources)
     evidence = Evidence(cells, *map(Scores, (unseen, seen, final), joints))
@@ -125,7 +124,7 @@ def learn_rules(
         )
         expected.append(weight @ unseen[rows, decided])  # steadier than the measured accuracy
     accuracies, skills = np.transpose(measured)
-    names = {"classes": sample.classes, "groups": sample.groups, "n_rows": len(y)}
+    names = {"classes": classes, "groups": groups, "n_rows": len(y)}
     candidates = Candidates.of(
         rates, expected, skills, strata=strata, compared=cells.compared, **names
     )

@@ -7,9 +7,9 @@ import pandas as pd
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._base.warnings import warn_result
-from .._data.tables import as_table, column_names
+from .._base.wrapping import groups_in, setting_of, steps_of
+from .._data.inputs import read_inputs
 from .._data.targets import (
-    as_columns,
     check_weights,
     encode_groups,
     is_fractional,
@@ -177,25 +177,17 @@ class FairnessScorer:
     def __call__(
         self, estimator: Any, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None
     ) -> float:
-        names = column_names(_setting(estimator, "group_column"))
-        if names and set(names) <= set(getattr(X, "columns", ())):
-            groups = as_table(X)[names]  # as in fit: routed groups are then the splitter's
-        if groups is None:
-            raise ValueError(
-                "A gap cannot be scored without groups. A scorer gets them only after "
-                "sklearn.set_config(enable_metadata_routing=True), or from a group_column."
-            )
-        warn_if_misaligned(X, y, groups, sample_weight)
-        known, groups = known_groups(groups, len(y))
-        weight = check_weights(sample_weight, len(y))
+        column = groups_in(steps_of(estimator, fitted=True), X)
+        given = X, y, groups if column is None else column, sample_weight
+        inputs = read_inputs(*given, columns="FairnessScorer", needs=("groups",), complete=False)
+        (codes, names), weight = inputs.coded_groups(), inputs.weight
+        known, label = codes >= 0, self.pos_label
         return -fairness_gap(
             np.asarray(y)[known],
             np.asarray(estimator.predict(X))[known],
-            groups[known],
-            constraint=self.constraint or _setting(estimator, "constraint") or CONSTRAINTS[0],
-            pos_label=_setting(estimator, "pos_label")
-            if self.pos_label is None
-            else self.pos_label,
+            names[codes[known]],
+            constraint=self.constraint or setting_of(estimator, "constraint", CONSTRAINTS[0]),
+            pos_label=setting_of(estimator, "pos_label") if label is None else label,
             sample_weight=None if weight is None else weight[known],
         )
 
@@ -212,18 +204,3 @@ class FairnessScorer:
 
     def __repr__(self) -> str:
         return f"FairnessScorer({self.constraint!r}, pos_label={self.pos_label!r})"
-
-
-def known_groups(groups: Any, n_rows: int) -> tuple[np.ndarray, pd.DataFrame]:
-    """Return which rows have a value in every column of the groups, and those columns."""
-    frame = as_columns(groups, "groups", n_rows, complete=False)
-    return frame.notna().to_numpy().all(1), frame
-
-
-def _setting(estimator: Any, name: str) -> Any:
-    """Return a parameter of a classifier, which may end a pipeline or be inside another."""
-    if hasattr(estimator, "steps"):
-        return _setting(estimator.steps[-1][1], name)
-    value = getattr(estimator, name, None)
-    inner = getattr(estimator, "best_estimator_", getattr(estimator, "estimator", None))
-    return _setting(inner, name) if value is None and inner is not None else value

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.sklearn_api import fraction, one_of, validate
+from .._base.sklearn_api import fraction, one_of
 from .._base.warnings import warn_result
 from .._network.building import Method
 from .._network.classifier import NetworkClassifier, check_classes
 from .._network.docstrings import documented
-from .._network.reading import Reader
+from .._network.reading import read_data
 from .._network.staging import checked, prepare
 from .._network.tasks import Classification
 from .._stats.rates import CONSTRAINTS, compared_by, position_of
@@ -103,25 +103,14 @@ class FairClassifier(NetworkClassifier):
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Train at several weights, and keep the best. The arguments are `APMClassifier`'s."""
-        validate(self)
-        earlier = self._earlier(self.warm_start)
-        known = earlier.schema if earlier else None
-        reader = Reader(
-            type(self).__name__, Classification.read, self.group_column, True, known=known
-        )
-        data = DataWithCopies.of(reader.read(X, y, groups, sample_weight))
+        read, earlier = read_data(self, (X, y, groups, sample_weight), Classification.read)
+        data = DataWithCopies.of(read)
         check_classes(data)
         classes = data.schema.task.attributes()["classes_"]
         strata, compared = compared_by(self.constraint, classes, self.pos_label)
         share = 0.25 if len(data.groups) >= 100 else 0.0
-        network, job = prepare(
-            self,
-            data,
-            earlier.method if earlier else Method.at(0),
-            earlier,
-            class_weight=self.class_weight,
-            validation_share=share,
-        )
+        method = earlier.method if earlier else Method.at(0)
+        network, job = prepare(self, data, method, earlier, validation_share=share)
         share = share if isinstance(self.validation_fraction, str) else self.validation_fraction
         measure = Measure.of(data, share, network, job, strata, compared)
 

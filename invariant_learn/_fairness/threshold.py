@@ -1,41 +1,48 @@
 """The scikit-learn contract of the classifier that makes another's decisions fair."""
 
 from copy import copy
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import sklearn
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import ClassifierMixin, clone
+from sklearn.compose import ColumnTransformer
+from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.fitted import commit
-from .._base.saving import Saved
-from .._base.sklearn_api import fraction, one_of, take_rows, validate
+from .._base.routing import takes_weights
+from .._base.sklearn_api import (
+    ESTIMATOR,
+    GROUP_COLUMN,
+    RANDOM_STATE,
+    fraction,
+    one_of,
+    take_rows,
+    validate,
+)
 from .._base.warnings import warn_result
-from .._base.wrapping import group_columns, takes_weights, without
-from .._data.columns import Columns
-from .._data.tables import column_names
+from .._base.wrapper import Recipe, Wrapper
+from .._base.wrapping import within
+from .._data.randomness import as_seed
 from .._data.targets import warn_if_group_is_a_column
 from .._stats.rates import CONSTRAINTS, compared_by
-from . import wrapped
 from .choice import DEFAULT_LEVEL, Candidates
 from .fitting import Probabilities, Rules, cells_of, learn_rules, tempered
-from .measures import known_groups
+from .folds import folds_of, units_of
 from .membership import Membership
 from .programme import Scores
-from .reading import Sample
 
 _LISTED_GAPS = np.r_[5, 10:60:10, 75:200:25, 200:500:50, 500:1001:100] / 1000
 _UNCHANGED: Any = "unchanged"
 
 
 @dataclass(eq=False, repr=False)
-class FairThresholdClassifier(Saved, MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+class FairThresholdClassifier(ClassifierMixin, Wrapper):
     """Make any classifier's decisions differ between groups by at most a stated gap.
 
     It learns how likely each row is to belong to each group, and moves the row's threshold
@@ -116,20 +123,18 @@ class FairThresholdClassifier(Saved, MetaEstimatorMixin, ClassifierMixin, BaseEs
 
     __metadata_request__fit: ClassVar = {"groups": True}
     _parameter_constraints: ClassVar = {
-        "estimator": "no_validation",
+        "estimator": ESTIMATOR,
         "constraint": [one_of(*CONSTRAINTS)],
         "max_gap": [fraction("both")],
         "confidence": [fraction("neither"), None],
         "pos_label": [str, int, float, np.generic, None],
         "cv": ["cv_object"],
         "prefit": ["boolean"],
-        "group_column": [str, int, list, tuple, None],
-        "random_state": ["random_state"],
+        "group_column": GROUP_COLUMN,
+        "random_state": RANDOM_STATE,
     }
-    _saved: ClassVar = {
-        **dict.fromkeys(["estimator_", "classes_", "groups_", "gap_", "gap_interval_"], Any),
-        **dict.fromkeys(["_dropped", "_rule", "_target"], Any),
-        "_columns": Columns,
+    _saved: ClassVar = Wrapper._saved | {
+        **dict.fromkeys(["groups_", "gap_", "gap_interval_", "_rule", "_target"], Any),
         "_membership": Membership,
         "_rules": Rules,
         "_candidates": Candidates,
@@ -143,97 +148,55 @@ class FairThresholdClassifier(Saved, MetaEstimatorMixin, ClassifierMixin, BaseEs
         ``groups`` has one or several columns, which stand for their combinations. Rows whose
         group is missing train the estimator only. ``params`` go to the estimator's ``fit``.
         """
-        self._check_parameters()
-        owner, X = type(self).__name__, wrapped.as_rows(X)
-        its_own, ours = group_columns(self.estimator), column_names(self.group_column)
-        dropped = [name for name in ours if name not in its_own]
-        hidden = dropped + [name for name in its_own if name in list(getattr(X, "columns", ()))]
-        columns, table, in_table = Columns.learn(wrapped.tabulated(X), hidden, owner)
-        if in_table is not None and (ours or groups is None):
-            groups = in_table[ours or hidden]
-        X, fitted = without(X, dropped), self._is_given_fitted()
-        if fitted and set(dropped) & set(getattr(self.estimator, "feature_names_in_", ())):
-            raise ValueError(
-                f"group_column keeps {dropped} from the estimator, which was fitted with it. Fit "
-                "it without, or pass groups= instead: its decisions then need the group."
+        needs = {"needs": ("y", "groups"), "complete": False}
+        columns, recipe = self._recipe(X, y, groups, sample_weight, self.prefit, **needs)
+        strata, compared = compared_by(self.constraint, recipe.labels.values, self.pos_label)
+        unit, random = units_of(recipe), np.random.RandomState(as_seed(self.random_state))
+        cells = cells_of(recipe, unit, strata, compared)
+        fold = folds_of(recipe, unit, self.cv, random)
+        recipe = recipe if recipe.frozen else self._prepared(recipe, params, random)
+
+        inner = recipe.fit(np.flatnonzero(fold >= 0))
+        found = Probabilities.of(recipe, inner, fold)
+        known = np.flatnonzero(recipe.groups.codes >= 0)
+        last, view = inner.last_step(take_rows(recipe.X, known))
+        if any(isinstance(part, ColumnTransformer | SelectorMixin) for part in within(last)):
+            warn_result(
+                f"Columns are chosen inside {type(last).__name__}, and the rule uses all that reach "
+                "it, also those that its members drop. Drop from X any that must not count."
             )
-        classes = getattr(self.estimator, "classes_", None) if fitted else None
-        sample = Sample.read(table, y, groups, sample_weight, classes, owner)
-        strata, compared = compared_by(self.constraint, sample.classes, self.pos_label)
-        cells = cells_of(sample, strata, compared)
-        unseeded = self.random_state is None
-        random = np.random.RandomState() if unseeded else check_random_state(self.random_state)
-        fold = sample.folds(self.cv, X, random)
-
-        if fitted:
-            model, found = self.estimator, Probabilities.of_fitted(self.estimator, X, sample)
-        else:
-            recipe = self._recipe(X, sample, groups, params, random)
-            model = recipe.fit(np.flatnonzero(fold >= 0))
-            found = Probabilities.cross_fitted(recipe, model, sample, fold)
-        known = np.flatnonzero(sample.group >= 0)
-        wrapped.warn_if_columns_are_dropped_unseen(model, X)
-        view = wrapped.view_of(model, take_rows(X, known), hidden)
-        warn_if_group_is_a_column(view, known_groups(groups, len(fold))[1].iloc[known])
+        warn_if_group_is_a_column(view, take_rows(recipe.inputs.groups, known))
         membership, rules, candidates = learn_rules(
-            view, found, sample, cells, strata, fold, random
+            view, found, recipe, cells, strata, fold, random
         )
-
         commit(
             self,
-            estimator_=model,
-            classes_=sample.classes,
-            groups_=sample.groups,
+            estimator_=inner.model,
+            classes_=inner.classes,
+            groups_=recipe.groups.values,
             **columns.attributes(),
             **self._choice(candidates),
             _columns=columns,
-            _dropped=dropped,
             _membership=membership,
             _rules=rules,
             _candidates=candidates,
         )
         return self
 
-    def _check_parameters(self) -> None:
-        validate(self)
-        if not hasattr(self.estimator, "predict_proba"):
-            raise ValueError(
-                f"The 'estimator' parameter of {type(self).__name__} must have predict_proba, and "
-                f"{self.estimator!r} has none. Wrap a classifier in CalibratedClassifierCV."
-            )
-
-    def _is_given_fitted(self) -> bool:
-        return self.prefit or isinstance(self.estimator, FrozenEstimator)
-
-    def _recipe(
-        self,
-        X: Any,
-        sample: Sample,
-        groups: Any,
-        params: dict[str, Any],
-        random: np.random.RandomState,
-    ) -> wrapped.Recipe:
+    def _prepared(self, recipe: Recipe, params: dict[str, Any], random: Any) -> Recipe:
+        """Return the recipe with seeds, and with the user's keywords for the estimator."""
         estimator = clone(self.estimator)
         for name, value in estimator.get_params().items() if self.random_state is not None else ():
             if name.split("__")[-1] == "random_state" and value is None:
                 estimator.set_params(**{name: random.randint(2**31 - 1)})
-        # To an estimator that takes groups, the rows without one are a group of their own.
-        known, groups = known_groups(groups, len(sample.y))
-        groups = groups.squeeze(axis=1) if known.all() else sample.group
-        metadata = {"groups": groups}
-        if sample.weight is not None:
-            metadata["sample_weight"] = sample.weight
-        if sklearn.get_config()["enable_metadata_routing"]:
-            metadata, params = (
-                {},
-                dict(process_routing(self, "fit", **metadata, **params).estimator.fit),
-            )
-        elif sample.weight is not None and not takes_weights(estimator):
+        if params and sklearn.get_config()["enable_metadata_routing"]:
+            params = dict(process_routing(self, "fit", **params).estimator.fit)
+        if recipe.inputs.weight is not None and not takes_weights(estimator):
             warn_result(
                 f"{type(estimator).__name__} takes no sample_weight, so it is trained without. "
                 "The rule and its gap do use the weights."
             )
-        return wrapped.Recipe(estimator, X, sample.classes[sample.y], metadata, params)
+        return replace(recipe, estimator=estimator, keywords=params)
 
     def _choice(self, candidates: Candidates) -> dict[str, Any]:
         """Return the fitted attributes that depend on ``max_gap`` and ``confidence``."""
@@ -280,13 +243,8 @@ class FairThresholdClassifier(Saved, MetaEstimatorMixin, ClassifierMixin, BaseEs
         return table.sort_index().rename_axis("max_gap")
 
     def _adjusted(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        X = wrapped.as_rows(X)
-        self._columns.read(wrapped.tabulated(X))
-        X = without(X, self._dropped)
-        found = wrapped.probabilities_of(self.estimator_, X, self.classes_)
-        label = tempered(found, self._rules.power)
-        view = wrapped.view_of(self.estimator_, X, self._columns.group_columns)
+        X, inner = self._read(X, complete=False)[0], self._inner
+        label, view = tempered(inner.probabilities(X), self._rules.power), inner.last_step(X)[1]
         (cell,) = self._membership.joint(view, self._candidates.strata, (label, None))
         return Scores(label, cell).adjusted(self._rules.prices[self._rule])
 
@@ -303,13 +261,7 @@ class FairThresholdClassifier(Saved, MetaEstimatorMixin, ClassifierMixin, BaseEs
     def get_metadata_routing(self) -> MetadataRouter:
         """Ask for the groups, and for whatever the estimator asks for."""
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
-        if self._is_given_fitted():
+        if self.prefit or isinstance(self.estimator, FrozenEstimator):
             return router
         fit = MethodMapping().add(caller="fit", callee="fit")
         return router.add(estimator=self.estimator, method_mapping=fit)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        if hasattr(self.estimator, "__sklearn_tags__"):
-            tags.input_tags = get_tags(self.estimator).input_tags
-        return tags

@@ -11,7 +11,7 @@ from skorch.history import History
 
 from .._base.fitted import commit
 from .._base.saving import Saved
-from .._data.targets import warn_if_misaligned
+from .._data.inputs import read_inputs
 from .._probe.report import InvarianceReport
 from .._probe.scenarios import invariance_report
 from .._probe.score import invariance_score
@@ -105,23 +105,16 @@ class NetworkEstimator(Saved, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
     def _n_features_out(self) -> int:
         return self._network.net.module_.encoder.width
 
-    def _earlier(self, resume: bool) -> FittedNetwork | None:
-        """Return the network that a fit goes on from, if it does."""
-        return vars(self).get("_network") if resume else None
-
     def _commit(self, network: FittedNetwork, **results: Any) -> None:
         """Become the fitted model. It is the only step of a fit that changes the estimator."""
         commit(self, **network.settings.extras | network.attributes() | results, _network=network)
 
     def _scored_rows(self, X: Any, groups: Any) -> tuple[Any, Any]:
         check_is_fitted(self)
-        warn_if_misaligned(X, groups)
-        X, column = self._network.schema.columns.read(X)
-        groups = column if groups is None else groups
-        if groups is None:
-            raise ValueError("This needs the groups of these rows. Pass groups=a.")
-        self._network.fingerprints.warn_about(X, self._network.preprocessor)
-        return X, groups
+        columns = self._network.schema.columns
+        inputs = read_inputs(X, None, groups, columns=columns, needs=("groups",), complete=False)
+        self._network.fingerprints.warn_about(inputs.X, self._network.preprocessor)
+        return inputs.X, inputs.groups
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_network" in vars(self)  # lambda_ looks like a fitted attribute

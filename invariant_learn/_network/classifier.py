@@ -1,7 +1,6 @@
 """The classifier that every method is a thin subclass of."""
 
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,10 +16,9 @@ from .base import NetworkEstimator
 from .data import Data
 from .docstrings import documented
 from .export import Exportable
-from .invariant import stage
 from .parameters import ATTRIBUTE_CONSTRAINTS
-from .reading import PartialFit, check_declared
-from .staging import StagedFit
+from .reading import PartialFit, check_declared, read_data
+from .staging import StagedFit, stage
 from .tasks import Classification
 
 
@@ -93,14 +91,10 @@ class InvariantClassifier(NetworkClassifier):
     def _stage(
         self, X: Any, y: Any, groups: Any, sample_weight: Any, piece: PartialFit | None = None
     ) -> StagedFit:
-        return stage(
-            self,
-            (X, y, groups, sample_weight),
-            Classification.read,
-            partial(check_classes, declared=piece is not None),
-            class_weight=self.class_weight,
-            piece=piece,
-        )
+        given = X, y, groups, sample_weight
+        data, earlier = read_data(self, given, Classification.read, self.lambda_ != 0, piece)
+        check_classes(data, declared=piece is not None)
+        return stage(self, data, earlier, piece is not None)
 
     @available_if(lambda self: self.class_weight != "balanced")
     def partial_fit(

@@ -5,12 +5,19 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 from torch import nn
 
-from .._base.sklearn_api import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of
+from .._base.sklearn_api import (
+    COUNT,
+    GROUP_COLUMN,
+    NON_NEGATIVE,
+    POSITIVE,
+    RANDOM_STATE,
+    fraction,
+    one_of,
+)
 from ..objectives import Objective, Setup
 
 SIZES = [COUNT, "array-like"]
@@ -56,13 +63,13 @@ class Parameters(BaseEstimator):
         "optimizer": [one_of("rmsprop", "adam", "sgd"), callable],
         "weight_averaging": ["boolean"],
         "preprocess": ["boolean"],
-        "group_column": [str, Integral, list, tuple, None],
+        "group_column": GROUP_COLUMN,
         "validation_fraction": [fraction("left"), one_of("auto")],
         "callbacks": [list, tuple, None],
         "warm_start": ["boolean"],
         "device": [str, torch.device],
         "cuda_graph": ["boolean"],
-        "random_state": ["random_state", np.random.Generator],
+        "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
     }
 

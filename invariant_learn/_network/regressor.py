@@ -14,16 +14,14 @@ from .._data.tables import as_array
 from ..objectives import Objective, Setup
 from ..objectives._regression import LOSSES, FadingAFL, FadingAPM
 from .base import NetworkEstimator
-from .data import Data
 from .docstrings import documented
 from .export import Exportable
 from .head import refit_head
-from .invariant import stage
 from .methods import ADVERSARIAL, APM_CONSTRAINTS, afl_objective, apm_objective
 from .parameters import ATTRIBUTE_CONSTRAINTS
-from .reading import PartialFit
+from .reading import PartialFit, read_data
 from .regression import Regression, warn_if_groups_explain_the_target
-from .staging import StagedFit
+from .staging import StagedFit, stage
 
 
 @documented
@@ -63,13 +61,11 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
     def _stage(
         self, X: Any, y: Any, groups: Any, sample_weight: Any, piece: PartialFit | None = None
     ) -> StagedFit:
-        def check(data: Data) -> None:
-            if self.lambda_ > 0 and not (piece and self.__sklearn_is_fitted__()):
-                warn_if_groups_explain_the_target(data)
-
-        read = partial(Regression.read, self.loss)
-        inputs = X, y, groups, sample_weight
-        return stage(self, inputs, read, check, after_training=refit_head, piece=piece)
+        given, read = (X, y, groups, sample_weight), partial(Regression.read, self.loss)
+        data, earlier = read_data(self, given, read, self.lambda_ != 0, piece)
+        if self.lambda_ > 0 and not (piece and earlier):
+            warn_if_groups_explain_the_target(data)
+        return stage(self, data, earlier, piece is not None, refit_head)
 
     def partial_fit(
         self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, all_groups: Any = None

@@ -11,7 +11,7 @@ from .._data.preprocessing import Preprocessor
 from .._data.randomness import draw_seed
 from .._training.callbacks import want_validation
 from .._training.devices import choose_device, plain_torch
-from .._training.rows import Schedule
+from .._training.rows import Rows, Schedule
 from .._training.stack import Job
 from .._training.state import export_state, import_state
 from . import data as data_module
@@ -44,7 +44,6 @@ def prepare(
     method: Method,
     earlier: FittedNetwork | None,
     *,
-    class_weight: Any = None,
     validation_share: float | None = None,
     epochs: int | None = None,
 ) -> tuple[FittedNetwork, Job]:
@@ -73,7 +72,7 @@ def prepare(
 
     task: Any = data.schema.task
     stratum_weight = np.ones(task.n_strata)
-    if class_weight is not None:
+    if (class_weight := getattr(estimator, "class_weight", None)) is not None:
         y = data.targets.strata
         stratum_weight = task.weights(class_weight, y if train is None else y[train], weight)
     shared = preprocessor, stratum_weight, device
@@ -86,16 +85,44 @@ def prepare(
     return network, Job(network.net, schedule, None if valid is None else data.rows(valid, *shared))
 
 
-def checked(network: FittedNetwork, job: Job) -> FittedNetwork:
+def checked(network: FittedNetwork, job: Job, collapse: bool = True) -> FittedNetwork:
     """Refuse a trained network that diverged, warn if it collapsed, and note the rows it saw."""
     network.net.check_finite()
-    features, _ = network.sample_features(job.schedule.rows, 2048)
-    problem = network.schema.task.collapse(network.head_function()(features))
-    if np.ptp(features, axis=0).max() < 1e-6:
-        problem = "the features are constant"
-    if problem:
+    if problem := collapse and _collapse(network, job.schedule.rows):
         warn_result(
             f"Training collapsed: {problem}. That looks perfectly invariant and is of no use. "
             f"Lower {network.net.suspects}, or train for longer."
         )
     return replace(network, fingerprints=Fingerprints.of(job.schedule.rows))
+
+
+def _collapse(network: FittedNetwork, rows: Rows) -> str | None:
+    features, _ = network.sample_features(rows, 2048)
+    if np.ptp(features, axis=0).max() < 1e-6:
+        return "the features are constant"
+    return network.schema.task.collapse(network.head_function()(features))
+
+
+def stage(
+    estimator: Any,
+    data: Data,
+    earlier: FittedNetwork | None,
+    one_epoch: bool,
+    after_training: Callable[[FittedNetwork, Rows], None] | None = None,
+) -> StagedFit:
+    """Return the staged fit of a classifier or regressor with a ``lambda_``."""
+    attributes, penalised = data.schema.attributes, estimator.lambda_ > 0
+    weights = attributes.weights(estimator.attribute_weights) if penalised else None
+    if penalised and weights is None and earlier is None:
+        attributes.warn_if_one_decides()
+    method = Method.at(estimator.lambda_, weights)
+    network, job = prepare(estimator, data, method, earlier, epochs=1 if one_epoch else None)
+
+    def finish() -> None:
+        network.net.check_finite()
+        if after_training:
+            after_training(network, job.schedule.rows)
+        # One epoch on one piece is too little to judge a collapse by.
+        estimator._commit(checked(network, job, collapse=not one_epoch))
+
+    return StagedFit(job, finish)

@@ -8,56 +8,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import PredefinedSplit, check_cv
-from sklearn.pipeline import Pipeline
 
+from .._base.wrapping import feature_steps, group_step, groups_in, through
 from .._data.attributes import which_continuous
+from .._data.columns import without
 from .._data.folds import splits_of
-from .._data.tables import Table, as_table, column_names, is_text, take, to_pandas
-from .._data.targets import as_columns, warn_if_misaligned
+from .._data.inputs import read_inputs
+from .._data.tables import Table, as_table, is_text, take
 from .guesses import Splits, dealt_folds, subsample
 from .matrix import as_matrix
 from .targets import Target
 
 
-def final_step(estimator: Any) -> Any:
-    """Return the innermost estimator of a search or pipeline that has seen groups, or the last."""
-    estimator = getattr(estimator, "best_estimator_", estimator)
-    if not isinstance(estimator, Pipeline):
-        return estimator
-    steps = [final_step(step) for _, step in estimator.steps]
-    return next((step for step in reversed(steps) if hasattr(step, "groups_")), steps[-1])
-
-
-def apply(transformer: Any, X: Any) -> Any:
+def features_of(transformer: Any, X: Any) -> Any:
     """Return a transformer's output, or what a pipeline gives to a last step that has none."""
-    transformer = getattr(transformer, "best_estimator_", transformer)
-    if hasattr(transformer, "transform"):
-        return transformer.transform(X)
-    if isinstance(transformer, Pipeline) and len(transformer) > 1:
-        return apply(transformer[:-1], X)
-    raise TypeError(
-        f"{type(transformer).__name__} has no transform, so it has no features to probe. Pass "
-        "the features themselves as X."
-    )
+    return X if transformer is None else through(feature_steps(transformer), X)
 
 
-def group_column_of(X: Any, transformer: Any) -> Any:
-    """Return the transformer's ``group_column`` of X, or None."""
-    names = column_names(getattr(final_step(transformer), "group_column", None))
-    X = to_pandas(X) if names else X
-    return X.get(names) if names and isinstance(X, pd.DataFrame) else None
+def group_column_of(X: Any, transformer: Any) -> pd.DataFrame | None:
+    return None if transformer is None else groups_in(feature_steps(transformer), X)
 
 
-def groups_for(X: Any, groups: Any, transformer: Any) -> Any:
-    """Return the groups that were passed, or else the transformer's ``group_column`` of X."""
-    warn_if_misaligned(X, groups)
-    groups = group_column_of(X, transformer) if groups is None else groups
-    if groups is None:
-        raise ValueError(
-            "Invariance cannot be scored without groups. Pass groups=a; a scorer gets them only "
-            "after sklearn.set_config(enable_metadata_routing=True)."
-        )
-    return groups
+def read_groups(X: Any, groups: Any, transformer: Any) -> Any:
+    """Return the attributes to probe for, as a DataFrame. Some values may be missing."""
+    options: Any = {"in_column": group_column_of(X, transformer), "complete": False}
+    return read_inputs(X, None, groups, columns="The probe", needs=("groups",), **options).groups
 
 
 def quantities(
@@ -66,7 +41,7 @@ def quantities(
     """Say which columns are continuous. With "auto", those that were so in the fit stay so."""
     if not (isinstance(continuous, str) and continuous == "auto"):
         return which_continuous(frame, continuous)
-    fitted = list(getattr(final_step(transformer), "bin_edges_", ()))
+    fitted = list(getattr(group_step(transformer), "bin_edges_", ()))
     if not by_name and len(fitted) == frame.shape[1] == 1 and 0 in (*fitted, *frame.columns):
         fitted = list(frame.columns)  # one of the two has no name
     return [
@@ -118,13 +93,11 @@ class ProbedRows:
         targets = targets if by_position else drawn
         rows = np.unique(np.concatenate([target.rows for target in targets]))
         part = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
-        features = as_matrix(
-            part if transformer is None else apply(transformer, part), keep_sparse=True
-        )
+        features = as_matrix(features_of(transformer, part), keep_sparse=True)
         targets = [target.among(rows) for target in targets]
         return cls(len(groups), rows, targets, part, features, by_position, caveats)
 
-    def raw(self, raw: Any, group_column: Any) -> Any:
+    def raw(self, raw: Any, group_columns: list[Any]) -> Any:
         """Return the probed rows of the raw input (by default X), without the group column."""
         table = self.X
         if raw is not None:
@@ -132,9 +105,7 @@ class ProbedRows:
             if table.shape[0] != self.n_rows:
                 raise ValueError(f"raw has {table.shape[0]:,} rows and X has {self.n_rows:,}.")
             table = take(table, self.rows)
-        if not isinstance(table, pd.DataFrame):
-            return table
-        return table.drop(columns=column_names(group_column), errors="ignore")
+        return without(table, group_columns)
 
     def splits(self, target: Target, cv: Any, seed: int) -> Splits:
         """Return splits of the target's own rows."""
@@ -148,12 +119,6 @@ class ProbedRows:
         own[self.rows[target.rows]] = np.arange(len(target.rows))
         given = ((own[train], own[test]) for train, test in cv.split())
         return [(train[train >= 0], test[test >= 0]) for train, test in given]
-
-
-def read_groups(X: Any, groups: Any, transformer: Any) -> pd.DataFrame:
-    """Return the attributes to probe for. Some values may be missing."""
-    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-    return as_columns(groups_for(X, groups, transformer), "groups", n_rows, complete=False)
 
 
 class GivenSplits:

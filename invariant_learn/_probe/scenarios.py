@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy.stats import entropy
 
+from .._base.wrapping import group_columns, group_step
 from .._data.attributes import which_continuous
 from .._data.tables import column_names, to_pandas
 from .._data.targets import as_columns, declared, positions_in, row_codes, warn_if_misaligned
 from .matrix import as_matrix, label_matrix
 from .report import FEATURES, LABEL, RAW, InvarianceReport
 from .runs import Probe
-from .sample import GivenSplits, ProbedRows, final_step, quantities, read_groups
+from .sample import GivenSplits, ProbedRows, quantities, read_groups
 from .targets import Target
 
 _LOWER_BOUND = (
@@ -72,7 +73,7 @@ def invariance_report(
     rows_per_group = np.atleast_1d(rows_per_group).tolist()
     if not all(isinstance(size, int) and size > 0 for size in rows_per_group):
         raise ValueError(f"rows_per_group must hold positive integers, got {rows_per_group}.")
-    cv, model = GivenSplits.or_splitter(cv), final_step(transformer)
+    cv, model = GivenSplits.or_splitter(cv), group_step(transformer)
     groups = read_groups(X, groups, transformer)
     warn_if_misaligned(X, y, recordings)
     others = _read_attributes(X, attributes, len(groups))
@@ -84,7 +85,7 @@ def invariance_report(
 
     probe = Probe({FEATURES: sample.features}, attackers, random_state)
     if raw is not None or transformer is not None:
-        table = sample.raw(raw, getattr(model, "group_column", None))
+        table = sample.raw(raw, group_columns(transformer))
         probe.sources[RAW] = as_matrix(table, keep_sparse=True)
     kinds = None
     if y is not None:

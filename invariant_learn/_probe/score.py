@@ -33,8 +33,8 @@ def invariance_score(
     X : array-like or DataFrame
         The features, or the input of ``transformer``. Use rows that it was not fitted on.
     groups : array-like of shape (n_samples,) or (n_samples, n_attributes)
-        Optional only if ``transformer`` has a ``group_column`` that X holds. Rows where it
-        is missing are left out, with a warning.
+        If ``transformer`` has a ``group_column`` that X holds, that is used instead. Rows
+        where it is missing are left out, with a warning.
     transformer : fitted transformer, pipeline or search, optional
         A pipeline that ends in a classifier with no ``transform`` is probed before it.
     attackers : classifier, or list or dict of classifiers, optional

@@ -11,7 +11,8 @@ from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._base.sklearn_api import is_default_scorer, knowing_classes, scorer_takes_weights
-from .._base.wrapping import outermost_group_columns, steps_of
+from .._base.wrapping import call, group_columns, steps_of, takes, through
+from .._data.columns import without
 from .._probe.matrix import label_matrix
 from .._probe.report import LABEL, RAW
 from ..metrics import InvarianceScorer, invariance_score
@@ -70,16 +71,10 @@ def score(
 def baselines(spec: Any, scorer: InvarianceScorer, continuous: Any) -> dict[str, float]:
     """Return the invariance of the raw input and of the label, on the first split's probed rows."""
     X, y, groups, _ = spec.rows(spec.splits[0].probe)
-    if isinstance(X, pd.DataFrame):
-        X = X.drop(columns=outermost_group_columns(spec.estimator), errors="ignore")
+    X = without(X, group_columns(spec.estimator))
     sources = {RAW: X} | ({} if y is None else {LABEL: label_matrix(pd.DataFrame(y))[0]})
     options = {"continuous": continuous} | scorer.options
     return {name: invariance_score(rows, groups, **options) for name, rows in sources.items()}
-
-
-def _takes_groups(estimator: Any, method: str) -> bool:
-    function = getattr(estimator, method, None)
-    return function is not None and "groups" in inspect.signature(function).parameters
 
 
 def _wants_groups(scorer: Any) -> bool:
@@ -98,10 +93,8 @@ class WithGroups:
 
     @classmethod
     def around(cls, model: Any, groups: Any) -> Any:
-        steps = steps_of(model)
-        needed = _takes_groups(steps[-1], "predict") or any(
-            _takes_groups(s, "transform") for s in steps
-        )
+        methods = "predict", "transform"
+        needed = any(takes(step, name, "groups") for step in steps_of(model) for name in methods)
         return cls(model, groups) if needed and groups is not None else model
 
     def __getattr__(self, name: str) -> Any:
@@ -113,10 +106,6 @@ class WithGroups:
         return method
 
     def _call(self, name: str, X: Any, *arguments: Any, **keywords: Any) -> Any:
-        def given(step: Any, method: str) -> dict[str, Any]:
-            return {"groups": self._groups} if _takes_groups(step, method) else {}
-
         *front, last = steps_of(self._model)
-        for step in front:
-            X = step.transform(X, **given(step, "transform"))
-        return getattr(last, name)(X, *arguments, **given(last, name) | keywords)
+        X = through(front, X, self._groups)
+        return call(last, name, X, self._groups, *arguments, **keywords)

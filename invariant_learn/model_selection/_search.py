@@ -15,15 +15,23 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._base import wrapping
+from .._base import routing, wrapping
 from .._base.fitted import commit
 from .._base.saving import Saved
-from .._base.sklearn_api import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of, validate
-from .._data.randomness import draw_seed
+from .._base.sklearn_api import (
+    COUNT,
+    NON_NEGATIVE,
+    POSITIVE,
+    RANDOM_STATE,
+    fraction,
+    one_of,
+    validate,
+)
+from .._data.randomness import as_seed
 from . import _results, _running, _scoring
 from ._members import Outcome, Pair, SearchSpec
 from ._rules import NAMED, RefitRule, make_rule
-from ._splits import make_splits, read_inputs
+from ._splits import make_splits, search_inputs
 
 
 def _delegate(name: str) -> Any:
@@ -144,7 +152,7 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         "param_grid": [dict, list],
         "strategy": [one_of("grid", "race")],
         "n_iter": [COUNT, None],
-        "random_state": ["random_state", np.random.Generator],
+        "random_state": RANDOM_STATE,
         "stack_size": [COUNT, None],
         "cv": ["cv_object"],
         "scoring": [str, callable, list, tuple, set, dict, None],
@@ -191,7 +199,7 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         self
         """
         validate(self)
-        X, y, groups, split_groups, weight = read_inputs(
+        X, y, groups, split_groups, weight = search_inputs(
             self.estimator, X, y, groups, split_groups, sample_weight
         )
         scorers, continuous = (
@@ -243,7 +251,7 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
             found["best_score_"] = results[f"mean_test_{rule.metrics[0]}"][index]
         if self.refit is not False:
             start, model = perf_counter(), spec.model(index)
-            wrapping.fit(model, X, y, {"groups": groups, "sample_weight": weight})
+            routing.fit(model, X, y, {"groups": groups, "sample_weight": weight})
             found |= {"best_estimator_": model, "refit_time_": perf_counter() - start}
         commit(self, **found)
         return self
@@ -256,8 +264,7 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         values = (value for grid in grids if isinstance(grid, Mapping) for value in grid.values())
         if self.n_iter is None and not any(hasattr(value, "rvs") for value in values):
             return list(ParameterGrid(self.param_grid))
-        seed = self.random_state
-        seed = seed if isinstance(seed, Integral | np.random.RandomState) else draw_seed(seed)
+        seed = as_seed(self.random_state)
         return list(ParameterSampler(self.param_grid, self.n_iter or 10, random_state=seed))
 
     predict = _delegate("predict")

@@ -8,36 +8,27 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, check_cv
 from sklearn.utils import indexable
 
-from .._base.wrapping import outermost_group_columns
+from .._base.wrapping import groups_in, steps_of
 from .._data.attributes import Attributes
 from .._data.folds import hold_out, splits_of
+from .._data.inputs import read_inputs
 from .._data.tables import as_array, to_pandas
-from .._data.targets import as_columns, check_weights, encode_groups, warn_if_misaligned
+from .._data.targets import as_columns, encode_groups, warn_if_misaligned
 from ._members import Split
 
 
-def read_inputs(
+def search_inputs(
     estimator: Any, X: Any, y: Any, groups: Any, split_groups: Any, sample_weight: Any
 ) -> list[Any]:
     """Return X, y, both kinds of groups and the weights, in forms whose rows can be picked."""
-    warn_if_misaligned(X, y, groups, split_groups, sample_weight)
+    warn_if_misaligned(X, groups, split_groups)
     (X,) = indexable(to_pandas(as_array(X)))
-    n_rows, names = (
-        X.shape[0] if hasattr(X, "shape") else len(X),
-        outermost_group_columns(estimator),
-    )
-    if names and isinstance(X, pd.DataFrame) and set(names) <= set(X.columns):
-        groups, split_groups = X[names], groups if split_groups is None else split_groups
-    if groups is None:
-        raise ValueError(
-            "InvariantSearchCV got no groups. Call fit(X, y, groups=a), or give the estimator a "
-            "group_column that X holds."
-        )
+    if (column := groups_in(steps_of(estimator), X, fitted=False)) is not None:
+        groups, split_groups = column, groups if split_groups is None else split_groups
+    inputs: Any = read_inputs(X, y, groups, sample_weight, columns="The search", needs=("groups",))
     if y is not None:
-        as_columns(y, "y", n_rows)
-    groups = as_columns(groups, "groups", n_rows)
-    groups = groups if groups.shape[1] > 1 else groups.iloc[:, 0]
-    return [X, *indexable(as_array(y)), groups, split_groups, check_weights(sample_weight, n_rows)]
+        as_columns(y, "y", inputs.n_rows)
+    return [X, *indexable(as_array(y)), inputs.groups.squeeze(axis=1), split_groups, inputs.weight]
 
 
 def make_splits(

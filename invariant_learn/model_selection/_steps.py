@@ -5,7 +5,8 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from .._base.wrapping import addressed, fit, steps_of, within
+from .._base.routing import addressed, fit
+from .._base.wrapping import steps_of, within
 from .._network.base import can_stage
 from .._training.stack import Job
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from .._probe.sample import final_step
+from .._base.wrapping import group_step
 from ._axes import get_axes, name_line, reference
 
 _PANELS = {
@@ -18,7 +18,7 @@ _PANELS = {
 
 
 def _history(estimator: Any) -> pd.DataFrame:
-    model = final_step(estimator)
+    model = group_step(estimator)
     check_is_fitted(model)
     return pd.DataFrame(list(model.history_)).set_index("epoch")
 
@@ -92,7 +92,7 @@ class LeakCurveDisplay:
                 "from invariant_learn.callbacks."
             )
         probed = history.dropna(subset="leak")
-        name = type(final_step(estimator)).__name__ if name is None else name
+        name = type(group_step(estimator)).__name__ if name is None else name
         return cls(probed.index, probed["leak"], probed["leak_chance"].iloc[0], name).plot(ax)
 
     def plot(self, ax: Any = None, **line_options: Any) -> Self:

@@ -10,7 +10,7 @@ from sklearn.preprocessing import scale
 from .._base.extras import require
 from .._data.targets import encode_groups
 from .._probe.matrix import as_matrix
-from .._probe.sample import apply, groups_for
+from .._probe.sample import features_of, read_groups
 from ._axes import get_axes, legend
 
 _MOST_POINTS, _MOST_NAMES = 3000, 20
@@ -42,7 +42,7 @@ class FeatureDisplay:
         cls, estimator: Any, X: Any, y: Any, groups: Any = None, *, ax: Any = None
     ) -> Self:
         """Plot the features that a fitted estimator, pipeline or search gives X."""
-        return cls(apply(estimator, X), y, groups_for(X, groups, estimator)).plot(ax)
+        return cls(features_of(estimator, X), y, read_groups(X, groups, estimator)).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw at most 3,000 rows, on new axes or on two given ones."""

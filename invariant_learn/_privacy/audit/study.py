@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..._data.inputs import read_inputs
 from ..._data.people import count_people
 from ..._data.tables import as_table, category_names, is_text
 from ..._data.targets import (
     as_columns,
     encode_groups,
-    encode_labels,
     positions_in,
-    warn_if_misaligned,
 )
 from .encoding import codes, quantities
 
@@ -107,12 +106,10 @@ def read(
     real: Any, released: Any, y: Any, groups: Any, released_y: Any, owners: Any, pseudonyms: Any
 ) -> Study:
     by_name = hasattr(real, "columns") and hasattr(released, "columns")
-    warn_if_misaligned(real, y, groups)
     real, released = frame_of(real, "real"), frame_of(released, "released")
-    if groups is None:
-        raise ValueError("The audit needs the person of each real row. Pass groups=user.")
     real, y = split_off(real, y, "y")
     real, groups = split_off(real, groups, "groups")
+    inputs = read_inputs(real, y, groups, columns="The audit", needs=("groups",))
     published = isinstance(owners, str)
     released, owners = split_off(released, owners, "released_groups")
     released, released_y = split_off(released, _namesake(released_y, y, released), "released_y")
@@ -137,11 +134,11 @@ def read(
     real, released = (t if list(t.columns) == shared else t[shared] for t in (real, released))
     _check_types(real, released)
 
-    people, person_names = encode_groups(groups, len(real), check=False)
+    people, person_names = inputs.coded_groups(check=False)
     known = pd.Index(_first(_texts(groups, "groups", len(real)), people), dtype=object)
     labels, classes = np.zeros(len(real), dtype=int), None
     if y is not None:
-        labels = encode_labels(y, len(real))[0]
+        labels = inputs.labels.codes
         classes = pd.Index(_first(_texts(y, "y", len(real)), labels), dtype=object)
         if released_y is None:
             added, released_y = _find(added, lambda text: (classes.get_indexer(text) >= 0).all())

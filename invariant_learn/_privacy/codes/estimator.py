@@ -1,22 +1,22 @@
 """The anonymizer's scikit-learn contract."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ..._base.sklearn_api import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of, validate
+from ..._base.sklearn_api import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of
 from ..._base.warnings import warn_privacy, warn_result
+from ..._data.inputs import warn_if_index_tells
 from ..._data.targets import warn_if_misaligned
 from ..._network.base import NetworkEstimator
 from ..._network.building import Method
 from ..._network.docstrings import documented
 from ..._network.network import FittedNetwork
-from ..._network.reading import Reader
+from ..._network.reading import read_data
 from ..._network.staging import StagedFit, checked, prepare
 from ..._network.tasks import Classification, Targets
 from ..._training.rows import Rows
@@ -114,12 +114,7 @@ class Anonymizer(NetworkEstimator):
     def transform(self, X: Any) -> Any:
         """Return the rows to release. They keep the order and index of X: hide both."""
         check_is_fitted(self)
-        index = X.index if isinstance(X, pd.DataFrame) else None
-        if index is not None and (index.has_duplicates or index.dtype.kind not in "iu"):
-            warn_privacy(
-                "The index of X is not a plain row number and may say who a row is from. pandas "
-                "output keeps it: release only after reset_index(drop=True)."
-            )
+        warn_if_index_tells(X)
         network, layout = self._network, self._layout
         objective: Any = network.net.module_.objective
         decode = np.asarray if layout is None else objective.rebuild
@@ -172,17 +167,11 @@ class Anonymizer(NetworkEstimator):
         return kind(setup, gamma=self.gamma, kappa=self.kappa)
 
     def _stage(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> StagedFit:
-        validate(self)
-        signal, earlier = self.keep == "signal", self._earlier(self.warm_start)
+        signal = self.keep == "signal"
+        read, y = (_no_labels, ()) if y is None and signal else (Classification.read, y)
+        data, earlier = read_data(self, (X, y, groups, sample_weight), read)
         if self.output == "table" and not signal:
             raise ValueError("output='table' rebuilds X, which needs keep='signal'.")
-        known = earlier.schema if earlier else None
-        reader = Reader(
-            type(self).__name__, Classification.read, self.group_column, True, known=known
-        )
-        if y is None and signal:
-            reader, y = replace(reader, read_targets=_no_labels), ()
-        data = reader.read(X, y, groups, sample_weight)
         if data.schema.task.n_outputs < 2 and not signal:
             raise ValueError(
                 "y holds only one class, so there is no label to keep. Use keep='signal'."

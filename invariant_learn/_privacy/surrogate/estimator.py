@@ -1,27 +1,36 @@
 """The surrogate anonymizer's scikit-learn contract."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+import torch
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from ..._base.fitted import commit
 from ..._base.saving import Saved
-from ..._base.sklearn_api import COUNT, fraction, one_of, validate
+from ..._base.sklearn_api import (
+    COUNT,
+    GROUP_COLUMN,
+    RANDOM_STATE,
+    fraction,
+    one_of,
+    validate,
+)
 from ..._data import randomness
 from ..._data.columns import Columns
+from ..._data.inputs import read_inputs, warn_if_index_tells
 from ..._data.preprocessing import chunks
 from ..._data.randomness import draw_seed
 from ..._data.tables import Table, take
-from ..._data.targets import as_columns, warn_if_misaligned
+from ..._data.targets import as_columns
+from ..._training.devices import choose_device
 from ..audit.run import audit_release
 from . import dealing, learning, publishing, reading
 from .generator import Generator
@@ -65,6 +74,8 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         two calls never give the same.
     verbose : int, default=0
         Show progress bars.
+    device : str or torch.device, default="auto"
+        Where the network is trained. "auto" uses CUDA when it is there.
 
     Attributes
     ----------
@@ -93,6 +104,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
     group_column: Any = None
     random_state: Any = None
     verbose: int = 0
+    device: str | torch.device = "auto"
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "keep": [one_of("label", "signal")],
@@ -100,9 +112,10 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         "n_codes": [COUNT],
         "min_people": [COUNT],
         "max_epochs": [COUNT, one_of("auto")],
-        "group_column": [str, Integral, list, tuple, None],
-        "random_state": ["random_state", np.random.Generator],
+        "group_column": GROUP_COLUMN,
+        "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
+        "device": [str, torch.device],
     }
     _saved: ClassVar = {
         **dict.fromkeys(["classes_", "network_", "_fitted_with"], Any),
@@ -131,13 +144,14 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         self
         """
         validate(self)
+        choose_device(self.device)
         least, seed = self.min_people, draw_seed(self.random_state)
-        warn_if_misaligned(X, y, groups)
-        columns, X, own_groups = Columns.learn(X, self.group_column, type(self).__name__)
+        columns = Columns.learn(X, self.group_column, type(self).__name__)
+        given = read_inputs(X, y, groups, columns=columns, needs=("groups",))
+        X, people = given.X, reading.people_of(given)
         reading.check_shape(X)
-        people = reading.people_of(X, groups, own_groups)
         labels, classes = reading.backed_labels(y, people, least, required=self.keep == "label")
-        reading.warn_if_not_people(own_groups if groups is None else groups, people, labels)
+        reading.warn_if_not_people(given.groups, people, labels)
 
         totals, rng = np.bincount(labels[labels >= 0]), np.random.default_rng(seed)
         reading.check_size(len(totals) + self.n_codes * (self.keep == "signal"), X.shape[1])
@@ -147,7 +161,14 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         encoded = schema.encode(sample)
         inputs = learning.network_input(schema, encoded)
         network = learning.fit_network(
-            self.keep, inputs, labels, people, self.max_epochs, seed, self.verbose
+            self.keep,
+            inputs,
+            labels,
+            people,
+            self.max_epochs,
+            random_state=seed,
+            verbose=self.verbose,
+            device=self.device,
         )
         if self.keep == "label":
             strata, found = Strata.of_labels(totals), labels
@@ -159,6 +180,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         with self._bar("Fitting", len(strata.labels), "stratum") as bar:
             generator = Generator.learn(encoded, people, found, schema, least, rng, bar.update)
 
+        settings = {field.name: getattr(self, field.name) for field in fields(self)}
         commit(
             self,
             classes_=classes,
@@ -167,7 +189,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
             _schema=schema,
             _strata=strata,
             _generator=generator,
-            _fitted_with=self.get_params() | {"random_state": seed},
+            _fitted_with=settings | self.get_params() | {"random_state": seed},
             **columns.attributes(),
         )
         return self
@@ -191,7 +213,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         pandas DataFrame if X is a DataFrame of any kind, and ndarray otherwise
         """
         table, labels, people = self._read(X, y, groups, "get stand-ins of any label")
-        reading.warn_if_index_tells(X)
+        warn_if_index_tells(X)
         strata = self._assign(table, labels, people)
         order = randomness.permutation(len(people))
         order = order[np.argsort(people[order], kind="stable")]
@@ -264,9 +286,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         settings = self._fitted_with
         given = None if y is None else as_columns(y, "y", len(people)).iloc[:, 0].to_numpy()
         told = given if y is not None else labels if labelled else None
-        remake = partial(
-            publishing.remake, SurrogateAnonymizer(**settings), count, table, told, people
-        )
+        remake = partial(publishing.remake, clone(self), settings, count, table, told, people)
         options = {
             "released_groups": owners,
             "remake": remake,
@@ -292,9 +312,8 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
     def _read(self, X: Any, y: Any, groups: Any, fate: str) -> tuple[Table, np.ndarray, np.ndarray]:
         """Return the features, each row's position in ``classes_`` or -1, and its person."""
         check_is_fitted(self)
-        warn_if_misaligned(X, y, groups)
-        table, own_groups = self._columns.read(X)
-        people = reading.people_of(table, groups, own_groups)
+        given = read_inputs(X, y, groups, columns=self._columns, needs=("groups",))
+        table, people = given.X, reading.people_of(given)
         if y is not None:
             return table, reading.known_labels(y, len(people), self.classes_, fate), people
         if self._strata.centres is not None:

@@ -35,13 +35,12 @@ def fit_network(
     labels: np.ndarray,
     people: np.ndarray,
     max_epochs: int | str,
-    seed: int,
-    verbose: int,
+    **settings: Any,
 ) -> Any:
     """Return the network that predicts labels or gives invariant features, if one is needed."""
     if keep == "label" and labels.max() == 0:
         return None
-    chosen = even_sample(labels, _NETWORK_ROWS, np.random.default_rng(seed))
+    chosen = even_sample(labels, _NETWORK_ROWS, np.random.default_rng(settings["random_state"]))
     rows, labels = rows[chosen], labels[chosen]
     # Very many people share the discriminator's outputs.
     groups = np.unique(people[chosen], return_inverse=True)[1]
@@ -54,7 +53,7 @@ def fit_network(
         network = APMClassifier()
         if max_epochs == "auto":
             max_epochs = min(100, ceil(_PREDICTOR_STEPS / ceil(len(rows) / network.batch_size)))
-    network.set_params(max_epochs=max_epochs, random_state=seed, verbose=verbose)
+    network.set_params(max_epochs=max_epochs, **settings)
     # Its warnings are about features and parameters that the user never sees.
     with quiet():
         return network.fit(rows, labels if labels.max() else None, groups=groups)

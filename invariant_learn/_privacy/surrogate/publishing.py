@@ -108,6 +108,7 @@ def joined(features: pd.DataFrame, added: Iterable[pd.Series]) -> pd.DataFrame:
 
 def remake(
     template: Any,
+    settings: dict[str, Any],
     rows_per_person: int | str,
     X: Table,
     y: np.ndarray | None,
@@ -115,7 +116,8 @@ def remake(
     rows: np.ndarray,
 ) -> tuple[pd.DataFrame, pd.Series | None]:
     """Release some of the rows with a model that has seen no others, for the audit."""
-    model = clone(template).set_params(group_column=None, verbose=0)
+    model = clone(template)  # a subclass may not have all settings as parameters
+    vars(model).update(settings, group_column=None, verbose=0, device="cpu")
     if model.keep == "label":
         model.max_epochs = 1  # its network is not asked
     part = take(X, rows), None if y is None else y[rows], people[rows]

@@ -1,25 +1,18 @@
-"""Check what the user passed. Nothing here sets anything."""
+"""What a release asks of its inputs. Nothing here sets anything."""
 
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..._base.warnings import warn_data, warn_privacy
+from ..._data.inputs import Inputs
 from ..._data.people import count_people
 from ..._data.tables import Table
-from ..._data.targets import as_columns, encode_groups, encode_labels, is_fractional, positions_in
+from ..._data.targets import encode_labels, is_fractional, positions_in
 
 MOST_COLUMNS = 2000
 _MOST_CORRELATIONS = 2**27
-
-_NO_GROUPS = (
-    "SurrogateAnonymizer got no groups, and must know whose rows are whose. Pass groups=user to "
-    "fit, transform and release, or give each of them the column that group_column= names. In a "
-    "Pipeline or a search, groups reach it only after this line:\n\n"
-    "    sklearn.set_config(enable_metadata_routing=True)"
-)
 
 
 def check_shape(X: Table) -> None:
@@ -44,37 +37,31 @@ def check_size(n_strata: int, n_columns: int) -> None:
         )
 
 
-def people_of(X: Table, groups: Any, own_groups: pd.DataFrame | None) -> np.ndarray:
-    """Return a code for each row's person, from the argument or else from X's group columns."""
-    groups = own_groups if groups is None else groups
-    if groups is None:
-        raise ValueError(_NO_GROUPS)
-    people, names = encode_groups(groups, X.shape[0], check=False)
-    if is_fractional(names):  # one row for each person is fine, and a measurement is not
-        encode_groups(groups, X.shape[0])
-    return people
+def people_of(inputs: Inputs) -> np.ndarray:
+    """Return a code for each row's person. One row each is fine, and a measurement is not."""
+    people, names = inputs.coded_groups(check=False)
+    return inputs.coded_groups().codes if is_fractional(names) else people
 
 
-def warn_if_not_people(groups: Any, people: np.ndarray, labels: np.ndarray) -> None:
+def warn_if_not_people(columns: Any, people: np.ndarray, labels: np.ndarray) -> None:
     """Warn of groups that may be something else, as everything is counted in groups."""
     n_people, n_labels = people.max() + 1, labels.max() + 1
-    columns = as_columns(groups, "groups", len(people))
     if columns.nunique().max() < n_people:
-        doubt = (
+        concern = (
             f"Each combination of {list(columns)} is taken to be a different person. If one of "
             "these is a visit or a session, leave it out of the groups."
         )
     elif n_people > 0.8 * len(people):
-        doubt = (
+        concern = (
             "Nearly every row is taken to be a different person. If people have several rows, "
             "pass the person as groups, and not the row."
         )
     elif n_labels > 3 * n_people:
-        doubt = f"There are {n_labels} labels and {n_people} people. Are y and groups swapped?"
+        concern = f"There are {n_labels} labels and {n_people} people. Are y and groups swapped?"
     else:
         return
     warn_privacy(
-        f"{doubt} With the wrong groups one person's own values count as shared, are released, "
+        f"{concern} With the wrong groups one person's own values count as shared, are released, "
         "and pass the audit."
     )
 
@@ -149,11 +136,3 @@ def rows_per_person(value: Any, pseudonyms: Any) -> int | str:
             f"rows_per_person must be 'auto', 'all', 'equal' or a positive integer, not {value!r}."
         )
     return int(value)
-
-
-def warn_if_index_tells(X: Any) -> None:
-    if isinstance(X, pd.DataFrame) and (X.index.has_duplicates or X.index.dtype.kind not in "iu"):
-        warn_privacy(
-            "transform keeps the index of X, which is not a plain row number and may say who a "
-            "row is from. To publish the rows, use release."
-        )
