@@ -3,6 +3,7 @@
 from typing import Any
 
 from sklearn import config_context, get_config
+from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
@@ -39,6 +40,9 @@ def _requested(model: Any, metadata: dict[str, Any], method: str) -> dict[str, A
                 f"{type(part).__name__} knows no metadata routing, which {type(model).__name__} "
                 f"needs here to hand it {list(metadata)}. Use it outside of that estimator."
             )
+        named = isinstance(getattr(part, "scoring", 0), str) and not takes(part, "fit", "groups")
+        if named and "sample_weight" in metadata:  # a scorer's name cannot carry a request
+            part.scoring = get_scorer(part.scoring).set_score_request(sample_weight=True)
         for name in ("fit", "score"):
             requests = _requests(part, name)
             if unset := {key: True for key in metadata if requests.get(key, False) is None}:
@@ -77,9 +81,9 @@ def _members(model: Any) -> list[Any]:
 
 
 def _forwards(model: Any) -> bool:
-    """Say whether keywords go on unchanged to ``estimator``, as in a search or a threshold."""
-    known = hasattr(model, "refit") or hasattr(model, "response_method")
-    return known and hasattr(model, "estimator") and not takes(model, "fit", "groups")
+    """Say whether keywords go on unchanged to ``estimator``, as in scikit-learn's searches."""
+    is_search = hasattr(model, "refit") and hasattr(model, "estimator")
+    return is_search and not takes(model, "fit", "groups")
 
 
 def _hides_groups(step: Any) -> bool:

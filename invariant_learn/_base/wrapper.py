@@ -53,7 +53,7 @@ class Inner:
         if not np.isfinite(found).all():
             raise ValueError(f"{type(self.model).__name__}.predict_proba returned NaN. Check it.")
         own = np.asarray(getattr(self.model, "classes_", self.classes))
-        own = own if set(own.tolist()) == set(self.classes.tolist()) else self.classes  # or codes
+        own = own if set(own.tolist()) <= set(self.classes.tolist()) else self.classes  # or codes
         classes = self.classes if classes is None else classes
         probabilities = np.zeros((len(found), len(classes)))
         probabilities[:, positions_in(classes, own)] = found
@@ -111,7 +111,11 @@ class Recipe:
         try:
             return Inner(fitted(classes[codes]), classes)
         except ValueError as error:
-            if "Invalid classes" not in str(error):  # XGBoost takes only the labels 0 to k - 1
+            # XGBoost takes only the labels 0 to k - 1. The final model's must stand for them all.
+            lacking = len(rows) == self.inputs.counted.sum() and len(present) < len(
+                self.labels.values
+            )
+            if "Invalid classes" not in str(error) or lacking:
                 raise
         return Inner(fitted(codes), classes)
 
@@ -186,7 +190,7 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         return Inner(vars(self)["estimator_"], vars(self)["classes_"])
 
     def _opened(self, version: int) -> None:
-        vars(self).pop("_dropped", None)  # format 2 saved what follows from the columns
+        self.__dict__.pop("_dropped", None)  # format 2 saved what follows from the columns
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -162,8 +162,8 @@ class FairThresholdClassifier(ClassifierMixin, Wrapper):
         last, view = inner.last_step(take_rows(recipe.X, known))
         if any(isinstance(part, ColumnTransformer | SelectorMixin) for part in within(last)):
             warn_result(
-                f"Columns are chosen inside {type(last).__name__}, and the rule uses all that reach "
-                "it, also those that its members drop. Drop from X any that must not count."
+                f"Columns are chosen inside {type(last).__name__}, and the rule uses all that "
+                "reach it, also those that its members drop. Drop from X any that must not count."
             )
         warn_if_group_is_a_column(view, take_rows(recipe.inputs.groups, known))
         membership, rules, candidates = learn_rules(
@@ -172,7 +172,7 @@ class FairThresholdClassifier(ClassifierMixin, Wrapper):
         commit(
             self,
             estimator_=inner.model,
-            classes_=inner.classes,
+            classes_=recipe.labels.values,
             groups_=recipe.groups.values,
             **columns.attributes(),
             **self._choice(candidates),

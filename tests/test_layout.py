@@ -1,0 +1,56 @@
+"""Imports run one way, down the list of rooms in docs/api.md."""
+
+import ast
+import graphlib
+from importlib.util import resolve_name
+
+from .helpers import ROOT
+
+ROOMS = [
+    ["__init__", "callbacks", "exceptions", "plotting"],
+    ["model_selection"],
+    ["metrics"],
+    ["_privacy"],
+    ["_fairness"],
+    ["_adapter"],
+    ["_network"],
+    ["_probe"],
+    ["_training"],
+    ["objectives"],
+    ["backbones"],
+    ["_stats"],
+    ["_base"],
+    ["_data", "datasets", "_version"],
+]
+HEIGHT = {room: -level for level, rooms in enumerate(ROOMS) for room in rooms}
+
+
+def imports():
+    """Return, for each module, the package's modules that it imports, even if only for typing."""
+    source = ROOT / "invariant_learn"
+    files = {".".join(f.relative_to(source).with_suffix("").parts): f for f in source.rglob("*.py")}
+    found = {name: set() for name in files}
+    for name, file in files.items():
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                package = f"top.{name}".rpartition(".")[0]
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                for alias in node.names:
+                    tried = f"{base}.{alias.name}", f"{base}.{alias.name}.__init__"
+                    tried = [t[4:] for t in (*tried, base, f"{base}.__init__")]
+                    found[name].add(next(t for t in tried if t in files))
+    return found
+
+
+def test_no_module_imports_from_a_room_above_it_or_in_a_circle():
+    found = imports()
+    graphlib.TopologicalSorter(found).prepare()
+    upward = [
+        (name, other)
+        for name, others in found.items()
+        for other in others
+        # One that imports nothing of ours, such as the warnings, serves every room.
+        if found[other] and HEIGHT[other.split(".")[0]] > HEIGHT[name.split(".")[0]]
+    ]
+    assert sum(map(len, found.values())) > 300
+    assert upward == []
