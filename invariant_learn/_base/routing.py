@@ -82,7 +82,7 @@ def _members(model: Any) -> list[Any]:
 
 def _forwards(model: Any) -> bool:
     """Say whether keywords go on unchanged to ``estimator``, as in scikit-learn's searches."""
-    is_search = hasattr(model, "refit") and hasattr(model, "estimator")
+    is_search = hasattr(model, "error_score") and hasattr(model, "estimator")
     return is_search and not takes(model, "fit", "groups")
 
 
