@@ -1,5 +1,8 @@
 """Choose a text column's categories, and notice text that should have been numbers."""
 
+from typing import Any
+
+import numpy as np
 import pandas as pd
 
 from .._base.warnings import warn_data
@@ -10,13 +13,24 @@ MAX_CATEGORIES = 256
 _NUMBER_LIKE = r"\W{0,3}\d[\d\W]*(?:T\d[\d\W]*)?(?:[eE][-+]?\d+)?\s?[^\d\s]{0,5}"
 
 
+def spelled_numbers(names: Any) -> np.ndarray:
+    """Return the finite number that each text spells, or NaN."""
+    values = np.asarray(pd.to_numeric(names, errors="coerce"), dtype=float)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def mostly(numeric: np.ndarray, share: float) -> bool:
+    """Say whether a column is numbers stored as text, given which of its distinct values are."""
+    return len(numeric) > 10 and bool(numeric.mean() > share)
+
+
 def categories_of(column: pd.Series) -> list[str]:
     """Return the commonest values as sorted text."""
     counts = pd.Series(category_names(column), dtype=object).value_counts().sort_index()
     values = counts.drop(MISSING, errors="ignore")
-    numeric = pd.to_numeric(values.index, errors="coerce").notna()
+    numeric = ~np.isnan(spelled_numbers(values.index))
     number_like = numeric | values.index.astype(str).str.fullmatch(_NUMBER_LIKE)
-    mostly_numbers = len(values) > 10 and number_like.mean() > 0.8
+    mostly_numbers = mostly(number_like, 0.8)
     advice = "If it holds numbers or dates, convert it with pd.to_numeric or pd.to_datetime."
     if mostly_numbers and numeric.mean() <= 0.8:
         advice = (

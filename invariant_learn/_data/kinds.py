@@ -1,137 +1,167 @@
-"""Turn one column of any type into floats, and floats back into that type."""
+"""One type for each kind of column, which turns its values into floats and floats back.
 
-from typing import Any, TypedDict
+A missing value is NaN. Which values to keep, and how to scale them, is up to the caller.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
+from pandas.api.types import infer_dtype, pandas_dtype
 
-from .tables import category_names, numbers
+from .tables import as_times, category_names, is_time, numbers, positions, unpacked
 
-_EXACT = 2**52  # floats hold whole numbers up to here
-_STEPS = [86_400 * 10**9, 3600 * 10**9, 60 * 10**9, 10**9, 10**6, 10**3, 1]  # in nanoseconds
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+SECOND = 10**9  # steps of time are in nanoseconds
+NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
+_STEPS = [86_400 * SECOND, 3600 * SECOND, 60 * SECOND, *NANOSECONDS.values()]
+_LAST_TICK = 2**63 - 2048  # a float that cannot round past the end of int64
 
 
-class Column(TypedDict, total=False):
-    """What a fit learned of one column, as plain data."""
+@dataclass(frozen=True)
+class Number:
+    """Numbers, less an ``origin`` if they are too long for floats. Decimals have ``digits``."""
 
-    kind: str  # "number", "boolean", "time", "date", "duration" or "text"
-    dtype: str
-    whole: bool  # whether the floats are whole numbers
-    origin: int  # taken from integers that are too large for floats
-    unit: str  # of a time, which is counted in steps of so many units, in a zone or none
-    step: int
-    zone: str | None
-    values: list[Any]  # the categories that may be released, in their own order
-    names: list[str]  # their names and their positions in `values`, in the order of their codes
-    positions: np.ndarray
+    dtype: Any = "float64"
+    whole: bool = False
+    origin: int = 0
+    digits: int | None = None
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        if self.origin:
+            exact = column.astype(object)
+            column = exact.where(exact.notna(), np.nan) - self.origin
+        return numbers(column.to_frame())[:, 0]
+
+    def decode(self, values: np.ndarray) -> pd.Series:
+        column = pd.Series(values + float(self.origin))
+        if self.whole:  # through Python's integers, which hold any size
+            exact = [None if np.isnan(v) else round(v) + self.origin for v in values.tolist()]
+            column = pd.Series(exact, dtype=object)
+        elif self.digits is not None:
+            column = column.map(lambda v: Decimal(f"{v:.{self.digits}f}"), na_action="ignore")
+        return column.astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Boolean(Number):
+    """False and True as 0 and 1."""
+
+    def decode(self, values: np.ndarray) -> pd.Series:
+        flags = pd.Series(values.round()).astype("boolean").astype(self.dtype)
+        return flags.where(~np.isnan(values), np.nan) if flags.dtype == object else flags
+
+
+@dataclass(frozen=True)
+class Time:
+    """Times, dates or durations, counted in steps. ``clock`` is a dtype with their unit and zone.
+
+    The count follows the wall clock, on which midnight is a whole day, or else UTC.
+    """
+
+    dtype: Any
+    clock: Any
+    is_date: bool = False
+    step: int = SECOND
+    on_wall: bool = False
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        times, zone = as_times(column), getattr(pandas_dtype(self.clock), "tz", None)
+        if self.on_wall and zone is not None:
+            times = times.tz_convert(zone).tz_localize(None)
+        return np.where(times.isna(), np.nan, times.asi8 / (self.step / NANOSECONDS[times.unit]))
+
+    def decode(self, values: np.ndarray) -> pd.Series:
+        clock = pandas_dtype(self.clock)
+        each = self.step // NANOSECONDS[np.datetime_data(clock.base)[0]]
+        steps, part = np.divmod(np.nan_to_num(values).clip(max=_LAST_TICK // each), 1)
+        ticks = steps.astype(np.int64) * each + np.rint(part * each).astype(np.int64)
+        times = pd.Series(ticks.view(clock.base)).mask(np.isnan(values))
+        if zone := getattr(clock, "tz", None):
+            summer = np.ones(len(times), dtype=bool)
+            times = times.dt.tz_localize(zone if self.on_wall else "UTC", summer, "shift_forward")
+            times = times.dt.tz_convert(zone)
+        return (times.dt.date if self.is_date else times).astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Category:
+    """Categories as their positions in ``names``, or NaN. ``values`` are in their own order."""
+
+    dtype: Any
+    values: list[Any]
+    names: list[str]
     ordered: bool
-    limits: tuple[float, float] | None  # None if no value may be released
-    levels: np.ndarray | None  # the only numbers that it takes, if they are few
-    has_gaps: bool
-    about_row: bool  # False for what describes the person, or is an identifier
 
+    @classmethod
+    def of(cls, column: pd.Series) -> "Category":
+        """Describe the values that a column holds, and no others that its dtype lists."""
+        column = column.dropna()
+        first = column[~pd.Index(category_names(column)).duplicated()]
+        first = first.sort_values() if isinstance(first.dtype, pd.CategoricalDtype) else first
+        ordered = bool(getattr(first.dtype, "ordered", False))
+        return cls(_portable(first.dtype), first.tolist(), list(category_names(first)), ordered)
 
-def describe(column: pd.Series) -> Column:
-    """Return the type of a column that is not text."""
-    holds, dtype = types.infer_dtype(column, skipna=True), column.dtype
-    found = Column(kind="number", dtype=dtype_name(dtype), origin=0, whole=True)
-    if dtype.kind in "Mm" or holds in ("date", "datetime", "datetime64"):
-        times = _times(column)
-        unit, zone = times.unit, getattr(times, "tz", None)
-        steps = [s // _NANOSECONDS[unit] for s in _STEPS if s >= _NANOSECONDS[unit]]
-        ticks = _ticks(times)[times.notna()]
-        found["kind"] = "duration" if dtype.kind == "m" else "date" if holds == "date" else "time"
-        found["step"] = next(step for step in steps if not (ticks % step).any())
-        found["unit"], found["zone"] = unit, None if zone is None else str(zone)
-        return found
-    values = numbers(column.to_frame())[:, 0]
-    values = values[~np.isnan(values)]
-    found["whole"] = bool((values == values.round()).all())
-    if dtype.kind == "b" or holds == "boolean":
-        found["kind"] = "boolean"
-    elif dtype.kind in "iu" and len(values) and np.ptp(values) < _EXACT < np.abs(values).max():
-        found["origin"] = int(column.min())
-    return found
-
-
-def dtype_name(dtype: Any) -> str:
-    """Return a name from which pandas rebuilds the dtype, or else its nearest plain kin."""
-    if isinstance(dtype, pd.SparseDtype):
-        return str(dtype.subtype)
-    if isinstance(dtype, pd.ArrowDtype):
-        name = str(dtype)
-        if name.startswith(("decimal", "dictionary")):
-            return "float64" if name.startswith("decimal") else "category"
-        return "utf8[pyarrow]" if name == "string[pyarrow]" else name
-    return f"string[{dtype.storage}]" if str(dtype) == "string" else str(dtype)
-
-
-def is_plain(column: Column) -> bool:
-    """Say whether numpy's own cast turns the column's floats into its values."""
-    dtype = types.pandas_dtype(column["dtype"])
-    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not column["origin"]
-
-
-def _times(column: pd.Series) -> Any:
-    if isinstance(column.dtype, pd.ArrowDtype):
-        column = column.astype(object)
-    if types.infer_dtype(column, skipna=True).startswith("timedelta"):
-        return pd.TimedeltaIndex(column)
-    zones = (
-        {str(getattr(v, "tzinfo", None)) for v in column.dropna()} if column.dtype == object else ()
-    )
-    return pd.DatetimeIndex(pd.to_datetime(column, utc=len(zones) > 1))
-
-
-def _ticks(times: Any) -> np.ndarray:
-    """Return times as integers on the wall clock, where midnight is a whole day."""
-    return (times.tz_localize(None) if isinstance(times, pd.DatetimeIndex) else times).asi8
-
-
-def encode(values: pd.Series, column: Column) -> np.ndarray:
-    """Return the values as floats. What is missing, or is no known category, is NaN."""
-    if column["kind"] == "text":
-        codes = pd.Index(column["names"], dtype=object).get_indexer(category_names(values))
+    def encode(self, column: pd.Series) -> np.ndarray:
+        codes = positions(column, self.names)
         return np.where(codes < 0, np.nan, codes)
-    if "step" in column:
-        times = _times(values).as_unit(column["unit"])
-        return np.where(times.isna(), np.nan, _ticks(times) / column["step"])
-    if column["origin"] and values.dtype.kind in "iu":
-        values = values.astype(object) - column["origin"]
-        return values.to_numpy(dtype=np.float64, na_value=np.nan)
-    return numbers(values.to_frame())[:, 0] - column["origin"]
 
-
-def decode(values: np.ndarray, column: Column) -> pd.Series:
-    """Undo `encode`. Whole numbers have been rounded already."""
-    kind, missing = column["kind"], np.isnan(values)
-    dtype = types.pandas_dtype(column["dtype"])
-    if kind == "text":
-        known = pd.Index(column["values"], dtype=None if dtype == "category" else object)
-        codes = np.append(column["positions"], -1)[np.where(missing, -1, values).astype(int)]
-        return pd.Series(pd.Categorical.from_codes(codes, known, column["ordered"])).astype(dtype)
-    if "step" in column:
-        return _decode_times(values, column).astype(dtype)
-    if column["origin"] or (kind == "number" and column["whole"] and dtype == np.dtype(object)):
-        exact = [None if np.isnan(v) else int(v) + column["origin"] for v in values.tolist()]
-        return pd.Series(exact, dtype=dtype)
-    if kind == "boolean":
-        flags = pd.Series(values).astype("boolean")
-        return (
-            flags.astype(object).where(~missing, np.nan)
-            if dtype.kind == "O"
-            else flags.astype(dtype)
+    def decode(self, values: np.ndarray) -> pd.Series:
+        own = category_names(pd.Series(self.values, dtype=object))
+        codes = np.append(positions(pd.Series(self.names), own), -1)
+        codes = codes[np.nan_to_num(values, nan=-1).astype(int)]
+        if str(self.dtype) == "category":
+            return pd.Series(pd.Categorical.from_codes(codes, pd.Index(self.values), self.ordered))
+        return pd.Series(
+            pd.Series([*self.values, np.nan], dtype=object).to_numpy()[codes], dtype=self.dtype
         )
-    return pd.Series(values).astype(dtype)
 
 
-def _decode_times(values: np.ndarray, column: Column) -> pd.Series:
-    ticks = np.nan_to_num(values).astype(np.int64) * column["step"]
-    kind = "m8" if column["kind"] == "duration" else "M8"
-    times = pd.Series(ticks.view(f"{kind}[{column['unit']}]")).mask(np.isnan(values))
-    if column["zone"] is not None:
-        summer = np.ones(len(times), dtype=bool)
-        times = times.dt.tz_localize(column["zone"], ambiguous=summer, nonexistent="shift_forward")
-    return times.dt.date if column["kind"] == "date" else times
+ColumnType = Number | Boolean | Time | Category
+
+
+def describe(column: pd.Series) -> Number | Time:
+    """Return the type of a column that is not text."""
+    holds, dtype = infer_dtype(column, skipna=True), _portable(column.dtype)
+    if is_time(column):
+        times, held = as_times(column).dropna(), unpacked(column)
+        clock = held.dtype
+        if clock.kind == "O":  # Python's own times, each with a zone of its own
+            zones = {
+                repr(zone): zone for zone in (getattr(v, "tzinfo", None) for v in held.dropna())
+            }
+            zone = zones.popitem()[1] if len(zones) == 1 else "UTC"
+            clock = times.dtype if times.dtype.kind == "m" else times.tz_convert(zone).dtype
+        if clock.kind == "M":
+            times = times.tz_convert(getattr(clock, "tz", "UTC")).tz_localize(None)
+        tick = NANOSECONDS[times.unit]
+        step = next(s for s in _STEPS if s == tick or not (times.asi8 % (s // tick)).any())
+        return Time(dtype, _portable(clock), holds == "date", step, on_wall=True)
+    if column.dtype.kind == "b" or holds == "boolean":
+        return Boolean(dtype, whole=True)
+    values = Number().encode(column)
+    whole = bool(((values == values.round()) | np.isnan(values)).all())
+    digits = getattr(getattr(column.dtype, "pyarrow_dtype", None), "scale", None)
+    return Number(dtype, whole, origin_of(column, 1) if whole else 0, digits)
+
+
+def origin_of(column: pd.Series, ratio: int) -> int:
+    """Return the lowest of long integers that lie ``ratio`` times their range from 0, or else 0."""
+    values = column.dropna()
+    if not len(values) or infer_dtype(values) not in ("integer", "decimal"):
+        return 0
+    low, high = int(values.min()), int(values.max())
+    return low if min(abs(low), abs(high)) > max(ratio * (high - low), 2**45) else 0
+
+
+def _portable(dtype: Any) -> Any:
+    """Return a dtype's name, which outlives pandas' versions, if pandas rebuilds it from that."""
+    dtype = dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype
+    with suppress(TypeError, NotImplementedError):
+        rebuilt = pandas_dtype(str(dtype))
+        zones = {repr(getattr(one, "tz", None)) for one in (dtype, rebuilt)}
+        if str(dtype) == "category" or (rebuilt == dtype and len(zones) == 1):
+            return str(dtype)
+    return dtype

@@ -1,19 +1,19 @@
 """Scale, impute and encode a table, a chunk at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 from .._base.warnings import warn_data
 from .categories import MAX_CATEGORIES, categories_of
+from .kinds import Number, origin_of
 from .outliers import fences
-from .tables import MISSING, Table, category_names, is_text, numbers, take
+from .tables import Table, is_text, numbers, positions, refuse_infinity, take
 
 CLIP = 8.0
 _CHUNK_VALUES, _SAMPLE_VALUES = 2**18, 2**19
@@ -21,7 +21,7 @@ _CHUNK_VALUES, _SAMPLE_VALUES = 2**18, 2**19
 
 @dataclass
 class Preprocessor:
-    """What scikit-learn's scaler and encoder learned, as arrays that outlive their versions.
+    """The scaling and the categories of a table, as plain values.
 
     The output has the numeric columns first and then a one-hot block for each text column.
     Windows and images are scaled by channel. A missing number becomes its column's mean.
@@ -93,11 +93,8 @@ class Preprocessor:
     @property
     def true_mean(self) -> np.ndarray:
         """The mean in the input's own units."""
-        return (
-            self.mean + [float(self.origins.get(i, 0)) for i in self.numeric]
-            if self.origins
-            else self.mean
-        )
+        origins = [float(self.origins.get(i, 0)) for i in self.numeric]
+        return self.mean + origins if self.origins else self.mean
 
     @property
     def numeric(self) -> list[int]:
@@ -112,71 +109,62 @@ class Preprocessor:
 
     def transform(self, part: Any) -> np.ndarray:
         """Return rows from `take` as float64."""
-        if self.categories:
-            part = pd.DataFrame(part)
         values = self.numbers(part)
-        if self.enabled:
-            values -= self.mean
-            values /= self.scale
-            np.clip(values, -CLIP, CLIP, out=values)
-            values[np.isnan(values)] = 0
-        elif np.isnan(values).any():
+        if not self.enabled and np.isnan(values).any():
             raise ValueError("X contains NaN. Impute it yourself, or set preprocess=True.")
-        if not self.categories:
-            return values
-        names = np.column_stack([category_names(part.iloc[:, i]) for i in self.categories])
-        encoder = OneHotEncoder(
-            categories=list(self.categories.values()), handle_unknown="ignore", sparse_output=False
-        ).set_output(transform="default")
-        one_hot = encoder.fit_transform(names)
-        self._warn_if_new(part, names, one_hot)
-        return np.hstack([values, one_hot])
+        values, blocks = self.scaled(values) if self.enabled else values, self.one_hot(part)
+        for position, block in zip(self.categories, blocks, strict=True):
+            new = ~block.any(1)
+            if len(new) >= 20 and block.shape[1] < MAX_CATEGORIES and new.mean() > 0.5:
+                column = pd.DataFrame(part).iloc[new, position]
+                warn_data(
+                    f"Most values of column {column.name!r}, such as {str(column.iloc[0])!r}, "
+                    "were not seen in fit and are ignored. Check their spelling and spaces."
+                )
+        return np.hstack([values, *blocks]) if blocks else values
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        """Scale, clip and impute the result of `numbers`, in place."""
+        values -= self.mean
+        values /= self.scale
+        np.clip(values, -CLIP, CLIP, out=values)
+        values[np.isnan(values)] = 0
+        return values
+
+    def one_hot(self, part: Any) -> list[np.ndarray]:
+        """Return a block of flags for each text column. An unknown category sets none."""
+        return [
+            positions(pd.DataFrame(part).iloc[:, i], names)[:, None] == np.arange(len(names))
+            for i, names in self.categories.items()
+        ]
 
     def as_numbers(self, part: Any) -> np.ndarray:
         """Return rows from `take` unscaled, with each category as its position, or -1, or NaN."""
         values = np.empty(part.shape)
-        part = pd.DataFrame(part) if self.categories else part
-        values[:, self.numeric] = replace(self, origins={}).numbers(part)
-        for position, known in self.categories.items():
-            names = category_names(part.iloc[:, position])
-            values[:, position] = np.where(
-                names == MISSING, np.nan, pd.Index(known).get_indexer(names)
-            )
+        values[:, self.numeric] = floats(part, self.numeric, {})
+        for position, names in self.categories.items():
+            column = pd.DataFrame(part).iloc[:, position]
+            values[:, position] = np.where(column.isna(), np.nan, positions(column, names))
         return values
-
-    def _warn_if_new(self, part: pd.DataFrame, names: np.ndarray, one_hot: np.ndarray) -> None:
-        sizes = [len(known) for known in self.categories.values()]
-        blocks = np.split(one_hot, np.cumsum(sizes)[:-1], axis=1)
-        for position, block, values in zip(self.categories, blocks, names.T, strict=True):
-            new = block.sum(1) == 0
-            if len(new) >= 20 and block.shape[1] < MAX_CATEGORIES and new.mean() > 0.5:
-                warn_data(
-                    f"Most values of column {part.columns[position]!r}, such as "
-                    f"{values[new][0]!r}, were not seen in fit and are ignored. Check their "
-                    "spelling and spaces."
-                )
 
     def numbers(self, part: Any) -> np.ndarray:
         """Return the numeric columns of rows from `take` as float64, less their origins."""
-        names = None
-        if self.origins:
-            part = pd.DataFrame(part).copy(deep=False)
-            for position, origin in self.origins.items():
-                exact = part.iloc[:, position].astype(object)
-                part.isetitem(position, exact.where(exact.notna(), np.nan) - origin)
-        if isinstance(part, pd.DataFrame):
-            part = part.iloc[:, self.numeric] if self.categories else part
-            values, names = numbers(part), part.columns
-        else:
-            values = np.array(part, dtype=np.float64)
-        if np.isinf(values).any():
-            column = int(np.argwhere(np.isinf(values))[0, 1])
-            raise ValueError(
-                f"X contains infinity in column {column if names is None else names[column]!r}. "
-                "Replace it with a finite value, or with NaN to have it imputed."
-            )
-        # Sums round by the layout, and training would amplify that between a frame and an array.
-        return np.ascontiguousarray(values)
+        return floats(part, self.numeric, self.origins)
+
+
+def floats(part: Any, numeric: list[int], origins: dict[int, int]) -> np.ndarray:
+    """Return some columns of rows from `take` as float64, less their origins."""
+    if isinstance(part, pd.DataFrame) or origins or len(numeric) < part.shape[1]:
+        part = pd.DataFrame(part).copy(deep=False)
+        for position, origin in origins.items():
+            part.isetitem(position, Number(origin=origin).encode(part.iloc[:, position]))
+        part = part.iloc[:, numeric] if len(numeric) < part.shape[1] else part
+        values = numbers(part)
+    else:
+        values = np.array(part, dtype=np.float64)
+    refuse_infinity(values, getattr(part, "columns", numeric))
+    # Sums round by the layout, and training would amplify that between a frame and an array.
+    return np.ascontiguousarray(values)
 
 
 def _by_column(values: np.ndarray) -> np.ndarray:
@@ -188,15 +176,10 @@ def origins_of(sample: Any, numeric: list[int]) -> dict[int, int]:
     """Return a typical value of each column of integers whose differences a float would blur."""
     if sample.ndim != 2 or (isinstance(sample, np.ndarray) and sample.dtype.kind not in "iu"):
         return {}
-    frame, origins = pd.DataFrame(sample), {}
-    dtypes = frame.dtypes.tolist()
-    for position in (i for i in numeric if dtypes[i].kind in "iuO"):
-        values = frame.iloc[:, position].dropna()
-        if len(values) and infer_dtype(values) in ("integer", "decimal"):
-            low, high = int(values.min()), int(values.max())
-            if min(abs(low), abs(high)) > max(2**40 * (high - low), 2**45):
-                origins[position] = low
-    return origins
+    frame = pd.DataFrame(sample)
+    kinds = [dtype.kind for dtype in frame.dtypes]
+    found = {i: origin_of(frame.iloc[:, i], 2**40) for i in numeric if kinds[i] in "iuO"}
+    return {i: origin for i, origin in found.items() if origin}
 
 
 def _update(scaler: StandardScaler, values: np.ndarray, weights: np.ndarray | None) -> None:

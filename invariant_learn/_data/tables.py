@@ -11,7 +11,7 @@ from scipy import sparse
 Table = Any  # an ndarray (perhaps memory-mapped), a DataFrame or a CSR matrix
 MISSING = "<missing>"
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
-_TIMES = {"datetime", "datetime64", "date"}
+_TIMES = {"datetime", "datetime64", "date", "timedelta", "timedelta64"}
 
 
 def as_array(values: Any) -> Any:
@@ -90,6 +90,31 @@ def is_text(column: pd.Series) -> bool:
     return types.infer_dtype(column, skipna=True) not in _NUMBERS | _TIMES
 
 
+def is_time(column: pd.Series) -> bool:
+    """Say whether a column holds times, dates or durations."""
+    return column.dtype.kind in "Mm" or types.infer_dtype(column, skipna=True) in _TIMES
+
+
+def unpacked(column: pd.Series) -> pd.Series:
+    """Return the values of a categorical or sparse column, or Arrow's times, in a plain dtype."""
+    values = column.array
+    if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind not in "biuf":
+        values = values.__arrow_array__().to_pandas(date_as_object=False).array
+    if isinstance(values, pd.Categorical):
+        values = values.categories.array.take(values.codes, allow_fill=True)
+    elif isinstance(column.dtype, pd.SparseDtype):
+        values = values.to_dense()
+    return pd.Series(values, name=column.name, copy=False)
+
+
+def as_times(column: pd.Series) -> Any:
+    """Return an index of durations, or of times in UTC. It keeps their unit, and so their range."""
+    column = unpacked(column)
+    if types.infer_dtype(column, skipna=True).startswith("timedelta"):
+        return pd.TimedeltaIndex(column)
+    return pd.DatetimeIndex(pd.to_datetime(column, utc=True, cache=False))
+
+
 def numbers(frame: pd.DataFrame) -> np.ndarray:
     """Return columns as floats, with NaN where a value is missing and times in seconds."""
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(frame.dtypes)):
@@ -98,10 +123,11 @@ def numbers(frame: pd.DataFrame) -> np.ndarray:
 
 
 def _column_numbers(column: pd.Series) -> np.ndarray:
-    if column.dtype.kind == "M" or types.infer_dtype(column, skipna=True) in _TIMES:
-        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-    if column.dtype.kind == "m":
-        column = column.dt.total_seconds()
+    column = unpacked(column)
+    if is_time(column):
+        times = as_times(column)
+        each = np.timedelta64(1, "s") / np.timedelta64(1, times.unit)
+        return np.where(times.isna(), np.nan, times.asi8 / each)
     try:
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
     except (ValueError, TypeError) as error:
@@ -109,6 +135,20 @@ def _column_numbers(column: pd.Series) -> np.ndarray:
             f"Column {column.name!r} held numbers in fit and now holds text ({error}). Convert "
             "it with pd.to_numeric, and leave missing values as NaN."
         ) from error
+
+
+def refuse_infinity(values: np.ndarray, names: Any) -> None:
+    """Raise if any of the columns, which have these names, holds infinity."""
+    if np.isinf(values).any():
+        raise ValueError(
+            f"X contains infinity in column {list(names)[np.argwhere(np.isinf(values))[0, 1]]!r}. "
+            "Replace it with a finite value, or with NaN."
+        )
+
+
+def positions(column: pd.Series, names: Any) -> np.ndarray:
+    """Return where each value is among the names of categories, or -1."""
+    return pd.Index(names, dtype=object).get_indexer(category_names(column))
 
 
 def category_names(column: pd.Series) -> np.ndarray:

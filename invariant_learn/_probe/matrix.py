@@ -9,7 +9,8 @@ from scipy import sparse
 from scipy.stats import rankdata
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from .._data.preprocessing import Preprocessor, origins_of
+from .._data.categories import spelled_numbers
+from .._data.preprocessing import floats, origins_of
 from .._data.tables import as_table, category_names, is_text, take
 from .._data.targets import row_codes
 
@@ -23,17 +24,14 @@ def as_matrix(X: Any, *, keep_sparse: bool = False) -> Any:
     X = as_table(X)
     if keep_sparse and sparse.issparse(X) and np.prod(X.shape) > _DENSE_VALUES:
         return _sparse_matrix(X)
-    X, blocks = take(X, slice(None)), []
-    if isinstance(X, pd.DataFrame):
-        text = np.array([is_text(column) for _, column in X.items()])
-        blocks = [block for _, column in X.loc[:, text].items() for block in _from_text(column)]
-        X = X.loc[:, ~text]
-    else:
-        X = X.reshape(len(X), -1)
-    reader = Preprocessor(X.shape[1:], False, origins=origins_of(X, list(range(X.shape[1]))))
-    values = np.hstack([reader.numbers(X), *blocks])
+    X = take(X, slice(None))
+    X = X if isinstance(X, pd.DataFrame) else X.reshape(len(X), -1)
+    columns = enumerate(X.items() if isinstance(X, pd.DataFrame) else ())
+    text = {i: _from_text(column) for i, (_, column) in columns if is_text(column)}
+    numeric = [i for i in range(X.shape[1]) if i not in text]
+    values = np.hstack([floats(X, numeric, origins_of(X, numeric)), *text.values()])
     missing = np.isnan(values)
-    ranks = [_ranks(values[:, i]) for i in _flattened(values)]
+    ranks = [rankdata(np.nan_to_num(values[:, i], nan=-np.inf)) for i in _flattened(values)]
     values = values.clip(-_HUGE, _HUGE)
     means = np.nansum(values, 0) / np.maximum((~missing).sum(0), 1)
     return np.column_stack([np.where(missing, means, values), missing[:, missing.any(0)], *ranks])
@@ -57,10 +55,6 @@ def _sparse_matrix(X: Any) -> Any:
     return sparse.csr_matrix(sparse.hstack([X, missing[:, np.unique(missing.indices)]]))
 
 
-def _ranks(column: np.ndarray) -> np.ndarray:
-    return rankdata(np.nan_to_num(column, nan=-np.inf))
-
-
 def _flattened(values: np.ndarray) -> list[int]:
     """Return the columns in which scaling would let a few far values hide all the others."""
     filled = np.nan_to_num(values).clip(-_HUGE, _HUGE)
@@ -78,20 +72,19 @@ def _step(distinct: np.ndarray) -> float:
     return float(np.quantile(np.diff(distinct), 0.5, method="lower"))
 
 
-def _from_text(column: pd.Series) -> list[np.ndarray]:
+def _from_text(column: pd.Series) -> np.ndarray:
     """Return indicators of the repeated values and, if there are many values, their content."""
     names = pd.Series(category_names(column), dtype=object)
     counts = names.value_counts()
     repeated = counts.index[counts > 1][:_MOST_CATEGORIES]
     blocks = [pd.get_dummies(names.where(names.isin(repeated))).to_numpy(dtype=float)]
     if len(counts) <= 10 and len(repeated) == len(counts):
-        return blocks
+        return blocks[0]
     codes, values = pd.factorize(names, sort=True)
     text = pd.Series(values, dtype=object)
-    content = [pd.Series(np.arange(len(text))), text.str.len()]  # its place in the alphabet
-    number = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
-    content.append(number.where(np.isfinite(number)))
-    if number.notna().mean() < 0.9:
+    number = spelled_numbers(text.str.replace(",", "."))
+    content = [np.arange(len(text)), text.str.len(), number]  # first its place in the alphabet
+    if np.isnan(number).mean() > 0.1:
         signed = text.str.extract(r"(-?\d+(?:[.,]\d+)?)", expand=False).str.replace(",", ".")
         runs = text.str.findall(r"[0-9]{1,18}")
         with warnings.catch_warnings(action="ignore"):  # about formats and time zones
@@ -100,5 +93,5 @@ def _from_text(column: pd.Series) -> list[np.ndarray]:
         if len(repeated) < len(counts) / 2 and times.notna().mean() < 0.9:
             letters = HashingVectorizer(analyzer="char", ngram_range=(3, 3), n_features=128)
             blocks.append(letters.transform(text).toarray()[codes])
-    parsed = np.column_stack([pd.to_numeric(c, errors="coerce").astype(float) for c in content])
-    return [*blocks, parsed[codes][:, ~np.isnan(parsed).all(0)]]
+    parsed = np.column_stack([spelled_numbers(c) for c in content])
+    return np.hstack([*blocks, parsed[codes][:, ~np.isnan(parsed).all(0)]])

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.stats import ks_2samp
 
 from ..._data.people import count_people, reach
-from ..._data.tables import MISSING, category_names
+from ..._data.tables import MISSING, category_names, positions
 from .encoding import is_quantity, quantities
 from .findings import MEASURED, USE, Finding, untested
 from .study import CodedTable
@@ -121,7 +121,7 @@ def _categories(
     names = pd.Index(values[common[:_CATEGORIES]], dtype=object)
     if not len(names):
         return {"bars": None}
-    bins = [names.get_indexer(category_names(column)) for column in (real, released)]
+    bins = [positions(column, names) for column in (real, released)]
     return {"bars": _bars(bins, len(names), people, least), "categories": names.tolist()}
 
 

@@ -1,15 +1,15 @@
 """Turn decoded rows back into the input's own columns, units and types."""
 
-from dataclasses import dataclass
-from decimal import Decimal
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
-from ..._data.preprocessing import Preprocessor
-from ..._data.tables import MISSING, Table, category_names, numbers, take
+from ..._base.saving import plain
+from ..._data.kinds import SECOND, Boolean, Category, ColumnType, Number, Time, describe
+from ..._data.preprocessing import Preprocessor, floats
+from ..._data.tables import Table, category_names, take
 from ..._network.data import Data
 
 _SAMPLE_VALUES = 2**21
@@ -20,7 +20,7 @@ _FEW = 5  # rows: a value that fewer share is somebody's own, and is never relea
 class Layout:
     """The types of a DataFrame's columns, and the limits of its numbers. It is plain data."""
 
-    columns: list[dict[str, Any]] | None
+    columns: list[ColumnType]  # none for an array
     low: np.ndarray
     high: np.ndarray
 
@@ -30,15 +30,19 @@ class Layout:
         rows = np.arange(X.shape[0]) if data.weight is None else np.flatnonzero(data.weight)
         count = min(len(rows), _SAMPLE_VALUES // int(np.prod(X.shape[1:])) + 4 * _FEW)
         sample = take(X, rows[np.linspace(0, len(rows) - 1, count).astype(int)])
-        columns = None
-        if isinstance(X, pd.DataFrame):
-            columns = [
-                _describe_column(X.iloc[rows, i], preprocessor.categories.get(i))
-                for i in range(X.shape[1])
-            ]
-            sample = numbers(sample.iloc[:, preprocessor.numeric])
-        values = np.asarray(sample, dtype=float)
+        items = (X.iloc[rows, i] for i in range(X.shape[1])) if isinstance(X, pd.DataFrame) else ()
+        columns = [
+            _shared(column) if i in preprocessor.categories else _in_own_units(column)
+            for i, column in enumerate(items)
+        ]
+        values = floats(sample, preprocessor.numeric, {})
         return cls(columns, _lower_limit(values), -_lower_limit(-values))
+
+    @staticmethod
+    def upgraded(saved: dict[str, Any], version: int) -> dict[str, Any]:
+        """Formats 1 and 2 held each column's dtype, and pandas' word for its values."""
+        columns = [_upgraded(**column) for column in saved["columns"] or ()]
+        return saved | {"columns": plain(list[ColumnType], columns)}
 
     def restore(self, scaled: np.ndarray, like: Table, preprocessor: Preprocessor) -> Any:
         """Return scaled rows as a DataFrame with the index and columns of ``like``, or an array."""
@@ -48,21 +52,19 @@ class Layout:
         if preprocessor.enabled:
             values = values * preprocessor.scale + preprocessor.true_mean
         values = values.clip(self.low, self.high)
-        if self.columns is None and not isinstance(like, pd.DataFrame):
+        if not self.columns and not isinstance(like, pd.DataFrame):
             return values.astype(like.dtype if like.dtype == np.float32 else np.float64)
-        kinds = self.columns or [{"dtype": "float64", "holds": "floating"}] * len(numeric)
-        # Some of Arrow's types cannot be made from their names, so those of X stand in.
+        # Some of Arrow's types cannot be made from their names in format 2, so those of X stand in.
         given = {str(d): d for d in getattr(like, "dtypes", ()) if isinstance(d, pd.ArrowDtype)}
-        columns = {
-            i: _typed(column, given.get(kinds[i]["dtype"], kinds[i]["dtype"]), kinds[i]["holds"])
-            for i, column in zip(numeric, values.T, strict=True)
-        }
-        for position, names in preprocessor.categories.items():
-            kind, chosen = kinds[position], scaled[:, start : start + len(names)].argmax(1)
-            dtype = given.get(kind["dtype"], kind["dtype"])
-            dtype = pd.CategoricalDtype(*kind["categories"]) if "categories" in kind else dtype
-            column = pd.Series(kind["values"], dtype=object).iloc[chosen].reset_index(drop=True)
-            columns[position] = _as_type(column, dtype)
+        kinds = [replace(kind, dtype=given.get(kind.dtype, kind.dtype)) for kind in self.columns]
+        kinds, columns = kinds or [Number()] * len(numeric), {}
+        for i, column in zip(numeric, values.T, strict=True):
+            if isinstance(kind := kinds[i], Time):  # whole seconds, or milliseconds of a duration
+                column = column.round(3 if str(kind.clock).startswith("timedelta") else 0)
+            columns[i] = kind.decode(column)
+        for i, names in preprocessor.categories.items():
+            chosen = scaled[:, start : start + len(names)].argmax(1)
+            columns[i] = kinds[i].decode(kinds[i].encode(pd.Series(names))[chosen])
             start += len(names)
         frame = pd.DataFrame(dict(sorted(columns.items())))
         if not isinstance(like, pd.DataFrame):
@@ -80,44 +82,27 @@ def _lower_limit(values: np.ndarray) -> np.ndarray:
     return np.where(present > 2 * margin, limit, np.nan)
 
 
-def _describe_column(column: pd.Series, names: list[str] | None) -> dict[str, Any]:
-    described: dict[str, Any] = {"dtype": str(column.dtype), "holds": types.infer_dtype(column)}
-    if names is not None:
-        found, first, counts = np.unique(
-            category_names(column), return_index=True, return_counts=True
-        )
-        shared = (counts >= _FEW) & (found != MISSING)
-        common = column.iloc[first[shared]].tolist()
-        value_of = dict(zip(found[shared], common, strict=True))
-        described["values"] = [value_of.get(name) for name in names]
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            known = column.dtype.categories
-            described["categories"] = known[known.isin(common)].tolist(), column.dtype.ordered
-    return described
+def _shared(column: pd.Series) -> Category:
+    codes = pd.factorize(category_names(column))[0]
+    return Category.of(column[np.bincount(codes)[codes] >= _FEW])
 
 
-def _as_type(column: pd.Series, dtype: Any) -> pd.Series:
-    if isinstance(dtype, pd.CategoricalDtype):
-        codes = dtype.categories.astype(object).get_indexer(column)
-        return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype))
-    return pd.Series(column.to_numpy(dtype=object), dtype=dtype)
+def _in_own_units(column: pd.Series) -> ColumnType:
+    """Return the type that decodes what the network reads: times are seconds in UTC."""
+    kind, holds = describe(column), pd.api.types.infer_dtype(column)
+    if isinstance(kind, Time):
+        return replace(kind, step=SECOND, on_wall=False)
+    digits = 6 if holds == "decimal" and kind.digits is None else kind.digits
+    return replace(kind, whole=holds == "integer", origin=0, digits=digits)
 
 
-def _typed(values: np.ndarray, dtype: Any, holds: str) -> pd.Series:
-    """Undo `numbers` for a column of this dtype, which held values of pandas' kind ``holds``."""
-    column = pd.Series(values)
-    if holds in ("date", "datetime", "datetime64"):
-        dtype = types.pandas_dtype(dtype)
-        zone = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
-        column = pd.to_datetime(column.round(), unit="s", utc=True).dt.tz_convert(zone)
-        column = column.dt.date if holds == "date" else column
-    elif holds in ("timedelta", "timedelta64"):
-        column = pd.to_timedelta(column.round(0 if "[s]" in str(dtype) else 3), unit="s")
-    elif holds == "boolean":
-        column = column.round().astype("boolean")
-    elif holds == "integer":  # through Python's integers, which hold any size
-        column = pd.Series([None if np.isnan(v) else round(v) for v in values], dtype=object)
-    elif holds == "decimal":
-        digits = getattr(getattr(dtype, "pyarrow_dtype", None), "scale", 6)
-        column = column.map(lambda value: round(Decimal(value), digits), na_action="ignore")
-    return column.astype(dtype)
+def _upgraded(dtype: str, holds: str, values: Any = None, categories: Any = None) -> ColumnType:
+    if values is not None:
+        known, ordered = categories or ([value for value in values if value is not None], False)
+        return Category(dtype, known, list(category_names(pd.Series(known, dtype=object))), ordered)
+    if holds.startswith("date"):
+        return Time(dtype, "datetime64[s, UTC]" if "," in dtype else "M8[s]", holds == "date")
+    if holds.startswith("timedelta"):
+        return Time(dtype, "timedelta64[s]" if "[s]" in dtype else "timedelta64[ms]")
+    digits = int(dtype.partition(",")[2].partition(")")[0] or 6) if holds == "decimal" else None
+    return Boolean(dtype) if holds == "boolean" else Number(dtype, holds == "integer", 0, digits)

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from ..._data import kinds, randomness
+from ..._data import randomness
+from ..._data.kinds import ColumnType, Number
 from ..._data.people import cells
 from .generator import Generator
 from .schema import ReleaseSchema
@@ -56,17 +57,24 @@ def _cost(agreement: np.ndarray) -> np.ndarray:
     return agreement.max(0) - agreement
 
 
+def _plain_dtype(kind: ColumnType) -> np.dtype | None:
+    """Return a column's dtype if numpy's own cast turns its floats into its values."""
+    dtype = pd.api.types.pandas_dtype(kind.dtype)
+    plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return dtype if plain and isinstance(kind, Number) and not kind.origin else None
+
+
 class Collector:
     """The released table, filled a batch at a time with no copy of it in floats."""
 
     def __init__(self, schema: ReleaseSchema, n_rows: int) -> None:
-        self.columns = schema.columns
-        dtypes = [c["dtype"] if kinds.is_plain(c) else None for c in self.columns]
+        self.columns = [column.kind for column in schema.columns]
+        dtypes = [_plain_dtype(kind) for kind in self.columns]
         self.block = None
-        if dtypes[0] is not None and len(set(dtypes)) == 1:
+        if dtypes[0] is not None and len(set(map(str, dtypes))) == 1:
             self.block = np.empty((n_rows, len(dtypes)), dtype=dtypes[0])
         else:
-            self.stores = [np.empty(n_rows, dtype=dtype or np.float64) for dtype in dtypes]
+            self.stores = [np.empty(n_rows, dtype=dtype) for dtype in dtypes]
 
     def put(self, positions: np.ndarray, rows: np.ndarray) -> None:
         if self.block is not None:
@@ -81,7 +89,7 @@ class Collector:
         typed: dict[int, Any] = {}
         for i, column in enumerate(self.columns):
             store = self.stores.pop(0)
-            typed[i] = store if kinds.is_plain(column) else kinds.decode(store, column)
+            typed[i] = column.decode(store) if _plain_dtype(column) is None else store
         return pd.DataFrame(typed, copy=False)
 
     def array(self) -> np.ndarray:

@@ -1,15 +1,17 @@
 """Decide which values of a column have enough people behind them to be released."""
 
 import re
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..._data import kinds
-from ..._data.kinds import Column
+from ..._base.saving import plain
+from ..._data.categories import mostly, spelled_numbers
+from ..._data.kinds import NANOSECONDS, Boolean, Category, ColumnType, Number, Time, describe
 from ..._data.people import count_people, is_personal, reach
-from ..._data.tables import category_names, is_text
+from ..._data.tables import category_names, is_text, refuse_infinity
 
 WARNINGS = {
     "id": (
@@ -37,71 +39,87 @@ _FEW_LEVELS = 32
 _EARLIEST_TIME = 10**8  # rising numbers beyond this are more likely seconds since 1970
 
 
+@dataclass
+class Column:
+    """What may be released of one column."""
+
+    kind: ColumnType
+    limits: tuple[float, float] | None = None  # None if no value may be released
+    levels: np.ndarray | None = None  # the only numbers that it takes, if they are few
+    has_gaps: bool = False
+    about_row: bool = False  # False for what describes the person, or is an identifier
+
+    @property
+    def whole(self) -> bool:
+        """Whether its floats are whole numbers."""
+        return not isinstance(self.kind, Number) or self.kind.whole
+
+    @staticmethod
+    def upgraded(saved: dict[str, Any], version: int) -> dict[str, Any]:
+        """Format 2 held the fields of every kind in one dict."""
+        name, dtype = saved["kind"], saved["dtype"]
+        kind: ColumnType = (Boolean if name == "boolean" else Number)(
+            dtype, saved["whole"], saved["origin"]
+        )
+        if name == "text":
+            kind = Category(dtype, saved["values"], saved["names"], saved["ordered"])
+        elif "step" in saved:
+            inside = ", ".join(filter(None, [saved["unit"], saved["zone"]]))
+            clock = f"{'timedelta64' if name == 'duration' else 'datetime64'}[{inside}]"
+            kind = Time(
+                dtype, clock, name == "date", saved["step"] * NANOSECONDS[saved["unit"]], True
+            )
+        kept = {key: saved[key] for key in ("limits", "levels", "has_gaps", "about_row")}
+        return kept | {"kind": plain(ColumnType, kind)}
+
+
 def screen(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, str | None]:
     """Return what may be released of a column, and the key of the warning that it deserves."""
     column, problem = (_text if is_text(values) else _quantity)(values, people, least)
-    missing = values.isna().to_numpy()
-    column["has_gaps"] = bool(missing.any()) and column["limits"] is not None and problem != "id"
-    column["about_row"] = problem not in ("id", "personal") and column["limits"] is not None
+    if column.limits is not None and problem != "id":
+        column.has_gaps, column.about_row = values.hasnans, problem != "personal"
     return column, problem
 
 
 def _text(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, str | None]:
-    present = values.notna().to_numpy()
+    present = np.asarray(values.notna())
     codes, names = pd.factorize(category_names(values))
     codes[~present] = -1
     behind = count_people(codes, people, len(names))
     # Whatever the groups say, an address is somebody's.
     addresses = np.mean([bool(_ADDRESS.fullmatch(name)) for name in names[:100]]) > 0.5
     kept = np.flatnonzero((behind >= least) & ~addresses)
-    first = pd.Series(codes).drop_duplicates()
-    examples = values.iloc[first.index[first.isin(kept)]]
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        examples = examples.sort_values()
-    column = Column(
-        kind="text",
-        dtype=kinds.dtype_name(values.dtype),
-        origin=0,
-        whole=True,
-        values=examples.tolist(),
-        names=category_names(examples).tolist(),
-        positions=np.arange(len(kept)),
-        ordered=bool(getattr(values.dtype, "ordered", False)),
-        limits=(0, len(kept) - 1) if len(kept) else None,
-        levels=None,
-    )
+    limits = (0, len(kept) - 1) if len(kept) else None
+    column = Column(Category.of(values[np.isin(codes, kept)]), limits)
     if not present.any():
         return column, None
     if addresses or (not len(kept) and np.mean(behind[codes[present]] == 1) > 0.5):
         return column, "id"
     if is_personal(np.where(present, codes, np.nan), people):
         return column, "personal"
-    spelled = pd.to_numeric(names[behind > 0], errors="coerce")
-    if len(spelled) > _FEW_LEVELS and np.isnan(spelled).mean() < 0.5:
+    spelled = ~np.isnan(spelled_numbers(names[behind > 0]))
+    if len(spelled) > _FEW_LEVELS and mostly(spelled, 0.5):
         return column, "spelled"
     return column, "thin" if np.mean(behind[codes[present]] < least) > 0.2 else None
 
 
 def _quantity(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, str | None]:
-    column = kinds.describe(values)
-    floats = kinds.encode(values, column)
-    if np.isinf(floats).any():
-        raise infinity(values.name)
+    kind = describe(values)
+    column, floats = Column(kind), kind.encode(values)
+    refuse_infinity(floats[:, None], [values.name])
     codes, distinct = pd.factorize(floats, sort=True)
     behind = count_people(codes, people, len(distinct))
-    column["levels"] = None
-    if column["kind"] == "number" and column["whole"] and _is_id(values, distinct, behind):
-        blank = _nobodys(distinct + column["origin"], values.dtype)
-        column["origin"], column["limits"] = 0, (blank, blank)
-        return column, "id"
+    if type(kind) is Number and kind.whole and _is_id(values, distinct, behind):
+        blank = _nobodys(distinct + kind.origin, values.dtype)
+        return Column(replace(kind, origin=0), (blank, blank)), "id"
     limits, shared = reach(floats, people, least), behind >= least
     few = len(distinct) <= _FEW_LEVELS and shared.any() and shared[codes[codes >= 0]].mean() > 0.9
-    if few or (column["kind"] == "boolean" and limits):
-        column["levels"] = levels = distinct[shared] if shared.any() else np.zeros(1)
+    if few or (isinstance(kind, Boolean) and limits):
+        column.levels = levels = distinct[shared] if shared.any() else np.zeros(1)
         limits = float(levels[0]), float(levels[-1])
-    elif limits and column["whole"]:
+    elif limits and column.whole:
         limits = _whole_limits(*limits, distinct[~shared])
-    column["limits"] = limits
+    column.limits = limits
     if is_personal(floats, people):
         return column, "personal"
     lost = len(distinct) > 0 if limits is None else limits[0] == limits[1] and len(distinct) > 1
@@ -133,9 +151,3 @@ def _whole_limits(low: float, high: float, rare: np.ndarray) -> tuple[float, flo
     steps = np.arange(min(50, (np.floor(high) - np.ceil(low)) // 4 + 1))
     lows, highs = np.ceil(low) + steps, np.floor(high) - steps
     return float(lows[np.isin(lows, rare).argmin()]), float(highs[np.isin(highs, rare).argmin()])
-
-
-def infinity(name: Any) -> ValueError:
-    return ValueError(
-        f"X contains infinity in column {name!r}. Replace it with a finite value, or with NaN."
-    )
