@@ -76,7 +76,8 @@ class Time:
     def decode(self, values: np.ndarray) -> pd.Series:
         clock = pandas_dtype(self.clock)
         each = self.step // NANOSECONDS[np.datetime_data(clock.base)[0]]
-        steps, part = np.divmod(np.nan_to_num(values).clip(max=_LAST_TICK // each), 1)
+        last = _LAST_TICK // each
+        steps, part = np.divmod(np.nan_to_num(values).clip(-last, last), 1)
         ticks = steps.astype(np.int64) * each + np.rint(part * each).astype(np.int64)
         times = pd.Series(ticks.view(clock.base)).mask(np.isnan(values))
         if zone := getattr(clock, "tz", None):
