@@ -17,6 +17,7 @@ from .tables import as_times, category_names, is_time, numbers, positions, unpac
 SECOND = 10**9  # steps of time are in nanoseconds
 NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 _STEPS = [86_400 * SECOND, 3600 * SECOND, 60 * SECOND, *NANOSECONDS.values()]
+_YEAR_10000 = 253_402_300_800 * SECOND
 _LAST_TICK = 2**63 - 2048  # a float that cannot round past the end of int64
 
 
@@ -38,7 +39,8 @@ class Number:
     def decode(self, values: np.ndarray) -> pd.Series:
         column = pd.Series(values + float(self.origin))
         if self.whole:  # through Python's integers, which hold any size
-            exact = [None if np.isnan(v) else round(v) + self.origin for v in values.tolist()]
+            top = {"i": 2**63 - 1, "u": 2**64 - 1}.get(pandas_dtype(self.dtype).kind, np.inf)
+            exact = [None if np.isnan(v) else min(round(v) + self.origin, top) for v in values]
             column = pd.Series(exact, dtype=object)
         elif self.digits is not None:
             column = column.map(lambda v: Decimal(f"{v:.{self.digits}f}"), na_action="ignore")
@@ -75,10 +77,12 @@ class Time:
 
     def decode(self, values: np.ndarray) -> pd.Series:
         clock = pandas_dtype(self.clock)
-        each = self.step // NANOSECONDS[np.datetime_data(clock.base)[0]]
+        tick = NANOSECONDS[np.datetime_data(clock.base)[0]]
+        each = self.step // tick
         last = _LAST_TICK // each
         steps, part = np.divmod(np.nan_to_num(values).clip(-last, last), 1)
         ticks = steps.astype(np.int64) * each + np.rint(part * each).astype(np.int64)
+        ticks[ticks == _YEAR_10000 // tick] -= 1  # a float rounds datetime.max up to it
         times = pd.Series(ticks.view(clock.base)).mask(np.isnan(values))
         if zone := getattr(clock, "tz", None):
             summer = np.ones(len(times), dtype=bool)

@@ -1,6 +1,6 @@
 """Scale, impute and encode a table, a chunk at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -155,9 +155,7 @@ class Preprocessor:
 def floats(part: Any, numeric: list[int], origins: dict[int, int]) -> np.ndarray:
     """Return some columns of rows from `take` as float64, less their origins."""
     if isinstance(part, pd.DataFrame) or origins or len(numeric) < part.shape[1]:
-        part = pd.DataFrame(part).copy(deep=False)
-        for position, origin in origins.items():
-            part.isetitem(position, Number(origin=origin).encode(part.iloc[:, position]))
+        part = less_origins(pd.DataFrame(part), origins)
         part = part.iloc[:, numeric] if len(numeric) < part.shape[1] else part
         values = numbers(part)
     else:
@@ -167,12 +165,20 @@ def floats(part: Any, numeric: list[int], origins: dict[int, int]) -> np.ndarray
     return np.ascontiguousarray(values)
 
 
+def less_origins(frame: pd.DataFrame, origins: dict[int, int]) -> pd.DataFrame:
+    """Return a table with the origins taken off the columns at their positions."""
+    frame = frame.copy(deep=False)
+    for position, origin in origins.items():
+        frame.isetitem(position, Number(origin=origin).encode(frame.iloc[:, position]))
+    return frame
+
+
 def _by_column(values: np.ndarray) -> np.ndarray:
     """Return a table as it is, and windows or images with one column for each channel."""
     return np.moveaxis(values, 1, -1).reshape(-1, values.shape[1])
 
 
-def origins_of(sample: Any, numeric: list[int]) -> dict[int, int]:
+def origins_of(sample: Any, numeric: Iterable[int]) -> dict[int, int]:
     """Return a typical value of each column of integers whose differences a float would blur."""
     if sample.ndim != 2 or (isinstance(sample, np.ndarray) and sample.dtype.kind not in "iu"):
         return {}

@@ -11,7 +11,7 @@ from torch import nn
 from .._base.warnings import warn_result
 from .._data import targets
 from .._data.attributes import quantile_edges
-from .._data.tables import is_text
+from .._data.tables import is_text, is_time
 from .._training.net import Net
 from .._training.regression import RegressionNet
 from ..objectives._base import LabelLoss
@@ -131,7 +131,7 @@ def _project(scaled: np.ndarray, directions: np.ndarray) -> np.ndarray:
 
 def _numbers(frame: pd.DataFrame) -> np.ndarray:
     for name, column in frame.items():
-        if is_text(column) or column.dtype.kind in "Mm":
+        if is_text(column) or is_time(column):
             raise ValueError(
                 f"y must hold numbers, and its column {name!r} holds {column.dtype} values such as "
                 f"{column.iloc[0]!r}. Convert them to numbers, or use a classifier."

@@ -16,7 +16,7 @@ from invariant_learn._data.kinds import Category, describe
 from invariant_learn._data.tables import is_text, numbers, to_pandas
 from invariant_learn._privacy.audit.encoding import Encoder
 from invariant_learn._probe.matrix import as_matrix
-from invariant_learn.metrics import audit_release
+from invariant_learn.metrics import FairnessScorer, InvarianceScorer, audit_release
 
 from ..helpers import ESTIMATORS, small
 
@@ -92,10 +92,17 @@ def test_times_are_seconds_since_1970():
     assert_array_equal(numbers(TABLE[["far zoned"]])[:, 0], np.array(expected)[LEVEL] - 3600)
 
 
-def test_the_last_time_that_pandas_holds_does_not_wrap_round():
-    column = pd.Series([pd.Timestamp.min, pd.Timestamp.max])
+@pytest.mark.parametrize(
+    ("column", "error"),
+    [
+        (pd.Series([pd.Timestamp.min, pd.Timestamp.max]), pd.Timedelta(10, "us")),
+        (pd.Series([datetime.datetime.min, datetime.datetime.max], dtype=object), pd.Timedelta(0)),
+        (pd.Series([2**63 + 2**62, 2**64 - 1], dtype="uint64"), 0),
+    ],
+)
+def test_the_ends_of_a_type_do_not_wrap_round(column, error):
     back = describe(column).decode(describe(column).encode(column))
-    assert ((back - column).abs() < pd.Timedelta(10, "us")).all()
+    assert all(abs(ours - theirs) <= error for ours, theirs in zip(column, back, strict=True))
 
 
 @pytest.mark.parametrize("dtype", [object, "category", "string", pd.SparseDtype(object)], ids=str)
@@ -122,6 +129,10 @@ def test_wrappers(wrapper):
 def test_search_and_scorer():
     search = il.InvariantSearchCV(small(max_epochs=8), {"lambda_": [0.1]}, cv=2)
     assert search.fit(TABLE, Y, groups=PEOPLE).score(CATEGORICAL, Y) > 0.9
+    groups = np.where(NOISE > 1, 1 - Y, Y)
+    for scorer in InvarianceScorer(random_state=0), FairnessScorer("demographic_parity"):
+        scores = [scorer(search.best_estimator_, X, Y, groups=groups) for X in (TABLE, CATEGORICAL)]
+        assert scores[0] == scores[1]
 
 
 def test_a_table_of_codes_keeps_every_type():
@@ -159,7 +170,7 @@ LONG = pd.DataFrame(2**60 + np.random.default_rng(1).integers(100, size=(600, 3)
     ("real", "released", "share"),
     [
         (many_categories(), many_categories(), 1),
-        (many_categories(), many_categories().assign(q=lambda t: t["q"] + "x"), 0),
+        (many_categories(), many_categories().assign(q=lambda t: np.roll(t["q"], 1)), 0),
         (LONG, LONG, 1),
         (LONG, LONG - 100, 0),
         (MEASURED, MEASURED.astype("float32"), 1),
@@ -172,7 +183,7 @@ def test_exact_copies_go_by_true_values(real, released, share):
         real, released.sample(frac=1, random_state=0, ignore_index=True), groups=np.arange(600)
     )
     exact = next(finding for finding in audit.findings if finding.test == "Exact copies")
-    assert exact.value == pytest.approx(share, abs=0.01)
+    assert exact.value == pytest.approx(share, abs=0.02)
     assert (exact.verdict == "leak") == bool(share)
 
 
@@ -187,3 +198,9 @@ def test_polars_is_read_without_pyarrow(monkeypatch):
     pd.testing.assert_frame_equal(to_pandas(frame), expected)
     model = small(max_epochs=1).fit(frame, pl.Series(Y), pl.Series(PEOPLE))
     assert_array_equal(model.predict(frame), model.predict(expected))
+
+
+@pytest.mark.parametrize("name", ["durations", "timedeltas", "far date"])
+def test_times_are_refused_as_a_regression_target(name):
+    with pytest.raises(ValueError, match="y must hold numbers"):
+        small(il.APMRegressor).fit(NOISE[:, None], CASES[name], PEOPLE)

@@ -14,7 +14,7 @@ from invariant_learn._privacy.surrogate import marginal
 
 from .test_surrogate import quick, system  # noqa: F401
 
-pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("system")]
+pytestmark = [pytest.mark.filterwarnings("error::UserWarning"), pytest.mark.usefixtures("system")]
 N = 1500
 USER, Y = np.arange(N) % 15, np.arange(N) // 15 % 2
 
@@ -104,6 +104,7 @@ def test_arrays_keep_their_dtype(dtype):
         assert released(sparse.csr_array(X)).mean() == pytest.approx(X.mean(), abs=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:Columns ..dose.. are constant for a person")
 def test_nothing_comes_from_fewer_than_min_people():
     rng, few = np.random.default_rng(0), USER < 4
     X = pd.DataFrame(

@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
 from pandas.api.typing import SeriesGroupBy
 from sklearn.neighbors import NearestNeighbors
 
-from ..._data.kinds import Number
-from ..._data.preprocessing import origins_of
-from ..._data.tables import category_names, is_text
 from ..._stats.intervals import wilson
 from .encoding import Encoder, quantities
 from .findings import CLEAR, LEAK, RISK, SLIGHT, UNCLEAR, Finding, untested
@@ -52,7 +48,8 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
     most = int(np.clip(_WORK / len(real) / width, 400, 3000))
     asked = study.released.sample(most, rng).table.iloc[:, columns]
     own = rng.permutation(distinct)[:most]
-    queries = np.vstack([encode(asked), encode(real.table.iloc[own].iloc[:, columns])])
+    tables = asked, real.table.iloc[own, columns]
+    queries = np.vstack([encode(table) for table in tables])
 
     distances, found = np.empty((len(queries), 0)), np.empty((len(queries), 0), dtype=int)
     for part, rows in chunks(distinct):
@@ -67,23 +64,14 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
     nearest = np.append(found[:n, 0], np.where(found[n:, 0] == own, found[n:, 1], found[n:, 0]))
 
     # The encoding drops rare categories and clips far values, so equality goes by the true ones.
-    true = partial(
-        _true_values,
-        numeric=encode.shared.numeric,
-        origins=origins_of(sample, encode.shared.numeric),
-    )
     parts = (real.table.iloc[i : i + size, columns] for i in range(0, len(real), size))
-    holders = pd.DataFrame({"row": np.concatenate([_keys(true(part)) for part in parts])})
-    holders = holders.assign(person=real.people).drop_duplicates().reset_index().groupby("row")
-    values = np.vstack([true(asked), true(real.table.iloc[own, columns])])
-    held = holders["index"].agg(["first", "size"]).reindex(_keys(values))
-    equal = held["size"].to_numpy() == np.repeat([1, 2], [n, len(own)])  # a control holds itself
-    source = np.where(equal, held["first"], nearest).astype(int)
-    # Measurements may have lost their last digits in a file or in float32.
-    other, slack = true(real.table.iloc[nearest, columns]), np.zeros(len(columns))
-    slack[encode.shared.numeric] = _TOUCHING * encode.shared.scale
-    slack *= [dtype.kind == "f" for dtype in sample.dtypes]
-    equal |= alone & (first < _TOUCHING) & (np.abs(values - other) <= slack).all(1)
+    keys = np.concatenate([_hashes(encode.true_values(part)) for part in parts])
+    values = np.vstack([encode.true_values(table) for table in tables])
+    source, holders = _holders(_hashes(values), keys, real.people)
+    equal = holders == np.repeat([1, 2], [n, len(own)])  # a control is itself among the holders
+    source = np.where(equal, source, nearest).astype(int)
+    other = encode.true_values(real.table.iloc[nearest, columns])
+    equal |= alone & (np.abs(values - other) <= _slack(sample, encode)).all(1)
 
     def judge(test: str, copied: np.ndarray, rows: np.ndarray, note: str) -> Finding:
         marks, people = pd.Series(copied), real.people[np.append(rows[:n], own)]
@@ -101,23 +89,24 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
     yield max(near_ones, key=lambda finding: finding.verdict == LEAK)
 
 
-def _true_values(part: pd.DataFrame, numeric: list[int], origins: dict[int, int]) -> np.ndarray:
-    """Return floats that are equal where the values are: numbers as they are, and text hashed."""
-    values = np.full(part.shape, np.nan)
-    values[:, numeric] = quantities(part.iloc[:, numeric])
-    for i in np.flatnonzero(np.isnan(values).any(0)):
-        hashed = pd.util.hash_array(category_names(part.iloc[:, i])) >> np.uint64(11)
-        values[:, i] = np.where(np.isnan(values[:, i]), hashed, values[:, i])
-    for i, origin in origins.items():
-        if not is_text(column := part.iloc[:, i]):
-            values[:, i] = np.nan_to_num(Number(origin=origin).encode(column), nan=0.5)
-    return values + 0.0  # -0.0 has other bits than 0.0
-
-
-def _keys(values: np.ndarray) -> np.ndarray:
+def _hashes(values: np.ndarray) -> np.ndarray:
     """Return a hash of each row."""
-    salts = pd.util.hash_array(np.arange(values.shape[1]))
-    return pd.util.hash_array((values.view(np.uint64) ^ salts).ravel()).reshape(values.shape).sum(1)
+    salted = values.view(np.uint64) ^ pd.util.hash_array(np.arange(values.shape[1]))
+    return pd.util.hash_array(salted.ravel()).reshape(values.shape).sum(1)
+
+
+def _holders(asked: np.ndarray, real: np.ndarray, people: np.ndarray) -> np.ndarray:
+    """Return the first real row with each of the asked hashes, and how many people have it."""
+    rows = pd.DataFrame({"hash": real, "person": people})[pd.Index(real).isin(asked)].reset_index()
+    held = rows.groupby("hash").agg({"index": "first", "person": "nunique"})
+    return held.reindex(asked).to_numpy(dtype=float).T
+
+
+def _slack(sample: pd.DataFrame, encode: Encoder) -> np.ndarray:
+    """Return what each column's measurements may have lost in a text file or in float32."""
+    slack = np.zeros(sample.shape[1])
+    slack[encode.shared.numeric] = _TOUCHING * encode.shared.scale
+    return slack * [dtype.kind == "f" for dtype in sample.dtypes]
 
 
 def _too_fine_for_chance(real: pd.DataFrame) -> bool:

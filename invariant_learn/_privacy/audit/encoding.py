@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..._data.categories import mostly, spelled_numbers
-from ..._data.preprocessing import Preprocessor
+from ..._data.preprocessing import Preprocessor, less_origins, origins_of
 from ..._data.tables import category_names, is_text, numbers, unpacked
 
 _CATEGORIES = 64
@@ -19,13 +19,13 @@ def is_quantity(column: pd.Series) -> bool:
     return mostly(~np.isnan(spelled_numbers(pd.unique(category_names(column.dropna())))), 0.9)
 
 
-def quantities(frame: pd.DataFrame) -> np.ndarray:
+def quantities(frame: pd.DataFrame, origins: dict[int, int] | None = None) -> np.ndarray:
     """Return columns as floats, with NaN for whatever is not a finite number."""
     frame = frame.copy(deep=False)
     for i in [i for i, dtype in enumerate(frame.dtypes) if dtype.kind not in "biufMm"]:
         if is_text(unpacked(column := frame.iloc[:, i])):
             frame.isetitem(i, spelled_numbers(category_names(column)))
-    values = numbers(frame)
+    values = numbers(less_origins(frame, origins or {}))
     values[np.isinf(values)] = np.nan
     return values
 
@@ -43,11 +43,13 @@ class Encoder:
 
     shared: Preprocessor
     gapped: np.ndarray
+    origins: dict[int, int]  # like gapped, by position among the numeric columns
 
     @classmethod
     def fit(cls, sample: pd.DataFrame) -> "Encoder":
         numeric = [i for i in range(sample.shape[1]) if is_quantity(sample.iloc[:, i])]
-        values = pd.DataFrame(quantities(sample.iloc[:, numeric]))
+        origins = origins_of(sample.iloc[:, numeric], range(len(numeric)))
+        values = pd.DataFrame(quantities(sample.iloc[:, numeric], origins))
         low, high = (values.quantile(q).to_numpy() for q in (0.01, 0.99))
         bulk = pd.DataFrame(values.to_numpy().clip(low, high))
         scale = bulk.std().where(high > low, values.std()).to_numpy()
@@ -57,10 +59,19 @@ class Encoder:
         }
         moments = bulk.mean().to_numpy(), np.where(scale > 0, scale, 1)
         shared = Preprocessor(sample.shape[1:], True, categories, *moments)
-        return cls(shared, values.isna().any().to_numpy())
+        return cls(shared, values.isna().any().to_numpy(), origins)
 
     def __call__(self, part: pd.DataFrame) -> np.ndarray:
-        values = quantities(part.iloc[:, self.shared.numeric])
+        values = quantities(part.iloc[:, self.shared.numeric], self.origins)
         gaps = np.isnan(values[:, self.gapped])
         blocks = self.shared.scaled(values), gaps, *self.shared.one_hot(part)
         return np.hstack(blocks, dtype=np.float32)
+
+    def true_values(self, part: pd.DataFrame) -> np.ndarray:
+        """Return floats that are equal only where the values are: numbers unscaled, text hashed."""
+        values, numeric = np.full(part.shape, np.nan), self.shared.numeric
+        values[:, numeric] = quantities(part.iloc[:, numeric], self.origins)
+        for i in np.flatnonzero(np.isnan(values).any(0)):
+            rest = np.isnan(values[:, i])
+            values[rest, i] = pd.util.hash_array(category_names(part.iloc[rest, i])) >> 11
+        return values + 0.0  # -0.0 has other bits than 0.0
