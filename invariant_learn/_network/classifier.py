@@ -69,13 +69,7 @@ class InvariantClassifier(NetworkClassifier):
     Parameters
     ----------
     <lambda_>
-    <classifier>
-    <common>
-
-    Attributes
-    ----------
-    <classes>
-    <attributes>
+    <classifier_ending>
     """
 
     lambda_: float = 1.0

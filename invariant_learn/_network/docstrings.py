@@ -89,11 +89,16 @@ _PARTS = {
     n_features_in_, feature_names_in_
         The columns seen in fit, without ``group_column``.""",
 }
-_PARTS["classifier"] = f"{_PARTS['several']}\n    {_PARTS['class_weight']}"
+_ENDING = "<common>\n\n    Attributes\n    ----------\n    <{}>\n    <attributes>"
+# These are made of parts, so they are filled in first.
+_ENDINGS = {
+    "classifier_ending": "<several>\n    <class_weight>\n    " + _ENDING.format("classes"),
+    "regressor_ending": "<loss>\n    <several>\n    " + _ENDING.format("outputs"),
+}
 
 
 def documented(cls: Documented) -> Documented:
     """Fill the ``<name>`` lines of a class's docstring."""
-    for name, text in _PARTS.items():
+    for name, text in (_ENDINGS | _PARTS).items():
         cls.__doc__ = cls.__doc__ and cls.__doc__.replace(f"<{name}>", text)
     return cls

@@ -18,6 +18,7 @@ from .._data.preprocessing import CLIP, Preprocessor, chunks
 from .._data.tables import MISSING, take
 from .._training.devices import plain_torch
 from .network import FittedNetwork
+from .regression import Regression
 
 # float32 has seven digits. Beyond this many spreads from zero, fewer than four are left.
 _FAR_FROM_ZERO = 1e3
@@ -89,6 +90,17 @@ def _far_from_zero(centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
     return np.abs(centre) > _FAR_FROM_ZERO * scale
 
 
+@torch.no_grad()
+def _in_units(head: nn.Linear, task: Regression) -> nn.Module:
+    """Fold the targets' scaling into the head."""
+    wide = _far_from_zero(task.centre, task.scale).any()
+    head = head.double() if wide else head
+    scale, centre = (head.bias.new_tensor(values) for values in (task.scale, task.centre))
+    head.weight.mul_(scale[:, None])
+    head.bias.mul_(scale).add_(centre)
+    return WideHead(head) if wide else head
+
+
 def _remove_notes(message: Any) -> None:
     """Clear the exporter's stack traces, which hold local paths, at every depth of a file."""
     for field, value in message.ListFields():
@@ -133,13 +145,11 @@ class Exportable:
         check_is_fitted(self)
         preprocessor, model = self._network.preprocessor, self._network.net.module_
         scale = Encode if preprocessor.categories else Standardize
-        task: Any = self._network.schema.task
-        wide = not is_classifier(self) and _far_from_zero(task.centre, task.scale).any()
-        head = model.head.plain().cpu()
+        head, task = model.head.plain().cpu(), self._network.schema.task
         parts = OrderedDict[str, nn.Module](
             scale=scale(preprocessor) if preprocessor.enabled else nn.Identity(),
             encoder=model.encoder.plain(),
-            head=WideHead(task.exported_head(head.double())) if wide else task.exported_head(head),
+            head=_in_units(head, task) if isinstance(task, Regression) else head,
         )
         return nn.Sequential(parts).cpu().eval()
 

@@ -1,8 +1,8 @@
 """One thin class for each method. The mathematics is in ``objectives``."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, dataclass_transform
 
 from .._base.sklearn_api import COUNT, NON_NEGATIVE, fraction, one_of
 from ..objectives import Objective, Setup
@@ -13,46 +13,77 @@ from ..objectives._coral import CORAL
 from ..objectives._crossgrad import CrossGrad
 from ..objectives._revgrad import RevGrad
 from .classifier import InvariantClassifier
-from .docstrings import documented
+from .docstrings import Documented, documented
 from .parameters import SIZES, layer_sizes
 
-_COMMON = InvariantClassifier._parameter_constraints
-_MATCHING = {"gamma": [fraction("left")], "conditional": ["boolean"]}
-_DISCRIMINATOR = {"discriminator_layer_sizes": SIZES}
-ADVERSARIAL = _DISCRIMINATOR | {"kappa": [COUNT]}
-APM_CONSTRAINTS = {
-    **_MATCHING,
-    **ADVERSARIAL,
+_CONSTRAINTS: dict[str, list[Any]] = {
+    "gamma": [fraction("left")],
+    "conditional": ["boolean"],
     "distance": [one_of("kl", "l2")],
     "perception": [one_of("output", "hidden")],
+    "kappa": [COUNT],
+    "discriminator_layer_sizes": SIZES,
+    "alpha": [fraction("both")],
+    "epsilon": [NON_NEGATIVE],
 }
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def method(cls: Documented) -> Documented:
+    """Give a method's estimator its constructor, its parameters' constraints and its docstring."""
+    kind: Any = dataclass(cls, kw_only=True, eq=False, repr=False)
+    own = {f.name: _CONSTRAINTS[f.name] for f in fields(kind) if f.name in _CONSTRAINTS}
+    kind._parameter_constraints = kind._parameter_constraints | own
+    return documented(cls)
 
 
 def _hidden(sizes: Sequence[int]) -> list[int]:
     return layer_sizes(sizes, "discriminator_layer_sizes")
 
 
-def apm_objective(estimator: Any, setup: Setup, kind: type[APM] = APM) -> Objective:
-    """Return a new APM objective with the estimator's parameters."""
-    return kind(
-        setup,
-        gamma=estimator.gamma,
-        kappa=estimator.kappa,
-        conditional=estimator.conditional,
-        distance=estimator.distance,
-        perception=estimator.perception,
-        hidden=_hidden(estimator.discriminator_layer_sizes),
-    )
-
-
-def afl_objective(estimator: Any, setup: Setup, kind: type[AFL] = AFL) -> Objective:
-    """Return a new AFL objective with the estimator's parameters."""
-    return kind(setup, kappa=estimator.kappa, hidden=_hidden(estimator.discriminator_layer_sizes))
-
-
-@documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class APMClassifier(InvariantClassifier):
+class APMMethod:
+    """What APM's classifier and regressor share."""
+
+    gamma: float = 0.7
+    conditional: bool = True
+    distance: str = "kl"
+    perception: str = "output"
+    kappa: int = 1
+    discriminator_layer_sizes: Sequence[int] = (128,)
+
+    _objective_class: ClassVar[type[APM]] = APM
+
+    def make_objective(self, setup: Setup) -> Objective:
+        """Return a new objective with this estimator's parameters."""
+        return self._objective_class(
+            setup,
+            gamma=self.gamma,
+            kappa=self.kappa,
+            conditional=self.conditional,
+            distance=self.distance,
+            perception=self.perception,
+            hidden=_hidden(self.discriminator_layer_sizes),
+        )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AFLMethod:
+    """What AFL's classifier and regressor share."""
+
+    kappa: int = 1
+    discriminator_layer_sizes: Sequence[int] = (128,)
+
+    _objective_class: ClassVar[type[AFL]] = AFL
+
+    def make_objective(self, setup: Setup) -> Objective:
+        """Return a new objective with this estimator's parameters."""
+        hidden = _hidden(self.discriminator_layer_sizes)
+        return self._objective_class(setup, kappa=self.kappa, hidden=hidden)
+
+
+@method
+class APMClassifier(APMMethod, InvariantClassifier):
     """Attribute perception matching: make a discriminator perceive all groups alike.
 
     Parameters
@@ -62,13 +93,7 @@ class APMClassifier(InvariantClassifier):
     <perception>
     <kappa>
     <discriminator>
-    <classifier>
-    <common>
-
-    Attributes
-    ----------
-    <classes>
-    <attributes>
+    <classifier_ending>
 
     Examples
     --------
@@ -79,22 +104,9 @@ class APMClassifier(InvariantClassifier):
     (1833, 16)
     """
 
-    gamma: float = 0.7
-    conditional: bool = True
-    distance: str = "kl"
-    perception: str = "output"
-    kappa: int = 1
-    discriminator_layer_sizes: Sequence[int] = (128,)
 
-    _parameter_constraints: ClassVar = _COMMON | APM_CONSTRAINTS
-
-    def make_objective(self, setup: Setup) -> Objective:
-        return apm_objective(self, setup)
-
-
-@documented
-@dataclass(kw_only=True, eq=False, repr=False)
-class AFLClassifier(InvariantClassifier):
+@method
+class AFLClassifier(AFLMethod, InvariantClassifier):
     """Adversarial feature learning: train the encoder to maximise a discriminator's loss.
 
     Parameters
@@ -102,26 +114,11 @@ class AFLClassifier(InvariantClassifier):
     <lambda_>
     <kappa>
     <discriminator>
-    <classifier>
-    <common>
-
-    Attributes
-    ----------
-    <classes>
-    <attributes>
+    <classifier_ending>
     """
 
-    kappa: int = 1
-    discriminator_layer_sizes: Sequence[int] = (128,)
 
-    _parameter_constraints: ClassVar = _COMMON | ADVERSARIAL
-
-    def make_objective(self, setup: Setup) -> Objective:
-        return afl_objective(self, setup)
-
-
-@documented
-@dataclass(kw_only=True, eq=False, repr=False)
+@method
 class RevGradClassifier(InvariantClassifier):
     """Gradient reversal: AFL's game with one simultaneous update of both players.
 
@@ -129,25 +126,16 @@ class RevGradClassifier(InvariantClassifier):
     ----------
     <lambda_>
     <discriminator>
-    <classifier>
-    <common>
-
-    Attributes
-    ----------
-    <classes>
-    <attributes>
+    <classifier_ending>
     """
 
     discriminator_layer_sizes: Sequence[int] = (128,)
-
-    _parameter_constraints: ClassVar = _COMMON | _DISCRIMINATOR
 
     def make_objective(self, setup: Setup) -> Objective:
         return RevGrad(setup, hidden=_hidden(self.discriminator_layer_sizes))
 
 
-@documented
-@dataclass(kw_only=True, eq=False, repr=False)
+@method
 class CrossGradClassifier(InvariantClassifier):
     """Cross-gradient training: also learn from inputs moved towards other groups.
 
@@ -162,29 +150,17 @@ class CrossGradClassifier(InvariantClassifier):
         Share of each network's loss that comes from moved inputs.
     epsilon : float, default=1.0
         How far an input moves, as a multiple of its own loss's gradient.
-    <classifier>
-    <common>
-
-    Attributes
-    ----------
-    <classes>
-    <attributes>
+    <classifier_ending>
     """
 
     alpha: float = 0.5
     epsilon: float = 1.0
 
-    _parameter_constraints: ClassVar = _COMMON | {
-        "alpha": [fraction("both")],
-        "epsilon": [NON_NEGATIVE],
-    }
-
     def make_objective(self, setup: Setup) -> Objective:
         return CrossGrad(setup, alpha=self.alpha, epsilon=self.epsilon)
 
 
-@documented
-@dataclass(kw_only=True, eq=False, repr=False)
+@method
 class AMClassifier(InvariantClassifier):
     """Activation matching: pull features towards the other groups' centroids.
 
@@ -192,25 +168,17 @@ class AMClassifier(InvariantClassifier):
     ----------
     <lambda_>
     <matching>
-    <classifier>
-    <common>
-
-    Attributes
-    ----------
-    <classes>
-    <attributes>
+    <classifier_ending>
     """
 
     gamma: float = 0.7
     conditional: bool = True
 
-    _parameter_constraints: ClassVar = _COMMON | _MATCHING
-
     def make_objective(self, setup: Setup) -> Objective:
         return AM(setup, gamma=self.gamma, conditional=self.conditional)
 
 
-@documented
+@method
 class CORALClassifier(InvariantClassifier):
     """Deep CORAL: match the groups' feature means and covariances in each batch.
 
@@ -219,13 +187,7 @@ class CORALClassifier(InvariantClassifier):
     Parameters
     ----------
     <lambda_>
-    <classifier>
-    <common>
-
-    Attributes
-    ----------
-    <classes>
-    <attributes>
+    <classifier_ending>
     """
 
     def make_objective(self, setup: Setup) -> Objective:

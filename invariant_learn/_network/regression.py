@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import nn
 
 from .._base.warnings import warn_result
 from .._data import targets
@@ -102,20 +100,11 @@ class Regression:
         return RegressionLoss(self.loss)
 
     def make_net(self, model: Any, **settings: Any) -> Net:
-        return RegressionNet(
-            model, centre=self.centre, scale=self.scale, flat=self.flat, **settings
-        )
+        return RegressionNet(model, in_units=self.predict, **settings)
 
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         predictions = outputs * self.scale + self.centre
         return predictions[:, 0] if self.flat else predictions
-
-    @torch.no_grad()
-    def exported_head(self, head: nn.Linear) -> nn.Linear:
-        scale, centre = (head.bias.new_tensor(values) for values in (self.scale, self.centre))
-        head.weight.mul_(scale[:, None])
-        head.bias.mul_(scale).add_(centre)
-        return head
 
     def collapse(self, outputs: np.ndarray) -> str | None:
         flat = not self.constant and outputs.std(0).max() < 0.1

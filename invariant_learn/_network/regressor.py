@@ -1,6 +1,5 @@
 """The regressors: the same methods with a regression task."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -11,13 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._base.sklearn_api import one_of
 from .._data.tables import as_array
-from ..objectives import Objective, Setup
 from ..objectives._regression import LOSSES, FadingAFL, FadingAPM
 from .base import NetworkEstimator
 from .docstrings import documented
 from .export import Exportable
 from .head import refit_head
-from .methods import ADVERSARIAL, APM_CONSTRAINTS, afl_objective, apm_objective
+from .methods import AFLMethod, APMMethod, method
 from .parameters import ATTRIBUTE_CONSTRAINTS
 from .reading import PartialFit, read_data
 from .regression import Regression, warn_if_groups_explain_the_target
@@ -35,14 +33,7 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
     Parameters
     ----------
     <regressor_lambda_>
-    <loss>
-    <several>
-    <common>
-
-    Attributes
-    ----------
-    <outputs>
-    <attributes>
+    <regressor_ending>
     """
 
     lambda_: float = 0.5
@@ -103,9 +94,8 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
         return super().score(X, as_array(task.in_order(y)), as_array(sample_weight))
 
 
-@documented
-@dataclass(kw_only=True, eq=False, repr=False)
-class APMRegressor(InvariantRegressor):
+@method
+class APMRegressor(APMMethod, InvariantRegressor):
     """Attribute perception matching, for a numeric target. See `APMClassifier`.
 
     With ``conditional=True``, rows are matched within quantile bins of the target.
@@ -117,14 +107,7 @@ class APMRegressor(InvariantRegressor):
     <perception>
     <kappa>
     <discriminator>
-    <loss>
-    <several>
-    <common>
-
-    Attributes
-    ----------
-    <outputs>
-    <attributes>
+    <regressor_ending>
 
     Examples
     --------
@@ -137,22 +120,11 @@ class APMRegressor(InvariantRegressor):
     True
     """
 
-    gamma: float = 0.7
-    conditional: bool = True
-    distance: str = "kl"
-    perception: str = "output"
-    kappa: int = 1
-    discriminator_layer_sizes: Sequence[int] = (128,)
-
-    _parameter_constraints: ClassVar = InvariantRegressor._parameter_constraints | APM_CONSTRAINTS
-
-    def make_objective(self, setup: Setup) -> Objective:
-        return apm_objective(self, setup, FadingAPM)
+    _objective_class: ClassVar = FadingAPM
 
 
-@documented
-@dataclass(kw_only=True, eq=False, repr=False)
-class AFLRegressor(InvariantRegressor):
+@method
+class AFLRegressor(AFLMethod, InvariantRegressor):
     """Adversarial feature learning, for a numeric target. See `AFLClassifier`.
 
     Parameters
@@ -160,20 +132,7 @@ class AFLRegressor(InvariantRegressor):
     <regressor_lambda_>
     <kappa>
     <discriminator>
-    <loss>
-    <several>
-    <common>
-
-    Attributes
-    ----------
-    <outputs>
-    <attributes>
+    <regressor_ending>
     """
 
-    kappa: int = 1
-    discriminator_layer_sizes: Sequence[int] = (128,)
-
-    _parameter_constraints: ClassVar = InvariantRegressor._parameter_constraints | ADVERSARIAL
-
-    def make_objective(self, setup: Setup) -> Objective:
-        return afl_objective(self, setup, FadingAFL)
+    _objective_class: ClassVar = FadingAFL

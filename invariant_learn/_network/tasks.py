@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
-from torch import nn
 
 from .._data import targets
 from .._training.net import Net
@@ -39,9 +38,6 @@ class Task(Protocol):
 
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         """Return the predictions for the head's outputs."""
-
-    def exported_head(self, head: nn.Linear) -> nn.Linear:
-        """Return a copy of the head, changed to give what an exported model should."""
 
     def collapse(self, outputs: np.ndarray) -> str | None:
         """Say how these outputs on the training rows are useless, if they are."""
@@ -85,9 +81,6 @@ class Classification:
 
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         return self.classes[outputs.argmax(1)]
-
-    def exported_head(self, head: nn.Linear) -> nn.Linear:
-        return head
 
     def collapse(self, outputs: np.ndarray) -> str | None:
         one_class = len(self.classes) > 1 and np.ptp(outputs.argmax(1)) == 0

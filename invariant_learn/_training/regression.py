@@ -1,8 +1,10 @@
 """The net as a regressor, for the callbacks that score it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.utils import Tags
 from torch import Tensor
 
@@ -16,10 +18,10 @@ class RegressionNet(Net):
     """Trains on scaled targets, and shows targets and predictions in the user's units."""
 
     def __init__(
-        self, module: Model, *, centre: np.ndarray, scale: np.ndarray, flat: bool, **settings: Any
+        self, module: Model, *, in_units: Callable[..., np.ndarray], **settings: Any
     ) -> None:
         super().__init__(module, predict_nonlinearity=None, **settings)
-        self.centre, self.scale, self.flat = centre, scale, flat
+        self.in_units = in_units
 
     def predict(self, X: Any) -> np.ndarray:
         return self.forward(X).numpy()
@@ -28,9 +30,7 @@ class RegressionNet(Net):
         return {}
 
     def _outputs(self, outputs: Tensor) -> Tensor:
-        outputs = outputs.cpu().double()
-        outputs = outputs * outputs.new_tensor(self.scale) + outputs.new_tensor(self.centre)
-        return outputs[:, 0] if self.flat else outputs
+        return torch.from_numpy(self.in_units(outputs.cpu().double().numpy()))
 
     def _targets(self, batch: Any) -> Tensor:
         return self._outputs(batch.target[0])

@@ -99,7 +99,7 @@ class SensorCNN(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.layers:
             # The pooling layer only holds its size, so a backbone of any age runs on mps.
-            x = _average_to(x, layer.output_size) if hasattr(layer, "output_size") else layer(x)
+            x = _average_to(x, layer.output_size) if hasattr(layer, "output_size") else layer(x)  # type: ignore[arg-type]
         return x
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import ceil
+from typing import Any
 
 import numpy as np
 from scipy.stats import chi2, t
@@ -113,8 +114,8 @@ def rounds(
         done += n_splits if len(alive) == 1 else size
         yield from score(alive, order[:done])
         # Only the dropped can tell whether a split is undefined, or the survivors failed on it.
-        blank = np.isnan([*table_of().values()]).all(1).any(0)
-        yield from score(everyone, order[:done][blank[order[:done]]])
+        blank = np.flatnonzero(np.isnan([*table_of().values()]).all(1).any(0))
+        yield from score(everyone, np.intersect1d(blank, order[:done]))
         tables = table_of()
         scores = np.array([*tables.values()])
         missing = np.isnan(scores) & ran & ~np.isnan(scores).all(1, keepdims=True)
@@ -132,7 +133,7 @@ def rounds(
 
 
 def _survivors(tables: dict[str, np.ndarray], n_splits: int, verdict: Verdict) -> np.ndarray:
-    finite = np.isfinite([*tables.values()]).all(0)
+    finite: Any = np.isfinite([*tables.values()]).all(0)
     kept, usable = np.arange(len(finite)), finite.all(0)  # an undefined split says nothing
     while len(kept) > 1 and usable.sum() >= _FIRST_SPLITS:
         standings = {n: Standings(table[kept][:, usable], n_splits) for n, table in tables.items()}

@@ -55,14 +55,8 @@ def tabulate(
     for pair, outcome in outcomes.items():
         ran[pair], unfitted[pair] = True, not outcome.fitted
 
-    def add(name: str, each_split: bool) -> np.ndarray:
+    def add(name: str) -> np.ndarray:
         figures = table(spec, outcomes, name, error_score)
-        if not each_split:
-            results[f"mean_{name}"], results[f"std_{name}"] = (
-                np.nanmean(figures, 1),
-                np.nanstd(figures, 1),
-            )
-            return figures
         results.update({f"split{s}_{name}": column for s, column in enumerate(figures.T)})
         undefined = np.isnan(figures).all(0) & ~unfitted.any(0)
         if undefined.any() and not undefined.all():
@@ -79,8 +73,9 @@ def tabulate(
         results[f"mean_{name}"], results[f"std_{name}"] = means, spread
         return figures
 
-    add("fit_time", each_split=False)
-    add("score_time", each_split=False)
+    for name in ("fit_time", "score_time"):
+        times = table(spec, outcomes, name, error_score)
+        results[f"mean_{name}"], results[f"std_{name}"] = np.nanmean(times, 1), np.nanstd(times, 1)
     for name in dict.fromkeys(name for candidate in candidates for name in candidate):
         given = [candidate[name] for candidate in candidates if name in candidate]
         numeric = all(isinstance(value, int | float | np.number) for value in given)
@@ -93,7 +88,7 @@ def tabulate(
     if raced:
         results |= {"dropped": ~ran.all(1), "n_splits_scored": ran.sum(1)}
     for name in metric_names(spec, outcomes):
-        figures = add(f"test_{name}", each_split=True)
+        figures = add(f"test_{name}")
         # First by how long they lasted. Those that went in one round share their splits.
         with warnings.catch_warnings(action="ignore"):  # a candidate with no score at all
             means = np.where(ran.all(1), results[f"mean_test_{name}"], np.nanmean(figures, 1))
@@ -101,7 +96,7 @@ def tabulate(
         places = np.unique(standing, axis=0, return_inverse=True)[1].ravel()
         results[f"rank_test_{name}"] = rankdata(places, method="min").astype(np.int32)
         if spec.train_score:
-            add(f"train_{name}", each_split=True)
+            add(f"train_{name}")
     return results
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._base import Batch, Objective, Setup, cross_entropy
+from ._base import Batch, Objective, Setup
 from ._centroids import Centroids
 
 
@@ -53,6 +53,4 @@ class RateMatching(Objective):
         pulls = soft * ((own - overall) * weight)
         if self.only is not None:
             pulls = pulls[:, self.only, None] * (stratum == self.only)
-        penalty = pulls.sum((1, 2))
-        label = cross_entropy(logits, batch.y, batch.label_weight)
-        return self._combine(label, penalty)
+        return self._combine(self._label_loss(logits, batch), pulls.sum((1, 2)))
