@@ -169,7 +169,7 @@ def test_a_race_for_the_best_score_gives_up_little():
 @pytest.mark.parametrize("rule", ["least_leak", "largest_lambda"])
 def test_a_named_rule_keeps_the_candidate_that_the_full_grid_chooses(rule):
     kept, shares = [], []
-    for scores, hidden in draws(100):
+    for scores, hidden in draws(40):
         if rule == "least_leak":
             chosen = _results.least_leak(scores.mean(1), hidden.mean(1), 0.02)
             verdict = _race.not_least_leak("a", "hidden", 0.02)

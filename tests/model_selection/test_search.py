@@ -224,7 +224,7 @@ def resumable(folder, **settings):
 
 
 def test_a_killed_search_resumes_and_repeats_no_finished_fit(tmp_path, monkeypatch):
-    code = f"from tests.test_search import *; resumable({str(tmp_path)!r}).fit(X, y, groups)"
+    code = f"from {__name__} import *; resumable({str(tmp_path)!r}).fit(X, y, groups)"
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT) as process:
         while len(list(tmp_path.glob("*.json"))) < 2 and process.poll() is None:
             time.sleep(0.005)

@@ -150,7 +150,7 @@ def test_a_moved_model_predicts_and_trains_on_as_before():
 def test_a_gpu_that_is_listed_but_fails_does_not_stop_a_model_from_opening(monkeypatch):
     model = small(device="auto").fit(X, y, users).to("cpu")
     state = model.__getstate__()
-    state["network"]["settings"]["device"] = "auto"
+    state["attributes"]["_network"]["settings"]["device"] = "auto"
     monkeypatch.setattr(devices, "choose_device", lambda _: torch.device("cuda", 99))
     loaded = object.__new__(il.APMClassifier)
     loaded.__setstate__(state)
