@@ -189,8 +189,11 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
     def _inner(self) -> Inner:
         return Inner(vars(self)["estimator_"], vars(self)["classes_"])
 
-    def _opened(self, version: int) -> None:
-        self.__dict__.pop("_dropped", None)  # format 2 saved what follows from the columns
+    @classmethod
+    def _migrated(cls, state: dict[str, Any]) -> dict[str, Any]:
+        state = super()._migrated(state)
+        state["extras"].pop("_dropped", None)  # it follows from the columns
+        return state
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

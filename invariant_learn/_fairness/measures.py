@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.metadata_routing import MetadataRequest
 
+from .._base.scorer import GroupScorer
 from .._base.warnings import warn_result
 from .._base.wrapping import groups_in, setting_of, steps_of
 from .._data.inputs import read_inputs
@@ -149,7 +149,7 @@ def _measure(
     return rates, index_of(strata, compared, classes, names)
 
 
-class FairnessScorer:
+class FairnessScorer(GroupScorer):
     """Minus `fairness_gap`, for ``scoring={"fairness": FairnessScorer(), ...}``: more is better.
 
     It gets the groups from the estimator's ``group_column``, or else through metadata routing,
@@ -190,17 +190,6 @@ class FairnessScorer:
             pos_label=setting_of(estimator, "pos_label") if label is None else label,
             sample_weight=None if weight is None else weight[known],
         )
-
-    def get_metadata_routing(self) -> MetadataRequest:
-        """Ask for the groups and weights of the scored rows."""
-        request = MetadataRequest(owner=type(self).__name__)
-        for name in ("groups", "sample_weight"):
-            request.score.add_request(param=name, alias=True)
-        return request
-
-    def _accept_sample_weight(self) -> bool:
-        """Tell a search that runs without routing to pass its weights."""
-        return True
 
     def __repr__(self) -> str:
         return f"FairnessScorer({self.constraint!r}, pos_label={self.pos_label!r})"

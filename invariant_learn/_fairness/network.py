@@ -4,27 +4,25 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from .._base.sklearn_api import fraction, one_of
-from .._base.warnings import warn_result
 from .._network.building import Method
 from .._network.classifier import NetworkClassifier, check_classes
 from .._network.docstrings import documented
 from .._network.reading import read_data
 from .._network.staging import checked, prepare
 from .._network.tasks import Classification
-from .._stats.rates import CONSTRAINTS, compared_by, position_of
+from .._stats.rates import compared_by, position_of
 from ..objectives import Objective, Setup
 from ..objectives._rates import RateMatching
-from .choice import DEFAULT_LEVEL, Candidates
+from .choice import Candidates
 from .penalty_search import DataWithCopies, Measure, PenaltyFit, search
+from .target import GapTarget
 
 
 @documented
 @dataclass(eq=False, repr=False)
-class FairClassifier(NetworkClassifier):
+class FairClassifier(GapTarget, NetworkClassifier):
     """A classifier whose predictions differ between groups by at most a stated gap.
 
     It trains up to a dozen networks, with a growing penalty on the gap, and keeps the most accurate
@@ -34,18 +32,7 @@ class FairClassifier(NetworkClassifier):
 
     Parameters
     ----------
-    constraint : str, default="demographic_parity"
-        Equal rates of each predicted class over all rows, or among the rows of each true label
-        ("equalized_odds"); or equal recall of ``pos_label`` ("equal_opportunity").
-    max_gap : float, default=0.02
-        The largest allowed difference in rate between two groups; see
-        `invariant_learn.metrics.fairness_gap`. The search aims one standard error inside it, and
-        no lower than half of it. A warning says if it was not met, or cannot be confirmed.
-    confidence : float, optional
-        Keep a network whose true gap is within ``max_gap`` with this probability. If there is
-        none, a warning says how many rows it would take.
-    pos_label : label, optional
-        The favourable label, for equal opportunity. Labels of 0 and 1 need none.
+    <target>
     <class_weight>
     <common>
 
@@ -83,15 +70,10 @@ class FairClassifier(NetworkClassifier):
     confidence: float | None = None
     pos_label: Any = None
 
-    _saved: ClassVar = NetworkClassifier._saved | {
-        **dict.fromkeys(["lambda_", "gap_", "gap_interval_", "search_results_", "_chosen"], Any),
-        "_candidates": Candidates,
-    }
+    _saved: ClassVar = NetworkClassifier._saved | GapTarget._target_saved
+    _saved |= {"lambda_": float, "search_results_": dict}
     _parameter_constraints: ClassVar = NetworkClassifier._parameter_constraints | {
-        "constraint": [one_of(*CONSTRAINTS)],
-        "max_gap": [fraction("both")],
-        "confidence": [fraction("neither"), None],
-        "pos_label": [str, int, float, np.generic, None],
+        **GapTarget._target_constraints,
         "validation_fraction": [fraction("neither"), one_of("auto")],
     }
 
@@ -125,30 +107,13 @@ class FairClassifier(NetworkClassifier):
             groups=data.schema.attributes.groups,
             n_rows=len(data.groups),
         )
-        chosen = candidates.choose(self.max_gap, self.confidence)
-        rows = "validation rows" if measure.held_out else "training rows"
-        if shortfall := candidates.shortfall(chosen, self.max_gap, self.confidence, rows):
-            warn_result(shortfall)
-        best, level = trials[chosen], self.confidence or DEFAULT_LEVEL
+        found = self._choice(candidates, "validation rows" if measure.held_out else "training rows")
+        found |= {} if measure.held_out else {"gap_interval_": (0.0, 1.0)}
+        best, listed = trials[found["_rule"]], _listed(trials, candidates.collapsed)
         self._commit(
-            checked(best.network, job),
-            lambda_=best.lambda_,
-            gap_=best.rates.gap,
-            gap_interval_=best.rates.interval(level) if measure.held_out else (0.0, 1.0),
-            search_results_=_listed(trials, candidates.collapsed),
-            _candidates=candidates,
-            _chosen=chosen,
+            checked(best.network, job), lambda_=best.lambda_, search_results_=listed, **found
         )
         return self
-
-    @property
-    def rates_(self) -> pd.DataFrame:
-        check_is_fitted(self)
-        held = vars(self)
-        if held["_candidates"] is None:
-            raise AttributeError("This model was saved before rates_ existed. Fit it again.")
-        confidence = self._network.settings.parameters["confidence"]
-        return held["_candidates"].table(held["_chosen"], confidence)
 
 
 def _listed(trials: list[PenaltyFit], collapsed: np.ndarray) -> dict[str, list[Any]]:

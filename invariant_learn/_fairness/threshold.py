@@ -20,8 +20,6 @@ from .._base.sklearn_api import (
     ESTIMATOR,
     GROUP_COLUMN,
     RANDOM_STATE,
-    fraction,
-    one_of,
     take_rows,
     validate,
 )
@@ -30,19 +28,20 @@ from .._base.wrapper import Recipe, Wrapper
 from .._base.wrapping import within
 from .._data.randomness import as_seed
 from .._data.targets import warn_if_group_is_a_column
-from .._stats.rates import CONSTRAINTS, compared_by
-from .choice import DEFAULT_LEVEL, Candidates
+from .._stats.rates import compared_by
+from .choice import DEFAULT_LEVEL
 from .fitting import Probabilities, Rules, cells_of, learn_rules, tempered
 from .folds import folds_of, units_of
 from .membership import Membership
 from .programme import Scores
+from .target import GapTarget
 
 _LISTED_GAPS = np.r_[5, 10:60:10, 75:200:25, 200:500:50, 500:1001:100] / 1000
 _UNCHANGED: Any = "unchanged"
 
 
 @dataclass(eq=False, repr=False)
-class FairThresholdClassifier(ClassifierMixin, Wrapper):
+class FairThresholdClassifier(GapTarget, ClassifierMixin, Wrapper):
     """Make any classifier's decisions differ between groups by at most a stated gap.
 
     It learns how likely each row is to belong to each group, and moves the row's threshold
@@ -59,18 +58,7 @@ class FairThresholdClassifier(ClassifierMixin, Wrapper):
         It is cloned, and fitted once on all rows and once for each fold. Parts of it whose
         ``fit`` takes ``groups`` get them. A ``FrozenEstimator`` is used as it is, and must have
         been trained on other rows.
-    constraint : str, default="demographic_parity"
-        Equal rates of each predicted class over all rows, or among the rows of each true label
-        ("equalized_odds"); or equal recall of ``pos_label`` ("equal_opportunity").
-    max_gap : float, default=0.02
-        The largest allowed difference in rate between two groups; see
-        `invariant_learn.metrics.fairness_gap`. The rule aims one standard error inside it, and
-        no lower than half of it. A warning says if it was not met, or cannot be confirmed.
-    confidence : float, optional
-        Keep a rule whose true gap is within ``max_gap`` with this probability. If there is
-        none, a warning says how many rows it would take, and the gap is made as small as it can.
-    pos_label : label, optional
-        The favourable label, for equal opportunity. Labels of 0 and 1 need none.
+    <target>
     cv : int, splitter or iterable of splits, default=5
         The folds for cross-fitting, which must test each row once. Copies of a row share a fold.
         To keep each person's rows together, pass ``list(GroupKFold().split(X, y, person))``.
@@ -122,23 +110,15 @@ class FairThresholdClassifier(ClassifierMixin, Wrapper):
     random_state: Any = None
 
     __metadata_request__fit: ClassVar = {"groups": True}
-    _parameter_constraints: ClassVar = {
+    _parameter_constraints: ClassVar = GapTarget._target_constraints | {
         "estimator": ESTIMATOR,
-        "constraint": [one_of(*CONSTRAINTS)],
-        "max_gap": [fraction("both")],
-        "confidence": [fraction("neither"), None],
-        "pos_label": [str, int, float, np.generic, None],
         "cv": ["cv_object"],
         "prefit": ["boolean"],
         "group_column": GROUP_COLUMN,
         "random_state": RANDOM_STATE,
     }
-    _saved: ClassVar = Wrapper._saved | {
-        **dict.fromkeys(["groups_", "gap_", "gap_interval_", "_rule", "_target"], Any),
-        "_membership": Membership,
-        "_rules": Rules,
-        "_candidates": Candidates,
-    }
+    _saved: ClassVar = {"groups_": Any, "_membership": Membership, "_rules": Rules}
+    _saved |= Wrapper._saved | GapTarget._target_saved
 
     def fit(
         self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, **params: Any
@@ -179,7 +159,6 @@ class FairThresholdClassifier(ClassifierMixin, Wrapper):
             _columns=columns,
             _membership=membership,
             _rules=rules,
-            _candidates=candidates,
         )
         return self
 
@@ -198,20 +177,6 @@ class FairThresholdClassifier(ClassifierMixin, Wrapper):
             )
         return replace(recipe, estimator=estimator, keywords=params)
 
-    def _choice(self, candidates: Candidates) -> dict[str, Any]:
-        """Return the fitted attributes that depend on ``max_gap`` and ``confidence``."""
-        target = self.max_gap, self.confidence
-        rule = candidates.choose(*target)
-        if shortfall := candidates.shortfall(rule, *target, rows="rows"):
-            warn_result(shortfall)
-        interval = candidates[rule].interval(self.confidence or DEFAULT_LEVEL)
-        return {
-            "gap_": candidates[rule].gap,
-            "gap_interval_": interval,
-            "_rule": rule,
-            "_target": target,
-        }
-
     def with_max_gap(self, max_gap: float, confidence: float | None = _UNCHANGED) -> Self:
         """Return a copy that decides as if it had been fitted with these. Nothing is trained."""
         check_is_fitted(self)
@@ -221,11 +186,6 @@ class FairThresholdClassifier(ClassifierMixin, Wrapper):
         validate(other)
         vars(other).update(other._choice(self._candidates))
         return other
-
-    @property
-    def rates_(self) -> pd.DataFrame:
-        check_is_fitted(self)
-        return self._candidates.table(self._rule, self._target[1])
 
     @property
     def tradeoff_(self) -> pd.DataFrame:

@@ -20,6 +20,9 @@ def to_format3(
     check_keys(state, ["format", "parameters", "network", "results", "extras"], owner)
     results = dict(state["results"], _network=state["network"])
     results |= {n: results[n]["fields"] for n in ("_layout", "_candidates") if results.get(n)}
+    if state["network"] and "_target" in declared:  # a FairClassifier
+        target = tuple(map(state["network"]["settings"].get, ["max_gap", "confidence"]))
+        results |= {"_rule": results.pop("_chosen", None), "_target": target}
     kept = {name: state[name] for name in ("format", "parameters", "extras")}
     return kept | {"attributes": state["network"] and results}
 

@@ -62,7 +62,6 @@ class ProbedRows:
     targets: list[Target]
     X: Table
     features: Any
-    by_position: bool
     caveats: list[str]
 
     @classmethod
@@ -89,13 +88,12 @@ class ProbedRows:
         if missing := int(groups.isna().any(axis=1).sum()):
             caveats.append(f"{missing:,} rows with a missing group or attribute were left out.")
         drawn = [_subsample(target, max_rows, seed, caveats) for target in targets]
-        by_position = isinstance(cv, PredefinedSplit | GivenSplits)
-        targets = targets if by_position else drawn
+        targets = targets if isinstance(cv, list) else drawn
         rows = np.unique(np.concatenate([target.rows for target in targets]))
         part = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
         features = as_matrix(features_of(transformer, part), keep_sparse=True)
         targets = [target.among(rows) for target in targets]
-        return cls(len(groups), rows, targets, part, features, by_position, caveats)
+        return cls(len(groups), rows, targets, part, features, caveats)
 
     def raw(self, raw: Any, group_columns: list[Any]) -> Any:
         """Return the probed rows of the raw input (by default X), without the group column."""
@@ -111,28 +109,21 @@ class ProbedRows:
         """Return splits of the target's own rows."""
         if cv is None:
             return dealt_folds(np.arange(len(target.rows)), target.strata, seed)
-        if not self.by_position:
+        if not isinstance(cv, list):
             # A splitter by group is given these groups, and `guess` then explains why it is wrong.
             splitter = check_cv(cv, target.strata, classifier=True)
             return splits_of(splitter, self.features[target.rows], target.strata, target.strata)
         own = np.full(self.n_rows, -1)
         own[self.rows[target.rows]] = np.arange(len(target.rows))
-        given = ((own[train], own[test]) for train, test in cv.split())
+        given = ((own[train], own[test]) for train, test in cv)
         return [(train[train >= 0], test[test >= 0]) for train, test in given]
 
 
-class GivenSplits:
-    """Splits that were listed, held so that every target can use them."""
-
-    def __init__(self, splits: Iterable[Any]) -> None:
-        self.splits = list(splits)
-
-    def split(self) -> list[Any]:
-        return self.splits
-
-    @classmethod
-    def or_splitter(cls, cv: Any) -> Any:
-        return cls(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else cv
+def reusable(cv: Any) -> Any:
+    """Return splits that are given by position as a list, which every target can go through."""
+    if isinstance(cv, PredefinedSplit):
+        return list(cv.split())
+    return list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else cv
 
 
 def _subsample(target: Target, max_rows: int | None, seed: int, caveats: list[str]) -> Target:

@@ -14,7 +14,7 @@ from .._data.targets import as_columns, declared, positions_in, row_codes, warn_
 from .matrix import as_matrix, label_matrix
 from .report import FEATURES, LABEL, RAW, InvarianceReport
 from .runs import Probe
-from .sample import GivenSplits, ProbedRows, quantities, read_groups
+from .sample import ProbedRows, quantities, read_groups, reusable
 from .targets import Target
 
 _LOWER_BOUND = (
@@ -73,7 +73,7 @@ def invariance_report(
     rows_per_group = np.atleast_1d(rows_per_group).tolist()
     if not all(isinstance(size, int) and size > 0 for size in rows_per_group):
         raise ValueError(f"rows_per_group must hold positive integers, got {rows_per_group}.")
-    cv, model = GivenSplits.or_splitter(cv), group_step(transformer)
+    cv, model = reusable(cv), group_step(transformer)
     groups = read_groups(X, groups, transformer)
     warn_if_misaligned(X, y, recordings)
     others = _read_attributes(X, attributes, len(groups))

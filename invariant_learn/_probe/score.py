@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from sklearn.utils.metadata_routing import MetadataRequest
-
+from .._base.scorer import GroupScorer
 from .report import FEATURES
 from .runs import Probe
-from .sample import GivenSplits, ProbedRows, group_column_of, quantities, read_groups
+from .sample import ProbedRows, group_column_of, quantities, read_groups, reusable
 
 
 def invariance_score(
@@ -60,13 +59,13 @@ def invariance_score(
     >>> invariance_score(1e-9 * groups[:, None], groups)
     0.0
     """
-    cv, groups = GivenSplits.or_splitter(cv), read_groups(X, groups, transformer)
+    cv, groups = reusable(cv), read_groups(X, groups, transformer)
     chosen = quantities(groups, continuous, transformer)
     sample = ProbedRows.draw(X, groups, chosen, transformer, cv, max_rows, random_state)
     return Probe({FEATURES: sample.features}, attackers, random_state).one_row(sample, cv)[0]
 
 
-class InvarianceScorer:
+class InvarianceScorer(GroupScorer):
     """`invariance_score` as a scorer, for ``scoring={"invariance": InvarianceScorer(), ...}``.
 
     It gets the groups from the estimator's ``group_column``, or else through metadata routing.
@@ -85,12 +84,6 @@ class InvarianceScorer:
         column = group_column_of(X, estimator)  # as in fit: routed groups are then the splitter's
         groups = groups if column is None else column
         return invariance_score(X, groups, transformer=estimator, **self.options)
-
-    def get_metadata_routing(self) -> MetadataRequest:
-        """Ask for the groups of the scored rows."""
-        request = MetadataRequest(owner=type(self).__name__)
-        request.score.add_request(param="groups", alias=True)
-        return request
 
     def __repr__(self) -> str:
         return f"InvarianceScorer({', '.join(f'{k}={v!r}' for k, v in self.options.items())})"

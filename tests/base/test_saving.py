@@ -106,24 +106,51 @@ def test_a_later_format_is_refused_with_the_fix():
         small().__setstate__(small().__getstate__() | {"format": FORMAT + 1})
 
 
+# Dicts whose keys are the user's, or depend on the data.
+OPEN = [
+    "parameters",
+    "settings",
+    "extras",
+    "cv_results_",
+    "best_params_",
+    "_metrics",
+    "_fitted_with",
+    "_pictures",
+]
+OPEN += ["edges", "categories", "origins"]
+
+
 def keys_in(state, path=()):
     for key, value in state.items():
         yield *path, key
-        if isinstance(value, dict) and key not in ("parameters", "settings", "extras"):
+        if isinstance(value, dict) and key not in OPEN:
             yield from keys_in(value, (*path, key))
 
 
-@pytest.mark.parametrize("kind", [il.APMRegressor, il.Anonymizer])
-def test_a_state_that_lacks_any_key_or_has_another_is_refused(kind):
-    saved = pickle.dumps(small(kind, max_epochs=1).fit(X, y, groups).__getstate__())
-    paths = list(keys_in(pickle.loads(saved)))[1:]
-    assert len(paths) > 50
+def released_objects():
+    """One of each class with a saved state, as the last release wrote it and today opens it."""
+    saved = pickle.loads((ROOT / "tests" / "saved" / "format2.pickle").read_bytes())
+    more = pickle.loads((ROOT / "tests" / "saved" / "format2_more.pickle").read_bytes())
+    found = saved["jobs"] | {name: more[name] for name in ("audit", "release")}
+    return found | {n: saved["models"][n] for n in ("continuous", "Anonymizer", "search")}
+
+
+@pytest.mark.parametrize("name", released_objects())
+def test_a_state_that_lacks_any_key_or_has_another_is_refused(name):
+    model = pickle.loads(released_objects()[name][0])
+    kind, state = type(model), model.__getstate__()
+    assert [extra for extra in state["extras"] if extra.startswith("_")] == []
+    paths = list(keys_in(state))[1:]
+    assert len(paths) > 5
     for *parents, key in paths:
         for change in (lambda d, k=key: d.pop(k), lambda d: d.update(surplus=np.zeros(1))):
-            state = pickle.loads(saved)
-            change(reduce(dict.get, parents, state))
+            changed = reduce(dict.get, parents, state)
+            whole = dict(changed)
+            change(changed)
             with pytest.raises(ValueError, match="damaged"):
                 object.__new__(kind).__setstate__(state)
+            changed.clear()
+            changed.update(whole)
 
 
 class Versioned(torch.nn.Linear):
