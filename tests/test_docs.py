@@ -52,7 +52,16 @@ def test_links_lead_somewhere(page):
 
 
 def public_names():
-    parts = ".backbones", ".callbacks", ".datasets", ".metrics", ".objectives", ".plotting", ""
+    parts = (
+        ".backbones",
+        ".callbacks",
+        ".datasets",
+        ".exceptions",
+        ".metrics",
+        ".objectives",
+        ".plotting",
+        "",
+    )
     modules = [importlib.import_module(f"invariant_learn{part}") for part in parts]
     return [name for m in modules for name in m.__all__ if callable(getattr(m, name))]
 
@@ -76,5 +85,5 @@ def test_the_reference_builds_with_every_name_and_inherited_method(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     built = "".join(page.read_text(encoding="utf-8") for page in tmp_path.glob("*.txt"))
-    assert [name for name in public_names() if f".{name}(" not in built] == []
+    assert [name for name in public_names() if not re.search(rf"\.{name}\b", built)] == []
     assert "to_onnx(path" in built

@@ -59,7 +59,7 @@ class Rehearsed(GroupAdapter):
         return super().score(X, y, groups=np.zeros(len(y)))
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("ignore:GroupAdapter.* got")
 @parametrize_with_checks([adapter(LogisticRegression()), Rehearsed(LogisticRegression())])
 def test_scikit_learn_check(estimator, check, one_trial):
     check(estimator)

@@ -353,7 +353,10 @@ class Grouped(FairThresholdClassifier):
         return super().fit(X, y, np.arange(n_rows) // 2 % 2, sample_weight)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings(
+    "ignore::invariant_learn.exceptions.ResultWarning",
+    "default::invariant_learn.exceptions.DataWarning",
+)
 @parametrize_with_checks([Grouped(LogisticRegression(), max_gap=1.0, cv=2, random_state=0)])
 def test_scikit_learn_check(estimator, check, monkeypatch):
     monkeypatch.setattr("invariant_learn._fairness.frontier._levels", lambda _: [0.0])
