@@ -8,7 +8,13 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.special import softmax
 from sklearn.utils.extmath import row_norms
 
-N_NEIGHBOURS = 7
+# Found by trial, and fixed by saved weights. Distances are squared, and about 1 within a cell.
+_N_NEIGHBOURS, _REACH = 7, 1.5  # a link has half its weight at this distance
+_DISTANCE_RANGE = 1e-2, 1e4  # keeps the weights finite
+_N_DIFFUSIONS, _N_CONTESTS = 15, 8  # fixed numbers of steps, which bound the time
+_CLUSTERS_PER_CLASS = 0.8, 1.3, 2.2
+_HALF_DISTANCE, _HALF_SIZE = 0.5, 3  # at each, a cluster competes at half strength
+_VOTE_GAIN, _COMPETITOR_GAIN = 1.5, 4  # a cluster's own votes, against others' claims
 
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -26,10 +32,10 @@ def links(rows: np.ndarray, sample: np.ndarray, own: np.ndarray) -> sparse.csr_a
     """
     distances = squared_distances(rows, sample)
     distances[own >= 0, own[own >= 0]] = np.inf
-    k = min(N_NEIGHBOURS, len(sample))
+    k = min(_N_NEIGHBOURS, len(sample))
     nearest = np.argpartition(distances, k - 1, axis=1)[:, :k]
-    apart = np.take_along_axis(distances, nearest, axis=1).clip(1e-2, 1e4)
-    weights = (apart.min(1, keepdims=True) / apart) ** 2 / (1 + (apart / 1.5) ** 6)
+    apart = np.take_along_axis(distances, nearest, axis=1).clip(*_DISTANCE_RANGE)
+    weights = (apart.min(1, keepdims=True) / apart) ** 2 / (1 + (apart / _REACH) ** 6)
     starts = k * np.arange(len(rows) + 1)
     return sparse.csr_array((weights.ravel(), nearest.ravel(), starts), distances.shape)
 
@@ -37,7 +43,7 @@ def links(rows: np.ndarray, sample: np.ndarray, own: np.ndarray) -> sparse.csr_a
 def diffuse(graph: sparse.csr_array, values: np.ndarray, hold: np.ndarray) -> np.ndarray:
     """Average values along a symmetric graph, while each row holds on to its own by ``hold``."""
     source, total = hold[:, None] * values, (graph.sum(1) + hold)[:, None]
-    for _ in range(15):
+    for _ in range(_N_DIFFUSIONS):
         values = (graph @ values + source) / total
     return values
 
@@ -50,18 +56,18 @@ class Cuts:
     competitors: np.ndarray  # near 1 for a cluster and a sizeable, distant one of the same cut
 
     @classmethod
-    def around(cls, places: np.ndarray, n_classes: float) -> "Cuts":
+    def around(cls, positions: np.ndarray, n_classes: float) -> "Cuts":
         """Cut into about ``n_classes`` clusters and into more, since that number is a guess."""
-        if len(places) == 1:
+        if len(positions) == 1:
             return cls(np.ones((1, 1), dtype=bool), np.zeros((1, 1)))
-        tree = linkage(places, "ward")
-        counts = [max(round(n_classes * factor), 1) for factor in (0.8, 1.3, 2.2)]
+        tree = linkage(positions, "ward")
+        counts = [max(round(n_classes * factor), 1) for factor in _CLUSTERS_PER_CLASS]
         cuts = [fcluster(tree, count, "maxclust") for count in counts]
         members = np.vstack([np.unique(cut)[:, None] == cut for cut in cuts])
         which, sizes = np.repeat(range(len(cuts)), [cut.max() for cut in cuts]), members.sum(1)
-        centres = members @ places / sizes[:, None]
+        centres = members @ positions / sizes[:, None]
         apart = squared_distances(centres, centres).clip(0) * (which[:, None] == which)
-        return cls(members, apart / (apart + 0.5) * sizes / (sizes + 3))
+        return cls(members, apart / (apart + _HALF_DISTANCE) * sizes / (sizes + _HALF_SIZE))
 
     def competition(self, log_beliefs: np.ndarray) -> np.ndarray:
         """Return how firmly each class is claimed by clusters far from each row's own.
@@ -70,6 +76,7 @@ class Cuts:
         """
         votes = self.members @ log_beliefs / self.members.sum(1)[:, None]
         claims = softmax(votes, axis=1)
-        for _ in range(8):
-            claims = (claims + softmax(1.5 * votes - 4 * self.competitors @ claims, axis=1)) / 2
+        for _ in range(_N_CONTESTS):
+            scores = _VOTE_GAIN * votes - _COMPETITOR_GAIN * self.competitors @ claims
+            claims = (claims + softmax(scores, axis=1)) / 2
         return self.members.T @ (self.competitors @ claims) / self.members.sum(0)[:, None]

@@ -10,6 +10,12 @@ from .population import Population
 
 # A sample is used on its own rows, on later rows, or on later rows with the help of labels.
 USES = ("own", "later", "labelled")
+# How often each kind of episode is drawn. The shares were found by trial.
+_OTHER_SESSION = 0.6  # later rows unlike the sample
+_UNEVEN, _SOME_CLASSES = 0.55, 0.6  # an uneven mix; of those, one that lacks whole classes
+_WHOLE_UNEVEN, _WHOLE_EVEN = 0.35, 0.15  # all rows, and not a number drawn at random
+_EVERY_CLASS, _LABELS_ONLY = 0.7, 0.5  # labels for every class; no unlabelled rows beside them
+_MOST_LABELS = 20  # of a class
 
 
 @dataclass(frozen=True)
@@ -23,45 +29,46 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class Episode:
-    """A sample to adapt to, and the rows to be scored."""
+    """One rehearsal: a sample to adapt to, and the rows to be scored."""
 
-    sample: Support
+    support: Support
     scored: Points
     fold: int
     uneven: bool
 
 
 def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> Episode:
-    """Draw a trial with any number of rows, of any classes, in any proportions."""
+    """Draw an episode with any number of rows, of any classes, in any proportions."""
     rows = group.rows[rng.permutation(len(group.rows))]
     later = None
     if use != "own":
         # Later rows may be of any class, whatever the sample holds.
-        aside = _other_session(rows, rng) if rng.random() < 0.6 else np.zeros(len(rows), dtype=bool)
-        aside = aside if aside.any() else np.arange(len(rows)) < min(n_scored, len(rows) // 2)
+        aside = np.arange(len(rows)) < min(n_scored, len(rows) // 2)
+        if rng.random() < _OTHER_SESSION and (session := _other_session(rows, rng)).any():
+            aside = session
         later, rows = rows[aside][:n_scored], rows[~aside]
-    uneven = rng.random() < 0.55
+    uneven = rng.random() < _UNEVEN
     rows = rows[_uneven(rows.labels, rng)] if uneven else rows
     labels = np.full(len(rows), UNLABELLED)
     if use == "labelled":
-        each = int(_log_uniform(1, 20, rng))
+        each = int(_log_uniform(1, _MOST_LABELS, rng))
         classes = np.unique(rows.labels)
-        for label in classes if rng.random() < 0.7 else _some(classes, rng):
+        for label in classes if rng.random() < _EVERY_CLASS else _some(classes, rng):
             labels[np.flatnonzero(rows.labels == label)[:each]] = label
     size = min(len(rows), MAX_SAMPLE)
-    if rng.random() >= (0.35 if uneven else 0.15):
+    if rng.random() >= (_WHOLE_UNEVEN if uneven else _WHOLE_EVEN):
         size = int(_log_uniform(2, size + 1, rng))
-    if use == "labelled" and rng.random() >= 0.5:
-        size = 0  # a calibration with nothing but its labelled rows
+    if use == "labelled" and rng.random() >= 1 - _LABELS_ONLY:
+        size = 0
     kept = (np.arange(len(rows)) < size) | (labels != UNLABELLED)
-    sample = Support(group.population, replace(rows, labels=labels)[kept].sample())
-    return Episode(sample, later or rows[: min(size, n_scored)], group.fold, uneven)
+    support = Support(group.population, replace(rows, labels=labels)[kept].sample())
+    return Episode(support, later or rows[: min(size, n_scored)], group.fold, uneven)
 
 
 def _other_session(rows: Points, rng: np.random.Generator) -> np.ndarray:
     """Return a mask of one half of each class, cut across the direction in which it varies most.
 
-    Points of one recording resemble each other more than later rows will. ``fit`` is not told
+    Rows of one recording resemble each other more than later rows will. ``fit`` is not told
     the recordings, but where they differ, this cut tends to part them.
     """
     aside = np.zeros(len(rows), dtype=bool)
@@ -76,7 +83,7 @@ def _other_session(rows: Points, rng: np.random.Generator) -> np.ndarray:
 def _uneven(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return a mask that keeps only some classes, or thins them all unequally."""
     classes, codes = np.unique(labels, return_inverse=True)
-    if rng.random() < 0.6:
+    if rng.random() < _SOME_CLASSES:
         return np.isin(labels, _some(classes, rng))
     rates = rng.exponential(size=len(classes)) ** 2
     return rng.random(len(labels)) < (rates / rates.max())[codes]

@@ -4,13 +4,14 @@ Each kind is a score for every row and class. In order:
 
 - from the row alone: the inner model, and the `Population`'s two densities;
 - those densities given the group's other rows, and each class's share of those rows;
-- from the row's neighbours: their beliefs, their beliefs after diffusion, and their competitors;
+- from the row's neighbours: their beliefs, their beliefs after diffusion, and competing clusters;
 - with labels: the labels after diffusion, and the densities given the labelled rows only.
 
 A row of the sample is left out of the statistics and neighbours that judge it. Saved weights
 refer to the scores as they are defined here, so a change to one needs a new format.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,46 +19,49 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.special import entr, softmax
+from sklearn.utils import gen_batches
 
 from . import clusters
 from .points import UNLABELLED, Points
 from .population import Population
 
 SHARE = 5  # the kind that is a class's share of the sample
-_CHUNK_VALUES = 2**17
+_BATCH_VALUES = 2**17
+# The rest were found by trial.
+_TAIL = 4  # log-odds against the best class are flattened beyond this: no model is that sure
+_LEAST_PROBA, _LEAST_BELIEF, _TINY = 1e-12, 1e-4, 1e-9  # keep logarithms and ratios finite
+_PRIOR_VOTES, _PRIOR_LINKS = 0.05, 0.1  # so that weak links say little
+_SHARE_SCALE = 3  # brings shares near the size of log-odds, since one ridge acts on both
+_HOLD_LABEL, _HOLD_BELIEF, _HOLD_BLANK = 30, 0.3, 0.01  # in diffusion, where a link is up to 1
+_AMPLE_ROWS, _AMPLE_LABELS = 30, 10  # of a class: more change no weight
+_BREADTH_GAIN, _BREADTH_PRIOR = 1.5, 0.1  # full breadth comes before the spread of all classes
+
+# Each class's count and centred sum, and each judged row's own part in that sum, if it has one.
+Totals = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 
 
-def alone(population: Population, rows: Points) -> np.ndarray:
-    """Return the evidence that needs no other row, as (rows, classes, kinds)."""
+def model_scores(population: Population, rows: Points, *given: Totals) -> np.ndarray:
+    """Return (rows, classes, kinds): the inner model's scores, then pairs of densities.
+
+    The first pair is of each row alone, and there is one more for each of the ``given`` totals.
+    """
     centred = rows.points - population.means[:, None]
-    return np.stack(_alone(population, rows, centred, centred @ population.class_axes), axis=2)
-
-
-def _alone(
-    population: Population, rows: Points, centred: np.ndarray, turned: np.ndarray
-) -> list[np.ndarray]:
-    nothing = np.zeros((len(centred), 1, 1), dtype=np.float32)
-    return [
-        _tempered(np.log(rows.proba + 1e-12, dtype=np.float32)),
-        _tempered(population.pooled(centred, nothing, nothing)),
-        _tempered(population.separate(turned, nothing, nothing)),
-    ]
-
-
-def _tempered(scores: np.ndarray) -> np.ndarray:
-    """Return log-odds against the best class, with the tail flattened: no model is that sure."""
-    return -4 * np.log1p((scores.max(1, keepdims=True) - scores) / 4)
-
-
-def pieces(population: Population, n_rows: int) -> list[slice]:
-    """Return slices of rows small enough for arrays over classes and dimensions."""
-    size = int(np.clip(_CHUNK_VALUES // population.means.size, 32, 512))
-    return [slice(start, start + size) for start in range(0, n_rows, size)]
+    turned = centred @ population.class_axes
+    nothing = np.zeros_like(centred[:, :1, :1]), np.zeros_like(centred[:, :1]), None
+    kinds = [np.log(rows.proba + _LEAST_PROBA, dtype=np.float32)]
+    for counts, sums, own in [nothing, *given]:
+        turned_sums = sums @ population.class_axes
+        if own is not None:
+            sums, turned_sums = sums - own * centred, turned_sums - own * turned
+        kinds.append(population.pooled(centred, counts, sums))
+        kinds.append(population.separate(turned, counts, turned_sums))
+    scores = np.stack(kinds)
+    return np.moveaxis(-_TAIL * np.log1p((scores.max(2, keepdims=True) - scores) / _TAIL), 0, 2)
 
 
 @dataclass(frozen=True)
 class Support:
-    """A `Points.sample` of one group, with what does not depend on beliefs about its classes."""
+    """The sample of a group that is adapted to, with what does not depend on beliefs about it."""
 
     population: Population
     rows: Points
@@ -72,7 +76,7 @@ class Support:
         return (self.rows.labels[:, None] == np.arange(self.rows.proba.shape[1])).astype(np.float32)
 
     @cached_property
-    def places(self) -> np.ndarray:
+    def positions(self) -> np.ndarray:
         """The rows where distances between them are measured."""
         return self.rows.points @ self.population.metric
 
@@ -82,20 +86,26 @@ class Support:
 
     @cached_property
     def graph(self) -> sparse.csr_array:
-        links = clusters.links(self.places, self.places, np.arange(len(self.rows)))
+        links = clusters.links(self.positions, self.positions, np.arange(len(self.rows)))
         return links + links.T
 
     @cached_property
     def cuts(self) -> clusters.Cuts:
         shares = np.where(self.labelled[:, None], self.known, self.rows.proba).mean(0)
-        return clusters.Cuts.around(self.places, np.exp(entr(shares).sum()))
+        return clusters.Cuts.around(self.positions, np.exp(entr(shares).sum()))
 
     @cached_property
     def breadth(self) -> float:
         """From 0 for rows as close as one class's, to 1 for rows that clearly span several."""
         every_class = 1 + 2 * (self.population.means @ self.population.metric).var(0).sum()
-        spread = 2 * self.places.var(0).sum() * len(self.rows) / max(len(self.rows) - 1, 1)
-        return min((1.5 * np.log(max(spread, 1)) + 0.1) / (np.log(every_class) + 0.1), 1)
+        spread = 2 * self.positions.var(0).sum() * len(self.rows) / max(len(self.rows) - 1, 1)
+        found = _BREADTH_GAIN * np.log(max(spread, 1))
+        return min((found + _BREADTH_PRIOR) / (np.log(every_class) + _BREADTH_PRIOR), 1)
+
+    def batches(self, n_rows: int) -> Iterator[slice]:
+        """Return slices of rows small enough for arrays over classes and dimensions."""
+        size = int(np.clip(_BATCH_VALUES // self.population.means.size, 32, 512))
+        return gen_batches(n_rows, size)
 
     def find(self, rows: Points) -> np.ndarray:
         """Return where each row stands among the unlabelled rows of the sample, or -1."""
@@ -104,68 +114,60 @@ class Support:
 
 
 class Posterior:
-    """Gives evidence on any row of a group, from its sample and beliefs about their classes."""
+    """Beliefs about the classes of a `Support`, which give evidence on any row of its group."""
 
-    def __init__(self, sample: Support, scores: np.ndarray) -> None:
-        self.sample = sample
-        labelled, known = sample.labelled, sample.known
+    def __init__(self, support: Support, scores: np.ndarray) -> None:
+        self.support = support
+        labelled, known = support.labelled, support.known
         self.beliefs = np.where(labelled[:, None], known, softmax(scores, axis=1)).astype("f")
         self.totals = self._totals(self.beliefs)
-        self.known_totals = self._totals(known) if labelled.any() else None
+        self.known_totals = [self._totals(known)] if labelled.any() else []
         n_rows, n_classes = known.shape
         n_present = np.exp(entr(self.beliefs.mean(0)).sum())
         # Three measures from 0 to 1 decide the weights: rows a class, the variety of classes
         # against that of as many rows drawn evenly, and labels a class.
         even = n_classes * (1 - (1 - 1 / n_classes) ** n_rows)
-        self.depth = min(np.log(n_rows / n_present) / np.log(30), 1) if n_rows > n_present else 0
-        self.variety = min((n_present - 1) / max(even - 1, 1e-9), sample.breadth)
-        self.supervision = min(np.log1p(labelled.sum() / n_present) / np.log(10), 1)
-        log_beliefs = np.log(self.beliefs + 1e-4)
-        messages = [
-            self.beliefs,
-            clusters.diffuse(sample.graph, log_beliefs, np.where(labelled, 30, 0.3)),
-            -sample.cuts.competition(log_beliefs),
-        ]
+        self.depth = np.clip(np.log(n_rows / n_present) / np.log(_AMPLE_ROWS), 0, 1)
+        self.variety = min((n_present - 1) / max(even - 1, _TINY), support.breadth)
+        self.supervision = min(np.log1p(labelled.sum() / n_present) / np.log(_AMPLE_LABELS), 1)
+        log_beliefs = np.log(self.beliefs + _LEAST_BELIEF)
+        hold = np.where(labelled, _HOLD_LABEL, _HOLD_BELIEF)
+        diffused = clusters.diffuse(support.graph, log_beliefs, hold)
+        messages = [self.beliefs, diffused, -support.cuts.competition(log_beliefs)]
         if labelled.any():
-            messages.append(3 * clusters.diffuse(sample.graph, known, np.where(labelled, 30, 0.01)))
+            hold = np.where(labelled, _HOLD_LABEL, _HOLD_BLANK)
+            messages.append(_SHARE_SCALE * clusters.diffuse(support.graph, known, hold))
         self.messages = np.hstack(messages, dtype=np.float32)
 
-    def _totals(self, beliefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    @classmethod
+    def first(cls, support: Support, weights: np.ndarray) -> "Posterior":
+        """Return the beliefs that follow from each row alone."""
+        parts = (support.rows[part] for part in support.batches(len(support.rows)))
+        scores = [model_scores(support.population, rows) @ weights for rows in parts]
+        return cls(support, np.vstack(scores))
+
+    def revised(self, weights: np.ndarray) -> "Posterior":
+        """Return the beliefs that follow from the evidence of these."""
+        parts = (self.support.rows[part] for part in self.support.batches(len(self.beliefs)))
+        return Posterior(self.support, np.vstack([self.evidence(rows) @ weights for rows in parts]))
+
+    def _totals(self, beliefs: np.ndarray) -> Totals:
         counts = beliefs.sum(0)[:, None, None]
-        sums = (beliefs.T @ self.sample.rows.points)[:, None]
-        return counts, sums - counts * self.sample.population.means[:, None]
+        sums = (beliefs.T @ self.support.rows.points)[:, None]
+        return counts, sums - counts * self.support.population.means[:, None], None
 
     def evidence(self, rows: Points) -> np.ndarray:
         """Return (rows, classes, kinds). The first kind is the inner model's own."""
-        parts = pieces(self.sample.population, len(rows))
-        return np.concatenate([self._evidence(rows[part]) for part in parts])
+        population, found = self.support.population, self.support.find(rows)
+        counts, sums, own = self.totals
+        if (found >= 0).any():
+            own = (self.beliefs[found] * (found >= 0)[:, None]).T[:, :, None]
+            counts = np.maximum(counts - own, 0)
+        models = model_scores(population, rows, (counts, sums, own), *self.known_totals)
+        share = np.broadcast_to((counts / (counts.sum(0) + 1))[:, :, 0].T, rows.proba.shape)
 
-    def _evidence(self, rows: Points) -> np.ndarray:
-        population, own = self.sample.population, self.sample.find(rows)
-        centred = rows.points - population.means[:, None]
-        turned = centred @ population.class_axes
-        counts, sums = self.totals
-        turned_sums = sums @ population.class_axes
-        if (own >= 0).any():
-            mine = (self.beliefs[own] * (own >= 0)[:, None]).T[:, :, None]
-            counts = np.maximum(counts - mine, 0)
-            sums, turned_sums = sums - mine * centred, turned_sums - mine * turned
-        share = (counts / (counts.sum(0) + 1))[:, :, 0].T
-
-        links = clusters.links(rows.points @ population.metric, self.sample.places, own)
-        votes, *heard = np.split(links @ self.messages, self.messages.shape[1] // len(counts), 1)
-        strength = links.sum(1)[:, None] + 0.1
-        kinds = [
-            *_alone(population, rows, centred, turned),
-            _tempered(population.pooled(centred, counts, sums)),
-            _tempered(population.separate(turned, counts, turned_sums)),
-            np.broadcast_to(3 * share, rows.proba.shape),
-            np.log(votes + 0.05),
-            *(message / strength for message in heard),
-        ]
-        if self.known_totals is not None:
-            counts, sums = self.known_totals
-            turned_sums = sums @ population.class_axes
-            kinds.append(_tempered(population.pooled(centred, counts, sums)))
-            kinds.append(_tempered(population.separate(turned, counts, turned_sums)))
-        return np.stack(kinds, axis=2, dtype=np.float32)
+        links = clusters.links(rows.points @ population.metric, self.support.positions, found)
+        votes, *means = np.split(links @ self.messages, self.messages.shape[1] // len(counts), 1)
+        strength = links.sum(1)[:, None] + _PRIOR_LINKS
+        local = [_SHARE_SCALE * share, np.log(votes + _PRIOR_VOTES), *(m / strength for m in means)]
+        return np.dstack([models[..., :SHARE], *local, models[..., SHARE:]]).astype(np.float32)

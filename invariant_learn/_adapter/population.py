@@ -12,9 +12,9 @@ from scipy.linalg import eigh
 from sklearn.covariance import ledoit_wolf
 from sklearn.utils.extmath import randomized_svd
 
-MAX_DIMENSIONS = 96
-_MAX_WHITENED = 600
-_TINY = 1e-3
+# Sizes that bound the time of a fit. There are two more axes for each class.
+_LEAST_AXES, _MOST_AXES, _MAX_WHITENED = 24, 96, 600
+_TINY, _MOST_SHARED = 1e-3, 0.98  # keep every variance above zero
 
 
 @dataclass(frozen=True)
@@ -37,25 +37,16 @@ class Population:
         n_classes = y.max() + 1
         cells, cell = np.unique(groups.astype(np.int64) * n_classes + y, return_inverse=True)
         cell_group, cell_class = np.divmod(cells, n_classes)
-        counts = np.bincount(cell)
-        # The mean of a very small cell is mostly noise, so it counts for less.
-        weight = counts / (counts + 3)
-
-        axes, signal = _telling_axes(X, cell, weight, min(24 + 2 * n_classes, MAX_DIMENSIONS))
+        axes, signal = _discriminant_axes(X, cell, min(_LEAST_AXES + 2 * n_classes, _MOST_AXES))
         rows = X @ axes
         centres = _means(rows, cell)
-        means = _means(centres * weight[:, None], cell_class) / _means(weight[:, None], cell_class)
-        shifts = (centres - means[cell_class]) * np.sqrt(weight / weight.mean())[:, None]
-        between = shifts.T @ shifts / max(len(cells) - n_classes, 1)
-        variance, rotation = eigh(_towards_sphere(between, 0.1))
+        means = _means(centres, cell_class)
+        shifts = centres - means[cell_class]
+        variance, rotation = eigh(_scatter(shifts, n_classes) + _TINY * np.eye(len(signal)))
         noise, shifts = (rows - centres[cell]) @ rotation, shifts @ rotation
 
         own = [
-            eigh(
-                (_scatter(shifts[cell_class == k]) + np.diag(variance)) / 2,
-                _noise_of_class(noise[y == k]),
-            )
-            for k in range(n_classes)
+            _own_axes(shifts[cell_class == k], noise[y == k], variance) for k in range(n_classes)
         ]
         class_variance, class_axes = (np.array(part) for part in zip(*own, strict=True))
         metric = rotation.T * np.sqrt(signal / (1 + signal))
@@ -82,17 +73,17 @@ class Population:
         ``centred`` is the rows less each class's mean. ``counts`` and ``sums`` describe the
         other rows, centred alike. Through the offset, one class's rows tell about the rest.
         """
-        doubt = 1 / (1 + counts * self.shift_variance)
-        offset_doubt = 1 / (1 / self.offset_variance + (counts * doubt).sum(0))
-        offset = offset_doubt * (sums * doubt).sum(0)
-        error = centred - doubt * (offset + self.shift_variance * sums)
-        return _log_density(error, 1 + doubt * (self.shift_variance + offset_doubt * doubt))
+        shrinkage = 1 / (1 + counts * self.shift_variance)
+        variance = 1 / (1 / self.offset_variance + (counts * shrinkage).sum(0))
+        offset = variance * (sums * shrinkage).sum(0)  # its posterior mean, with that variance
+        error = centred - shrinkage * (offset + self.shift_variance * sums)
+        return _log_density(error, 1 + shrinkage * (self.shift_variance + variance * shrinkage))
 
     def separate(self, turned: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """Do as `pooled` with no offset and each class's own covariances, in ``class_axes``."""
-        variance = self.class_variance[:, None]
-        doubt = variance / (1 + counts * variance)
-        return _log_density(turned - doubt * sums, 1 + doubt) + self.class_log_scale
+        prior = self.class_variance[:, None]
+        variance = prior / (1 + counts * prior)
+        return _log_density(turned - variance * sums, 1 + variance) + self.class_log_scale
 
 
 def _log_density(error: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -100,9 +91,7 @@ def _log_density(error: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return -0.5 * (squares + np.einsum("knd->kn", np.log(variance))).T
 
 
-def _telling_axes(
-    X: np.ndarray, cell: np.ndarray, weight: np.ndarray, most: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _discriminant_axes(X: np.ndarray, cell: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the axes along which cells differ most against their noise, and by how much."""
     width, basis = min(_MAX_WHITENED, max(len(X) // 2, most)), None
     if X.shape[1] > width:
@@ -111,7 +100,7 @@ def _telling_axes(
     centres = _means(X, cell)
     within = ledoit_wolf(X - centres[cell], assume_centered=True)[0]
     within = within * len(X) / max(len(X) - len(centres), 1) + _TINY * np.eye(len(within))
-    between = np.atleast_2d(np.cov(centres.T, aweights=weight))
+    between = np.atleast_2d(np.cov(centres.T))
     signal, axes = eigh(between, within)
     axes = axes[:, -most:]
     return axes if basis is None else basis @ axes, np.maximum(signal[-most:], _TINY)
@@ -121,19 +110,15 @@ def _means(rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return pd.DataFrame(rows).groupby(codes).mean().to_numpy()
 
 
-def _scatter(rows: np.ndarray) -> np.ndarray:
-    return rows.T @ rows / max(len(rows) - 1, 1)
+def _scatter(rows: np.ndarray, n_means: int = 1) -> np.ndarray:
+    return rows.T @ rows / max(len(rows) - n_means, 1)
 
 
-def _towards_sphere(covariance: np.ndarray, share: float) -> np.ndarray:
-    sphere = (np.trace(covariance) / len(covariance) + _TINY) * np.eye(len(covariance))
-    return (1 - share) * covariance + share * sphere
-
-
-def _noise_of_class(noise: np.ndarray) -> np.ndarray:
-    """Return a class's covariance, as if it had one pooled row more for each dimension."""
+def _own_axes(shifts: np.ndarray, noise: np.ndarray, pooled: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return a class's variances over groups and their axes, both drawn towards the pooled ones."""
     n_rows, width = noise.shape
-    return _towards_sphere((noise.T @ noise + width * np.eye(width)) / (n_rows + width), 0.2)
+    within = (noise.T @ noise + width * np.eye(width)) / (n_rows + width)
+    return eigh((_scatter(shifts) + np.diag(pooled)) / 2, within)
 
 
 def _shared_fraction(shifts: np.ndarray, group: np.ndarray) -> np.ndarray:
@@ -142,4 +127,4 @@ def _shared_fraction(shifts: np.ndarray, group: np.ndarray) -> np.ndarray:
     totals = _means(shifts, group) * sizes[:, None]
     products = np.square(totals).sum(0) - np.square(shifts).sum(0)
     squares = np.square(shifts).mean(0) + _TINY
-    return np.clip(products / squares / max(sizes @ (sizes - 1), 1), _TINY, 0.98)
+    return np.clip(products / squares / max(sizes @ (sizes - 1), 1), _TINY, _MOST_SHARED)

@@ -3,17 +3,24 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from .evidence import Posterior, Support, alone, pieces
+from .evidence import Posterior, Support
 from .points import Points
 
 DEPTHS = (0, 0.4, 1)  # about 1, 4 and 30 rows a class
 N_TERMS = 2 * len(DEPTHS) + 1
 SIZES = (2, 8, 40)  # the fewest rows of each size of sample that is judged on its own
+# The rest were found by trial, and saved models depend on them.
+_KEPT, _KEPT_BY_DEPTH, _KEPT_BY_LABELS, _MOST_KEPT = 0.55, 0.3, 0.15, 0.85  # see `cautious`
+_LEAST_INNER = 0.5  # the weight that `cautious` moves towards is never near zero, or negative
+_MANY_CLASSES = 0.6  # the variety that parts two cases
+_PRIOR_ROWS, _PRIOR_GAIN = 100, 0.02  # a seldom tried case follows the overall gain, up to this
+_TOLERATED_LOSS = 0.005  # of accuracy, in one mix of classes
 
 
 def terms(posterior: Posterior, largest: float) -> np.ndarray:
@@ -32,30 +39,16 @@ def cautious(weights: np.ndarray, posterior: Posterior, start: np.ndarray) -> np
 
     They were chosen on few groups, and against inner models weaker than the final one.
     """
-    kept = min(0.55 + 0.3 * posterior.depth + 0.15 * posterior.supervision, 0.85)
-    inner = max(start.sum(), 0.5) * (np.arange(len(weights)) == 0)
+    kept = _KEPT + _KEPT_BY_DEPTH * posterior.depth + _KEPT_BY_LABELS * posterior.supervision
+    kept = min(kept, _MOST_KEPT)
+    inner = max(start.sum(), _LEAST_INNER) * (np.arange(len(weights)) == 0)
     return (kept * weights + (1 - kept) * inner).astype(np.float32)
 
 
 def case(posterior: Posterior) -> tuple[int, int]:
     """Return a sample's size among ``SIZES``, and whether it seems to hold many classes."""
-    size = np.searchsorted(SIZES[1:], len(posterior.sample.rows), side="right")
-    return int(size), int(posterior.variety > 0.6)
-
-
-def first_posterior(sample: Support, start: np.ndarray) -> Posterior:
-    """Return the posterior that believes what each row says alone."""
-    parts = pieces(sample.population, len(sample.rows))
-    scores = [alone(sample.population, sample.rows[part]) @ start for part in parts]
-    return Posterior(sample, np.concatenate(scores))
-
-
-def next_posterior(posterior: Posterior, weights: np.ndarray, largest: float) -> Posterior:
-    """Return the posterior whose beliefs have heard the evidence of this one."""
-    sample = posterior.sample
-    return Posterior(
-        sample, posterior.evidence(sample.rows) @ (terms(posterior, largest) @ weights)
-    )
+    size = np.searchsorted(SIZES[1:], len(posterior.support.rows), side="right")
+    return int(size), int(posterior.variety > _MANY_CLASSES)
 
 
 @dataclass(frozen=True)
@@ -68,7 +61,7 @@ class Weighting:
     # By `case` and mix: the held-out rows scored, and those right without and with adaptation.
     hits: np.ndarray
     chance: float  # the accuracy of guessing
-    by_case: bool  # whether there were enough trials to judge each case on its own
+    by_case: bool  # whether there were enough episodes to judge each case on its own
 
     @property
     def trusted(self) -> np.ndarray:
@@ -79,9 +72,8 @@ class Weighting:
         sound = self.hits[..., 1].sum() > self.chance * scored.sum()
         if not self.by_case:
             return np.full(scored.shape[:2], sound and gained.sum() > 0)
-        # A case that was seldom or never tried follows the gain over all cases.
-        gained = gained + 100 * min(gained.sum() / max(scored.sum(), 1), 0.02)
-        return sound & (gained.sum(2) > 0) & (gained >= -0.005 * scored).all(2)
+        gained = gained + _PRIOR_ROWS * min(gained.sum() / max(scored.sum(), 1), _PRIOR_GAIN)
+        return sound & (gained.sum(2) > 0) & (gained >= -_TOLERATED_LOSS * scored).all(2)
 
     def table(self) -> pd.DataFrame:
         """Return the figures behind ``trusted``."""
@@ -91,27 +83,23 @@ class Weighting:
         figures = {"n_scored": scored, "inner": inner / scored, "adapted": adapted / scored}
         return pd.DataFrame(figures).assign(adapts=self.trusted.repeat(2))
 
-    def predictor(self, sample: Support) -> Callable[[Points], np.ndarray]:
+    def predictor(self, support: Support) -> Callable[[Points], np.ndarray]:
         """Return the function from any rows of the sample's group to their probabilities."""
-        if len(sample.rows) == 1 and not sample.labelled.any():
-            return _unadapted
-        posterior = first_posterior(sample, self.start)
+        if len(support.rows) == 1 and not support.labelled.any():
+            return attrgetter("proba")
+        posterior = Posterior.first(support, self.start)
         for weights in self.rounds[:-1]:
-            posterior = next_posterior(posterior, weights, self.largest)
+            posterior = posterior.revised(terms(posterior, self.largest) @ weights)
         if not self.trusted[case(posterior)]:
-            return _unadapted
+            return attrgetter("proba")
         weights = terms(posterior, self.largest) @ self.rounds[-1]
         return partial(_adapted, posterior, cautious(weights, posterior, self.start))
-
-
-def _unadapted(rows: Points) -> np.ndarray:
-    return rows.proba
 
 
 def _adapted(posterior: Posterior, weights: np.ndarray, rows: Points) -> np.ndarray:
     # In the order of their keys, even the rounding is the same for shuffled rows.
     order, proba = np.argsort(rows.keys()), np.empty_like(rows.proba)
-    for part in pieces(posterior.sample.population, len(rows)):
+    for part in posterior.support.batches(len(rows)):
         scores = posterior.evidence(rows[order[part]]) @ weights
         proba[order[part]] = softmax(scores.astype(np.float64), axis=1)
     return proba

@@ -18,4 +18,4 @@ def people(n_people=12, n_rows=80, seed=0):
 @pytest.fixture(autouse=True)
 def few_trials(monkeypatch):
     """Shorten the fits within tests. Fixtures of a wider scope get the full rehearsal."""
-    monkeypatch.setattr(calibration, "N_TRIALS", {"own": 30, "later": 3, "labelled": 3})
+    monkeypatch.setattr(calibration, "N_EPISODES", {"own": 20, "later": 3, "labelled": 3})

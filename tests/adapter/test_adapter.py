@@ -155,10 +155,10 @@ def test_a_label_is_corrected_though_the_row_is_rounded_differently(model):
 
 
 def test_a_predictor_that_will_not_adapt_says_so(model):
-    doubtful = copy.copy(model)
-    doubtful._later = replace(model._later, hits=model._later.hits[..., [0, 2, 1]])
+    untrusted = copy.copy(model)
+    untrusted._later = replace(model._later, hits=model._later.hits[..., [0, 2, 1]])
     with pytest.warns(UserWarning, match="gives the inner model's answers"):
-        personal = doubtful.adapt(X_NEW[ONE])
+        personal = untrusted.adapt(X_NEW[ONE])
     assert (personal.predict(X_NEW) == model.estimator_.predict(X_NEW)).all()
 
 

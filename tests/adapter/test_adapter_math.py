@@ -119,8 +119,8 @@ def test_a_case_is_trusted_only_if_no_mix_of_classes_lost():
     hits[0, 0, :, 2] = 790
     hits[1, 1, :, 2] = 780, 900
     hits[2, 0] = 0
-    rule = Weighting(np.ones(3), np.ones((2, 7, 9)), 1.0, hits, chance=0.25, by_case=True)
-    assert rule.trusted.tolist() == [[False, True], [True, False], [True, True]]
-    assert replace(rule, by_case=False).trusted.all()
-    assert not replace(rule, chance=0.9).trusted.any()
-    assert not replace(rule, hits=hits[..., [0, 1, 1]]).trusted.any()
+    weighting = Weighting(np.ones(3), np.ones((2, 7, 9)), 1.0, hits, chance=0.25, by_case=True)
+    assert weighting.trusted.tolist() == [[False, True], [True, False], [True, True]]
+    assert replace(weighting, by_case=False).trusted.all()
+    assert not replace(weighting, chance=0.9).trusted.any()
+    assert not replace(weighting, hits=hits[..., [0, 1, 1]]).trusted.any()

@@ -37,7 +37,7 @@ def routing():
 
 @pytest.fixture
 def one_trial(monkeypatch):
-    monkeypatch.setattr(calibration, "N_TRIALS", dict.fromkeys(calibration.N_TRIALS, 1))
+    monkeypatch.setattr(calibration, "N_EPISODES", dict.fromkeys(calibration.N_EPISODES, 1))
 
 
 @pytest.fixture
