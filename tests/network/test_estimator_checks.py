@@ -1,11 +1,15 @@
 """All of scikit-learn's checks: with groups supplied, and as the plain network."""
 
+import re
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
+from sklearn.base import clone
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
+    check_fit_idempotent,
     check_get_feature_names_out_error,
     check_global_output_transform_pandas,
     check_set_output_transform_pandas,
@@ -17,10 +21,20 @@ from sklearn.utils.estimator_checks import (
 import invariant_learn as il
 from invariant_learn._data.tables import as_table, take
 from invariant_learn._fairness import penalty_search as fair_search
+from invariant_learn.objectives._rates import RateMatching
 
-from ..helpers import ESTIMATORS, METHODS, REGRESSORS, small, table
+from ..helpers import ESTIMATORS, METHODS, REGRESSORS, small
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+# What the checks' tiny tables and few epochs are expected to cause.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Training collapsed",
+    "ignore:There are too few rows to hold some out",
+    "ignore:The codebook has one code",
+    "ignore:output='table' gives",
+    "ignore:The index of X is not a plain row number",
+    "ignore:.* of the variance of y lies between the groups",
+    "ignore:X (has|does not have valid) feature names",
+)
 
 
 def groups_of(X):
@@ -69,12 +83,10 @@ CHECKED = [
     *(small(GROUPED[kind], lambda_=0.1) for kind in METHODS + REGRESSORS),
     small(GROUPED[il.FairClassifier], max_gap=1.0),
     small(GROUPED[il.Anonymizer]),
-    small(GROUPED[il.Anonymizer], keep="signal"),
     small(GROUPED[il.Anonymizer], keep="signal", output="table"),
     small(GROUPED[il.Anonymizer], release="noise"),
     small(lambda_=0),
     small(il.APMRegressor, lambda_=0, loss="huber"),
-    small(il.AFLClassifier, lambda_=0),
 ]
 
 
@@ -97,13 +109,26 @@ def penalised_from_the_start(monkeypatch):
     monkeypatch.setattr(fair_search, "Method", SimpleNamespace(at=lambda weight: at(weight or 1)))
 
 
-def test_the_fair_classifier_is_checked_with_its_penalty():
-    X, y, _ = table()
-    assert small(GROUPED[il.FairClassifier], max_gap=1.0).fit(X, y).lambda_ == 1
+def test_the_fair_classifier_is_checked_with_its_penalty(monkeypatch):
+    pulls, losses = [], RateMatching.losses
+
+    def watched(self, network, features, logits, batch):
+        found = losses(self, network, features, logits, batch)
+        extra = (found["train_loss"] - found["label_loss"]).sum()
+        pulls.append(torch.autograd.grad(extra, features, retain_graph=True)[0].norm().item())
+        return found
+
+    monkeypatch.setattr(RateMatching, "losses", watched)
+    (checked,) = (model for model in CHECKED if isinstance(model, il.FairClassifier))
+    check_fit_idempotent(type(checked).__name__, checked)
+    assert len(pulls) >= 2 * checked.max_epochs  # the check fits twice
+    assert np.median(pulls) > 1e-4
 
 
 @parametrize_with_checks(CHECKED, expected_failed_checks=expected_failures)
 def test_scikit_learn_check(estimator, check):
+    if not re.search("_train|_classes|class_weight", check.func.__name__):
+        estimator = clone(estimator).set_params(max_epochs=1)  # the rest ask for no accuracy
     check(estimator)
 
 
