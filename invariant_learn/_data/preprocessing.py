@@ -114,7 +114,7 @@ class Preprocessor:
             raise ValueError("X contains NaN. Impute it yourself, or set preprocess=True.")
         values, blocks = self.scaled(values) if self.enabled else values, self.one_hot(part)
         for position, block in zip(self.categories, blocks, strict=True):
-            new = ~block.any(1)
+            new = block.sum(1) == 0
             if len(new) >= 20 and block.shape[1] < MAX_CATEGORIES and new.mean() > 0.5:
                 column = pd.DataFrame(part).iloc[new, position]
                 warn_data(

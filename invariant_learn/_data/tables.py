@@ -97,6 +97,8 @@ def is_time(column: pd.Series) -> bool:
 
 def unpacked(column: pd.Series) -> pd.Series:
     """Return the values of a categorical or sparse column, or Arrow's times, in a plain dtype."""
+    if isinstance(column.dtype, np.dtype):
+        return column
     values = column.array
     if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind not in "biuf":
         values = values.__arrow_array__().to_pandas(date_as_object=False).array

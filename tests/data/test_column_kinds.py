@@ -187,6 +187,12 @@ def test_exact_copies_go_by_true_values(real, released, share):
     assert (exact.verdict == "leak") == bool(share)
 
 
+def test_a_copied_part_of_a_table_with_many_categories_is_found():
+    real = many_categories().assign(sex=np.array(["f", "m"])[np.arange(600) % 2])
+    audit = audit_release(real, real.sample(150, random_state=0), groups=np.arange(600))
+    assert next(f for f in audit.findings if f.test == "Exact copies").verdict == "leak"
+
+
 def test_polars_is_read_without_pyarrow(monkeypatch):
     pl = pytest.importorskip("polars")
     expected = DENSE[["far us", "gappy", "named zone", "long", "sparse gaps", "sparse flag"]]

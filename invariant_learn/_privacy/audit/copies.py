@@ -8,6 +8,7 @@ import pandas as pd
 from pandas.api.typing import SeriesGroupBy
 from sklearn.neighbors import NearestNeighbors
 
+from ..._data.tables import category_names, is_text
 from ..._stats.intervals import wilson
 from .encoding import Encoder, quantities
 from .findings import CLEAR, LEAK, RISK, SLIGHT, UNCLEAR, Finding, untested
@@ -20,6 +21,7 @@ _NEAR_NOTE = (
 )
 _MARGIN = 0.5  # even fresh rows are near a real one a little more or less often than the control
 _CHUNK_VALUES, _WORK = 2**21, 4 * 10**10
+_MANY = 64  # categories
 _TOUCHING = 1e-4  # in standard deviations
 
 
@@ -87,6 +89,19 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
         for r in (0.5, 0.75)
     ]
     yield max(near_ones, key=lambda finding: finding.verdict == LEAK)
+
+
+def spelled_alike(study: Study) -> np.ndarray:
+    """Mark the columns of many categories in which most released ones are real.
+
+    Two samples of such a column share few values, even if it was copied.
+    """
+    found = np.zeros(study.real.table.shape[1], dtype=bool)
+    for i, (_, real) in enumerate(study.real.table.items()):
+        if is_text(real):
+            names = pd.Index(category_names(study.released.table.iloc[:, i]), dtype=object).unique()
+            found[i] = len(names) > _MANY and names.isin(category_names(real)).mean() > 0.5
+    return found
 
 
 def _hashes(values: np.ndarray) -> np.ndarray:

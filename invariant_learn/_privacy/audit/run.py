@@ -91,7 +91,9 @@ def audit_release(
     samples = study.real.sample(most, rng), study.released.sample(most, rng)
     likeness, distances, pictures = resemblance.compare(*samples, min_people)
     # A column that was blanked or drawn afresh would put every row far from its original.
-    telling = (distances < 0.5) & ~study.real.table.columns.isin(personal)
+    telling = ((distances < 0.5) | copies.spelled_alike(study)) & ~study.real.table.columns.isin(
+        personal
+    )
     columns = np.flatnonzero(telling if telling.any() else ~telling).tolist()
     accuracy, membership = on_outsiders(study, outsiders, remake, rng)
     findings = [
