@@ -104,7 +104,6 @@ def test_arrays_keep_their_dtype(dtype):
         assert released(sparse.csr_array(X)).mean() == pytest.approx(X.mean(), abs=0.1)
 
 
-@pytest.mark.filterwarnings("ignore:Columns ..dose.. are constant for a person")
 def test_nothing_comes_from_fewer_than_min_people():
     rng, few = np.random.default_rng(0), USER < 4
     X = pd.DataFrame(
@@ -116,13 +115,15 @@ def test_nothing_comes_from_fewer_than_min_people():
             "lost": np.where(few, np.nan, rng.normal(size=N)),
         }
     )
-    out = released(X, min_people=5)
+    said = r"\['dose'\] are constant for a person|\['drug', 'alarm'\] are released with much"
+    with pytest.warns(UserWarning, match=said):
+        out, wider = released(X, min_people=5), released(X, min_people=4)
     assert out["rate"].max() < X["rate"][~few].max()
     assert not {out["rate"].min(), out["rate"].max()} & set(X["rate"])
     assert not out[["dose", "alarm"]].any(axis=None)
     assert list(out["drug"].cat.categories) == ["a", "b"]
     assert out.notna().all(axis=None)
-    assert released(X, min_people=4)["rate"].max() > 900
+    assert wider["rate"].max() > 900
 
 
 def test_what_describes_a_person_is_named_and_does_not_come_out():
