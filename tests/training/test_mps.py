@@ -64,6 +64,15 @@ def test_an_estimator_asks_nothing_of_mps_that_it_lacks(case):
     assert_allclose(model.transform(rows), found, atol=1e-5)
 
 
+def test_the_surrogate_trains_its_network_on_the_device_that_it_is_given():
+    rows, labels, people = table(120, n_groups=6)
+    with LikeMps() as device:
+        model = il.SurrogateAnonymizer(max_epochs=1, device="meta", random_state=0)
+        opened = pickle.loads(pickle.dumps(model.fit(rows, labels, people)))
+        assert torch.ops.aten.baddbmm.default in device.kernels
+        assert np.isfinite(np.asarray(opened.transform(rows, labels, people), dtype=float)).all()
+
+
 def test_a_stacked_search_scores_as_on_the_cpu():
     def scores(device):
         model, grid = small(max_epochs=1, device=device), {"lambda_": [0.5, 1]}
