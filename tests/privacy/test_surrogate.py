@@ -151,7 +151,7 @@ def test_the_table_carries_nothing_that_links_back():
     X.index, X.attrs = pd.Index(user.astype(str), name="user"), {"source": "ward 7"}
     y = y.astype(pd.CategoricalDtype(["rest", "walk", "seizure"])).sort_values()
     model = quick().fit(X, y.array, user)
-    with pytest.warns(UserWarning, match="keeps the index"):
+    with pytest.warns(UserWarning, match="The index of X"):
         model.transform(X, y.array, user)
     released = model.release(X, y.set_axis(X.index), user).table
     assert list(released) == [*X, "activity"]
