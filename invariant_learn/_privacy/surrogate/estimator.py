@@ -32,10 +32,12 @@ from ..._data.tables import Table, take
 from ..._data.targets import as_columns
 from ..._training.devices import choose_device
 from ..audit.run import audit_release
+from ..table import checks
+from ..table.collecting import Collector
+from ..table.schema import ReleaseSchema
 from . import dealing, learning, publishing, reading
 from .generator import Generator
 from .publishing import Release
-from .schema import ReleaseSchema
 from .strata import Strata
 
 
@@ -148,10 +150,10 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         least, seed = self.min_people, draw_seed(self.random_state)
         columns = Columns.learn(X, self.group_column, type(self).__name__)
         given = read_inputs(X, y, groups, columns=columns, needs=("groups",))
-        X, people = given.X, reading.people_of(given)
-        reading.check_shape(X)
+        X, people = given.X, checks.people_of(given)
+        checks.check_shape(X, type(self).__name__)
         labels, classes = reading.backed_labels(y, people, least, required=self.keep == "label")
-        reading.warn_if_not_people(given.groups, people, labels)
+        checks.warn_if_not_people(given.groups, people, labels.max() + 1)
 
         totals, rng = np.bincount(labels[labels >= 0]), np.random.default_rng(seed)
         reading.check_size(len(totals) + self.n_codes * (self.keep == "signal"), X.shape[1])
@@ -217,7 +219,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         strata = self._assign(table, labels, people)
         order = randomness.permutation(len(people))
         order = order[np.argsort(people[order], kind="stable")]
-        result, steering = dealing.Collector(self._schema, len(people)), self._schema.about_row
+        result, steering = Collector(self._schema, len(people)), self._schema.about_row
         with self._bar("Drawing", len(people)) as bar:
             for batch, drawn in dealing.draws(self._generator, self._schema, strata, order):
                 real = self._schema.encode(take(table, batch))[:, steering]
@@ -268,7 +270,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         rows, new_labels, owners = publishing.choose_rows(labels[kept], people[kept], count)
         strata = np.where(rows < 0, self._strata.draw(new_labels), assigned[rows])
 
-        result = dealing.Collector(self._schema, len(rows))
+        result = Collector(self._schema, len(rows))
         with self._bar("Drawing", len(rows)) as bar:
             order = randomness.permutation(len(rows))
             for batch, drawn in dealing.draws(self._generator, self._schema, strata, order):
@@ -313,7 +315,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         """Return the features, each row's position in ``classes_`` or -1, and its person."""
         check_is_fitted(self)
         given = read_inputs(X, y, groups, columns=self._columns, needs=("groups",))
-        table, people = given.X, reading.people_of(given)
+        table, people = given.X, checks.people_of(given)
         if y is not None:
             return table, reading.known_labels(y, len(people), self.classes_, fate), people
         if self._strata.centres is not None:

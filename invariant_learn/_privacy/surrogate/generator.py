@@ -11,8 +11,8 @@ from scipy.linalg import solve_triangular
 from sklearn.covariance import ledoit_wolf_shrinkage
 
 from ..._data.people import cells, even_weights
-from . import marginal
-from .schema import ReleaseSchema
+from ..table import marginal
+from ..table.schema import ReleaseSchema
 
 _MANY_PEOPLE = 25  # beyond so many, the way a stratum's people differ is more and more its own
 _TRIAL_ROWS = 8000

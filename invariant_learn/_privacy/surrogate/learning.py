@@ -9,7 +9,7 @@ from ..._base.warnings import quiet
 from ..._data.people import cells, even_sample
 from ..._network.methods import APMClassifier
 from ..codes.estimator import Anonymizer
-from .schema import ReleaseSchema
+from ..table.schema import ReleaseSchema
 
 _SAMPLE_VALUES, _ROWS_PER_LABEL = 2**21, (1000, 20_000)
 _NETWORK_ROWS, _NETWORK_GROUPS, _PREDICTOR_STEPS = 20_000, 128, 500
