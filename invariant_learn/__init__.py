@@ -17,6 +17,7 @@ from ._network.methods import (
 )
 from ._network.regressor import AFLRegressor, APMRegressor, InvariantRegressor
 from ._privacy.codes.estimator import Anonymizer
+from ._privacy.cohort.estimator import CohortSynthesizer
 from ._privacy.surrogate.estimator import SurrogateAnonymizer
 from ._privacy.surrogate.publishing import Release
 from ._version import __version__
@@ -30,6 +31,7 @@ __all__ = [
     "APMRegressor",
     "Anonymizer",
     "CORALClassifier",
+    "CohortSynthesizer",
     "CrossGradClassifier",
     "FairClassifier",
     "FairThresholdClassifier",

@@ -46,3 +46,21 @@ def choice(shares: np.ndarray, size: int) -> np.ndarray:
 def pseudonyms(size: int) -> np.ndarray:
     """Return names that no reader of a CSV file takes for numbers."""
     return np.array([f"p{os.urandom(8).hex()}" for _ in range(size)], dtype=object)
+
+
+class Draws:
+    """Random numbers from a seed if there is one, and otherwise from the operating system."""
+
+    def __init__(self, random_state: Any = None) -> None:
+        if isinstance(random_state, np.random.RandomState):
+            random_state = draw_seed(random_state)
+        self._rng = None if random_state is None else np.random.default_rng(random_state)
+
+    def uniform(self, *shape: int) -> np.ndarray:
+        """Return numbers strictly between 0 and 1."""
+        if self._rng is None:
+            return uniform(int(np.prod(shape))).reshape(shape)
+        return (self._rng.integers(2**52, size=shape) + 0.5) / 2**52
+
+    def normal(self, *shape: int) -> np.ndarray:
+        return ndtri(self.uniform(*shape))

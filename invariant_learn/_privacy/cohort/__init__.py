@@ -1,0 +1,1 @@
+"""Invented people, each with a course over time."""

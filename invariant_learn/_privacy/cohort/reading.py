@@ -1,0 +1,69 @@
+"""What a cohort asks of its inputs. No statistic of the rows is computed here."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..._data.columns import Columns
+from ..._data.inputs import read_inputs
+from ..._data.tables import as_table, column_names, take
+from ..._data.targets import as_columns
+from ..surrogate.reading import label_name, people_of
+
+PERSON = "person"
+MOST_COLUMNS = 500
+
+
+def learn_columns(X: Any, groups: Any, group_column: Any, owner: str) -> Columns:
+    """Return the columns to invent. The one that ``groups`` was taken from is not among them."""
+    name = getattr(groups, "name", None)
+    taken = group_column is None and name is not None and name in getattr(X, "columns", ())
+    columns = Columns.learn(X, group_column, owner, ignored=[name] * taken)
+    if len(columns.shape) > 1:
+        raise ValueError(
+            f"X has shape {as_table(X).shape}, like windows or images, and {owner} releases "
+            "tables. Turn windows into a table with invariant_learn.datasets.window_features(X)."
+        )
+    if columns.shape[0] > MOST_COLUMNS:
+        raise ValueError(
+            f"X has {columns.shape[0]:,} columns, and {owner} takes up to {MOST_COLUMNS:,}, as it "
+            "learns how each depends on all others. Select columns, or reduce them with PCA."
+        )
+    return columns
+
+
+def read(X: Any, y: Any, groups: Any, columns: Columns) -> tuple[pd.DataFrame, np.ndarray, Any]:
+    """Return the table with any y as its last column, a code for each row's person, and groups."""
+    given = read_inputs(X, y, groups, columns=columns, needs=("groups",))
+    table = given.X
+    if not isinstance(table, pd.DataFrame):
+        names = columns.names or [f"x{i}" for i in range(table.shape[1])]
+        table = pd.DataFrame(take(table, slice(None)), columns=names, copy=False)
+    if y is not None:
+        table = table.copy(deep=False)
+        labels = as_columns(y, "y", len(table), complete=False)
+        for name, label in labels.items():
+            name = name if isinstance(name, str) and labels.shape[1] > 1 else label_name(y)
+            table[unused(name, table.columns)] = label.array
+    return table, people_of(given), given.groups
+
+
+def named(given: Any, parameter: str, table: pd.DataFrame, has_names: bool) -> list[Any]:
+    """Return the columns that a parameter names. Those of an array are named by position."""
+    names = column_names(given)
+    if not has_names:
+        names = [f"x{name}" if f"x{name}" in table.columns else name for name in names]
+    if unknown := [name for name in names if name not in table.columns]:
+        raise ValueError(
+            f"{parameter} names {unknown[:10]}, which X does not have besides its groups. Its "
+            f"columns are {table.columns[:20].tolist()}."
+        )
+    return names
+
+
+def unused(name: Any, taken: Any) -> Any:
+    """Return a name with as many underscores after it as make it new."""
+    while name in taken:
+        name = f"{name}_"
+    return name
