@@ -9,7 +9,8 @@ from ..._data.columns import Columns
 from ..._data.inputs import read_inputs
 from ..._data.tables import as_table, column_names, take
 from ..._data.targets import as_columns
-from ..surrogate.reading import label_name, people_of
+from ..surrogate.reading import label_name
+from ..table.checks import people_of
 
 PERSON = "person"
 MOST_COLUMNS = 500
