@@ -9,8 +9,8 @@ from scipy.special import softmax
 from sklearn.utils.extmath import row_norms
 
 # Found by trial, and fixed by saved weights. Distances are squared, and about 1 within a cell.
-_N_NEIGHBOURS, _REACH = 7, 1.5  # a link has half its weight at this distance
-_DISTANCE_RANGE = 1e-2, 1e4  # keeps the weights finite
+N_NEIGHBOURS, REACH = 7, 1.5  # a link has half its weight at this distance
+DISTANCE_RANGE = 1e-2, 1e4  # keeps the weights finite
 _N_DIFFUSIONS, _N_CONTESTS = 15, 8  # fixed numbers of steps, which bound the time
 _CLUSTERS_PER_CLASS = 0.8, 1.3, 2.2
 _HALF_DISTANCE, _HALF_SIZE = 0.5, 3  # at each, a cluster competes at half strength
@@ -32,10 +32,10 @@ def links(rows: np.ndarray, sample: np.ndarray, own: np.ndarray) -> sparse.csr_a
     """
     distances = squared_distances(rows, sample)
     distances[own >= 0, own[own >= 0]] = np.inf
-    k = min(_N_NEIGHBOURS, len(sample))
+    k = min(N_NEIGHBOURS, len(sample))
     nearest = np.argpartition(distances, k - 1, axis=1)[:, :k]
-    apart = np.take_along_axis(distances, nearest, axis=1).clip(*_DISTANCE_RANGE)
-    weights = (apart.min(1, keepdims=True) / apart) ** 2 / (1 + (apart / _REACH) ** 6)
+    apart = np.take_along_axis(distances, nearest, axis=1).clip(*DISTANCE_RANGE)
+    weights = (apart.min(1, keepdims=True) / apart) ** 2 / (1 + (apart / REACH) ** 6)
     starts = k * np.arange(len(rows) + 1)
     return sparse.csr_array((weights.ravel(), nearest.ravel(), starts), distances.shape)
 

@@ -28,10 +28,10 @@ from .population import Population
 SHARE = 5  # the kind that is a class's share of the sample
 _BATCH_VALUES = 2**17
 # The rest were found by trial.
-_TAIL = 4  # log-odds against the best class are flattened beyond this: no model is that sure
-_LEAST_PROBA, _LEAST_BELIEF, _TINY = 1e-12, 1e-4, 1e-9  # keep logarithms and ratios finite
-_PRIOR_VOTES, _PRIOR_LINKS = 0.05, 0.1  # so that weak links say little
-_SHARE_SCALE = 3  # brings shares near the size of log-odds, since one ridge acts on both
+TAIL = 4  # log-odds against the best class are flattened beyond this: no model is that sure
+LEAST_PROBA, _LEAST_BELIEF, _TINY = 1e-12, 1e-4, 1e-9  # keep logarithms and ratios finite
+PRIOR_VOTES, PRIOR_LINKS = 0.05, 0.1  # so that weak links say little
+SHARE_SCALE = 3  # brings shares near the size of log-odds, since one ridge acts on both
 _HOLD_LABEL, _HOLD_BELIEF, _HOLD_BLANK = 30, 0.3, 0.01  # in diffusion, where a link is up to 1
 _AMPLE_ROWS, _AMPLE_LABELS = 30, 10  # of a class: more change no weight
 _BREADTH_GAIN, _BREADTH_PRIOR = 1.5, 0.1  # full breadth comes before the spread of all classes
@@ -48,7 +48,7 @@ def model_scores(population: Population, rows: Points, *given: Totals) -> np.nda
     centred = rows.points - population.means[:, None]
     turned = centred @ population.class_axes
     nothing = np.zeros_like(centred[:, :1, :1]), np.zeros_like(centred[:, :1]), None
-    kinds = [np.log(rows.proba + _LEAST_PROBA, dtype=np.float32)]
+    kinds = [np.log(rows.proba + LEAST_PROBA, dtype=np.float32)]
     for counts, sums, own in [nothing, *given]:
         turned_sums = sums @ population.class_axes
         if own is not None:
@@ -56,7 +56,7 @@ def model_scores(population: Population, rows: Points, *given: Totals) -> np.nda
         kinds.append(population.pooled(centred, counts, sums))
         kinds.append(population.separate(turned, counts, turned_sums))
     scores = np.stack(kinds)
-    return np.moveaxis(-_TAIL * np.log1p((scores.max(2, keepdims=True) - scores) / _TAIL), 0, 2)
+    return np.moveaxis(-TAIL * np.log1p((scores.max(2, keepdims=True) - scores) / TAIL), 0, 2)
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class Posterior:
         messages = [self.beliefs, diffused, -support.cuts.competition(log_beliefs)]
         if labelled.any():
             hold = np.where(labelled, _HOLD_LABEL, _HOLD_BLANK)
-            messages.append(_SHARE_SCALE * clusters.diffuse(support.graph, known, hold))
+            messages.append(SHARE_SCALE * clusters.diffuse(support.graph, known, hold))
         self.messages = np.hstack(messages, dtype=np.float32)
 
     @classmethod
@@ -168,6 +168,6 @@ class Posterior:
 
         links = clusters.links(rows.points @ population.metric, self.support.positions, found)
         votes, *means = np.split(links @ self.messages, self.messages.shape[1] // len(counts), 1)
-        strength = links.sum(1)[:, None] + _PRIOR_LINKS
-        local = [_SHARE_SCALE * share, np.log(votes + _PRIOR_VOTES), *(m / strength for m in means)]
+        strength = links.sum(1)[:, None] + PRIOR_LINKS
+        local = [SHARE_SCALE * share, np.log(votes + PRIOR_VOTES), *(m / strength for m in means)]
         return np.dstack([models[..., :SHARE], *local, models[..., SHARE:]]).astype(np.float32)

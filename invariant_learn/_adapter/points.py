@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 MAX_SAMPLE = 2000
 UNLABELLED = -1
 # In float32, a network or a PCA rounds a row differently in each batch, by less than this an axis.
-_ROUNDING = 3e-5
+ROUNDING = 3e-5
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Points:
     def aligned(self) -> "Points":
         """Return these rows with the copies of a labelled one made equal, despite rounding."""
         labelled, points = self[self.labels != UNLABELLED].sample().points, self.points.copy()
-        near = KDTree(labelled).query_ball_point(points, _ROUNDING * points.shape[1])
+        near = KDTree(labelled).query_ball_point(points, ROUNDING * points.shape[1])
         for row in np.flatnonzero(near):
             points[row] = labelled[min(near[row])]
         return replace(self, points=points)

@@ -85,15 +85,20 @@ class Weighting:
 
     def predictor(self, support: Support) -> Callable[[Points], np.ndarray]:
         """Return the function from any rows of the sample's group to their probabilities."""
+        settled = self.settle(support)
+        return attrgetter("proba") if settled is None else partial(_adapted, *settled)
+
+    def settle(self, support: Support) -> tuple[Posterior, np.ndarray] | None:
+        """Return the last beliefs and the weights of their evidence, or None if not adapting."""
         if len(support.rows) == 1 and not support.labelled.any():
-            return attrgetter("proba")
+            return None
         posterior = Posterior.first(support, self.start)
         for weights in self.rounds[:-1]:
             posterior = posterior.revised(terms(posterior, self.largest) @ weights)
         if not self.trusted[case(posterior)]:
-            return attrgetter("proba")
+            return None
         weights = terms(posterior, self.largest) @ self.rounds[-1]
-        return partial(_adapted, posterior, cautious(weights, posterior, self.start))
+        return posterior, cautious(weights, posterior, self.start)
 
 
 def _adapted(posterior: Posterior, weights: np.ndarray, rows: Points) -> np.ndarray:

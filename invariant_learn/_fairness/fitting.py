@@ -15,7 +15,7 @@ from .._data.tables import Table
 from .._stats.rates import Cells
 from .choice import Candidates, performance
 from .frontier import Evidence, trace
-from .membership import Membership
+from .membership import LEAST_PROBA, Membership
 from .programme import Scores
 
 MAX_RATES, MAX_SCORES = 1000, 100_000_000
@@ -78,7 +78,7 @@ class Probabilities:
 
 def tempered(probabilities: np.ndarray, power: float) -> np.ndarray:
     """Sharpen or flatten probabilities. The likeliest class stays the same."""
-    return np.exp(log_softmax(power * np.log(probabilities + 1e-4), axis=1))
+    return np.exp(log_softmax(power * np.log(probabilities + LEAST_PROBA), axis=1))
 
 
 @dataclass(frozen=True)

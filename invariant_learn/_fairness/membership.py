@@ -12,8 +12,9 @@ from .._data.preprocessing import Preprocessor, chunks
 from .._data.tables import Table, take
 
 _HIDDEN = 32
-_LABEL = 2.0  # the input that marks the supposed label
+LABEL = 2.0  # the input that marks the supposed label
 _DECAY = 10.0  # the L2 penalty, against the summed loss of the rows
+LEAST_PROBA, LOG_SCALE = 1e-4, 3  # keep the logarithms finite, and near the features in size
 _ROUNDS, _STEPS = 8, 50
 _MOST_ROWS = 50_000
 _MOST_SPARSE_COLUMNS = 1000
@@ -47,7 +48,7 @@ class Membership:
         with quiet():  # not the user's model
             preprocessor = Preprocessor.fit(X)
         rows = random.permutation(len(y))[:_MOST_ROWS]
-        labels, blocks = _LABEL * np.eye(probabilities.shape[1]), []
+        labels, blocks = LABEL * np.eye(probabilities.shape[1]), []
         for part in (rows[chunk] for chunk in chunks(len(rows), preprocessor.shape)):
             block = _inputs(preprocessor.transform(take(X, part)), probabilities[part])
             blocks.append(np.hstack([block, labels[y[part]]], dtype=np.float32))
@@ -82,7 +83,7 @@ class Membership:
 
 
 def _inputs(features: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    logs = np.log(probabilities.clip(1e-4)) / 3
+    logs = np.log(probabilities.clip(LEAST_PROBA)) / LOG_SCALE
     return np.hstack([features.reshape(len(logs), -1), 2 * probabilities, logs])
 
 
@@ -95,7 +96,7 @@ def _joint(
     # Logits are averaged: a mean of probabilities has fatter tails than the networks measured.
     for first, bias, second, last_bias in networks:
         hidden = inputs @ first[:-n_labels] + bias
-        for total, of_label in zip(logits, _LABEL * first[-n_labels:][counted], strict=True):
+        for total, of_label in zip(logits, LABEL * first[-n_labels:][counted], strict=True):
             total += (np.maximum(hidden + of_label, 0) @ second + last_bias) / len(networks)
     joint = np.zeros((len(inputs), strata.max() + 1, logits.shape[2]))
     for y, total in zip(counted, logits, strict=True):
