@@ -18,8 +18,8 @@ from ._network.methods import (
 from ._network.regressor import AFLRegressor, APMRegressor, InvariantRegressor
 from ._privacy.codes.estimator import Anonymizer
 from ._privacy.cohort.estimator import CohortSynthesizer
+from ._privacy.release import Release
 from ._privacy.surrogate.estimator import SurrogateAnonymizer
-from ._privacy.surrogate.publishing import Release
 from ._version import __version__
 from .model_selection import InvariantSearchCV
 

@@ -20,7 +20,7 @@ from ..._data.columns import Columns
 from ..._data.randomness import Draws, draw_seed
 from ..._training.devices import choose_device
 from ..audit.run import audit_release
-from ..surrogate.publishing import Release
+from ..release import Release
 from . import reading
 from .model import CohortModel
 from .settings import Settings

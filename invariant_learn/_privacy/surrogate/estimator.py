@@ -32,12 +32,12 @@ from ..._data.tables import Table, take
 from ..._data.targets import as_columns
 from ..._training.devices import choose_device
 from ..audit.run import audit_release
+from ..release import Release
 from ..table import checks
 from ..table.collecting import Collector
 from ..table.schema import ReleaseSchema
 from . import dealing, learning, publishing, reading
 from .generator import Generator
-from .publishing import Release
 from .strata import Strata
 
 
@@ -302,8 +302,22 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
             count,
         )
         audit = partial(audit_release, table, frame, given, people, **options, **added)
+        released = publishing.joined(frame, added.values())
+        named = dict(zip(added, released.columns[frame.shape[1] :], strict=True))
+        description = publishing.description(
+            self._strata.balance == 1,
+            len(np.unique(people)),
+            named.get("released_y"),
+            y is None,
+            named.get("pseudonyms"),
+        )
         return Release(
-            publishing.joined(frame, added.values()), lambda: replace(audit(), guarantees=promises)
+            released,
+            lambda: replace(audit(), guarantees=promises),
+            description=description,
+            audit_edited=partial(
+                publishing.audit_edited, table, given, people, named, settings["min_people"]
+            ),
         )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

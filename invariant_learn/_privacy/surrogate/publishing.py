@@ -1,68 +1,19 @@
 """The table that is published: which rows it has, and what comes with it."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import cached_property
-from typing import Any, ClassVar
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from ..._base.saving import Saved
-from ..._base.warnings import quiet, warn_privacy
+from ..._base.warnings import quiet
 from ..._data import randomness
 from ..._data.people import pairs, turns
 from ..._data.tables import Table, take
 from ..audit.result import ReleaseAudit
-
-_WATCHED_ROWS = 200  # they are in random order, so an edit to a column shows in these
-
-
-class Release(Saved):
-    """What `SurrogateAnonymizer.release` returns. Publish ``table``, and not this object.
-
-    Attributes
-    ----------
-    table : DataFrame
-        The rows in random order with a fresh index, then the label, then any pseudonyms.
-    audit : invariant_learn.metrics.ReleaseAudit
-        Made when first asked for, from the real rows that ``release`` was given: leave those
-        as they are until then. It is about the table as it was made, and warns of changes to it.
-    """
-
-    _saved: ClassVar = dict.fromkeys(["table", "_as_made", "_audit"], Any)
-
-    def __init__(self, table: pd.DataFrame, make_audit: Callable[[], ReleaseAudit]) -> None:
-        self.table, self._make_audit = table, make_audit
-        self._as_made = table.head(_WATCHED_ROWS).copy()
-
-    @property
-    def audit(self) -> ReleaseAudit:
-        made, now = self._as_made, self.table.head(_WATCHED_ROWS)
-        changed = [name for name in now if name not in made or not now[name].equals(made[name])]
-        if not changed:
-            return self._audit
-        note = (
-            f"The columns {changed[:10]} were added, changed or reordered after the table was "
-            "made, and this audit does not cover that. Audit the new table with audit_release."
-        )
-        warn_privacy(note)
-        return replace(self._audit, notes=(note, *self._audit.notes))
-
-    @cached_property
-    def _audit(self) -> ReleaseAudit:
-        audit = self._make_audit()
-        del self._make_audit  # it holds the real rows, and who is behind each released one
-        return audit
-
-    def __getstate__(self) -> dict[str, Any]:
-        _ = self._audit
-        return super().__getstate__()
-
-    def __repr__(self) -> str:
-        n_rows, n_columns = self.table.shape
-        return f"<Release of {n_rows:,} rows and {n_columns:,} columns: see .table and .audit>"
+from ..audit.run import audit_release
+from ..deposit import Description
 
 
 def choose_rows(
@@ -126,6 +77,15 @@ def remake(
     return made.iloc[:, : X.shape[1]], None if y is None else made.iloc[:, -1]
 
 
+def audit_edited(
+    X: Table, y: Any, people: np.ndarray, named: dict[str, Any], least: int, table: pd.DataFrame
+) -> ReleaseAudit:
+    """Audit a table that the user has changed. ``named`` has the columns that were added to X's."""
+    added = {argument: table[name] for argument, name in named.items() if name in table.columns}
+    features = table.drop(columns=[column.name for column in added.values()])
+    return audit_release(X, features, y, people, min_people=least, **added)
+
+
 def guarantees(
     exact: bool, predicted: bool, least: int, pseudonyms: bool, rows_per_person: int | str
 ) -> tuple[str, ...]:
@@ -151,3 +111,27 @@ def guarantees(
         f"Every label and category in the table, and the range of every column, has at least "
         f"{least} people behind it.",
     )
+
+
+def description(
+    exact: bool, n_people: int, label: Any, predicted: bool, pseudonym: Any
+) -> Description:
+    """Return what the recipient is told. ``label`` and ``pseudonym`` are column names, or None."""
+    method = "SurrogateAnonymizer drew each row from a model of all the people together."
+    supports = ["Distributions of the columns, and relations among them, over all rows."]
+    columns = {}
+    if not exact:
+        method += " Each row stands for a real one, and keeps a part of what that one held."
+    if label is not None:
+        columns[label] = "the label, as a model predicted it" if predicted else "the label"
+        supports.append("Training a model of the label, to be tested on real people.")
+    if pseudonym is not None:
+        columns[pseudonym] = "a random name; rows that share it are no more alike for that"
+    lacks = (
+        "Anything about people: tests between them, mixed models, and change over time. Such a "
+        "test may well find an effect that is not there.",
+        "P-values and intervals, since the rows are not independent measurements.",
+        "A model's accuracy on new people, which this table flatters.",
+        "Extreme values, rare categories, and any statement about one real person.",
+    )
+    return Description(method, exact, n_people, tuple(supports), lacks, columns)
