@@ -10,7 +10,7 @@ from scipy.stats import ks_2samp, norm
 from sklearn.neighbors import NearestNeighbors
 
 from invariant_learn._data.people import even_weights, reach
-from invariant_learn._privacy.surrogate import marginal
+from invariant_learn._privacy.table import marginal
 
 from .test_surrogate import quick, system  # noqa: F401
 
