@@ -1,9 +1,12 @@
+import json
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
+import torch
 
 import invariant_learn as il
 
@@ -44,3 +47,19 @@ def python(code, *arguments, cwd=None):
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def run_onnx(path, rows):
+    """Return a file's outputs in ONNX Runtime by name, and its metadata."""
+    session = onnxruntime.InferenceSession(path)
+    names = [output.name for output in session.get_outputs()]
+    metadata = session.get_modelmeta().custom_metadata_map
+    outputs = dict(zip(names, session.run(None, {"X": rows}), strict=True))
+    return outputs, {key: json.loads(value) for key, value in metadata.items()}
+
+
+def run_graph(model, X):
+    """Return the first output of what `to_onnx` would write, without the seconds that takes."""
+    with torch.no_grad():
+        outputs = model._export_graph().module.eval()(torch.tensor(model.export_rows(X)))
+    return (outputs[0] if isinstance(outputs, tuple) else outputs).numpy()

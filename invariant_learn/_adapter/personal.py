@@ -14,11 +14,12 @@ from .._base.warnings import warn_data, warn_result
 from .._data import targets
 from .._data.tables import as_array, to_pandas
 from .evidence import Support
+from .export import ClassifierExport
 from .points import UNLABELLED, Points
 from .weighting import Weighting
 
 
-class PersonalClassifier(Saved):
+class PersonalClassifier(ClassifierExport, Saved):
     """One person's classifier, as ``GroupAdapter.adapt`` returns it.
 
     It predicts each row on its own, and changes only through ``update``.

@@ -30,6 +30,7 @@ from .._data.randomness import as_seed
 from .._data.targets import warn_if_group_is_a_column
 from .._stats.rates import compared_by
 from .choice import DEFAULT_LEVEL
+from .export import FairExport
 from .fitting import Probabilities, Rules, cells_of, learn_rules, tempered
 from .folds import folds_of, units_of
 from .membership import Membership
@@ -41,7 +42,7 @@ _UNCHANGED: Any = "unchanged"
 
 
 @dataclass(eq=False, repr=False)
-class FairThresholdClassifier(GapTarget, ClassifierMixin, Wrapper):
+class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
     """Make any classifier's decisions differ between groups by at most a stated gap.
 
     It learns how likely each row is to belong to each group, and moves the row's threshold

@@ -5,7 +5,6 @@ import pickle
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -15,7 +14,7 @@ import invariant_learn as il
 from invariant_learn._training import devices
 
 from ..data.test_inputs import mixed_frame
-from ..helpers import ROOT, small, table
+from ..helpers import ROOT, run_onnx, small, table
 
 X, y, codes = table()
 users = np.array(["secret-ash", "secret-elm", "secret-fir", "secret-oak"])[codes]
@@ -31,9 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Training collapsed")
 
 
 def run(path, rows):
-    session = onnxruntime.InferenceSession(path)
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(None, {"X": rows}), strict=True))
+    return run_onnx(path, rows)[0]
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -1,0 +1,168 @@
+"""One person's classifier as a torch module, for its ONNX file."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._network.chain import Chain, chain_input
+from .._network.export import ExportGraph, ExportInput, OnnxExport
+from .._network.plain import constant
+from .clusters import DISTANCE_RANGE, N_NEIGHBOURS, REACH
+from .evidence import (
+    LEAST_PROBA,
+    PRIOR_LINKS,
+    PRIOR_VOTES,
+    SHARE,
+    SHARE_SCALE,
+    TAIL,
+    Posterior,
+    Support,
+)
+from .points import ROUNDING
+
+PERSONAL_DATA = (
+    "This ONNX file is personal data. It can hold the rows that it was adapted to, as linear "
+    "projections with their labels: enough to recognise the person, and much of what they did. "
+    "Keep it on their own device, and share it only as you would share their recordings."
+)
+
+
+class Neighbours(nn.Module):
+    """`Support.find` and `clusters.links`: a row's place in the sample, and its nearest rows.
+
+    Another runtime rounds otherwise, so a row is known by its distance and not by its key.
+    """
+
+    def __init__(self, support: Support) -> None:
+        super().__init__()
+        # Centred, so that the expansion of a squared distance keeps its digits.
+        self.centre = constant(support.rows.points.mean(0))
+        self.points = constant(support.rows.points) - self.centre
+        self.metric = constant(support.population.metric)
+        self.unlabelled = constant(~support.labelled)
+        self.n_candidates = min(N_NEIGHBOURS + 1, len(support.rows))
+        self.tolerance = (ROUNDING * support.rows.points.shape[1]) ** 2
+        self.index = torch.arange(self.n_candidates)
+        positions = self.points @ self.metric
+        self.to_sample, self.norms = -2 * self.metric @ self.metric.T, positions.square().sum(1)
+
+    def forward(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the nearest rows, the links to them, and a flag on one that is the row itself."""
+        points = points - self.centre
+        ranking = points @ self.to_sample @ self.points.T + self.norms
+        nearest = ranking.topk(self.n_candidates, largest=False).indices
+        steps = nn.functional.embedding(nearest, self.points) - points[:, None]
+        gap, closest = steps.square().sum(2).min(1, keepdim=True)
+        own = ((self.index == closest) & (gap < self.tolerance)) * self.unlabelled[nearest]
+        linked = (own == 0) & ((1 - own).cumsum(1) <= N_NEIGHBOURS)
+        apart = torch.where(linked, (steps @ self.metric).square().sum(2), DISTANCE_RANGE[1])
+        apart = apart.clamp(*DISTANCE_RANGE)
+        links = (apart.amin(1, keepdim=True) / apart) ** 2 / (1 + (apart / REACH) ** 6)
+        return nearest, links, own
+
+
+class Densities(nn.Module):
+    """`Population.pooled` and `separate`, for each row alone and then for each set of totals.
+
+    Arrays are shaped (totals, classes, rows, dimensions).
+    """
+
+    def __init__(self, posterior: Posterior) -> None:
+        super().__init__()
+        population, given = (
+            posterior.support.population,
+            [posterior.totals, *posterior.known_totals],
+        )
+        counts, sums, _ = zip(*given, strict=True)
+        self.counts, self.sums = (constant([0 * part[0], *part]) for part in (counts, sums))
+        self.left_out = constant(np.arange(len(self.counts)) == 1)[:, None, None, None]
+        self.means, self.axes = constant(population.means[:, None]), constant(population.class_axes)
+        self.offset, self.shift = map(
+            constant, (population.offset_variance, population.shift_variance)
+        )
+        self.prior = constant(population.class_variance[:, None])
+        self.log_scale = constant(population.class_log_scale[:, None])
+
+    def forward(self, points: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (kinds, classes, rows), and the beliefs' counts less ``own``, (rows, classes)."""
+        centred, own = points - self.means, self.left_out * own.T[:, :, None]
+        counts, sums = (self.counts - own).clamp(min=0), self.sums - own * centred
+
+        shrinkage = 1 / (1 + counts * self.shift)
+        variance = 1 / (1 / self.offset + (counts * shrinkage).sum(1, keepdim=True))
+        offset = variance * (sums * shrinkage).sum(1, keepdim=True)
+        error = centred - shrinkage * (offset + self.shift * sums)
+        pooled = _log_density(error, 1 + shrinkage * (self.shift + variance * shrinkage))
+
+        variance = self.prior / (1 + counts * self.prior)
+        error = centred @ self.axes - variance * (sums @ self.axes)
+        separate = _log_density(error, 1 + variance) + self.log_scale
+        return torch.stack([pooled, separate], 1).flatten(0, 1), counts[1, :, :, 0].T
+
+
+def _log_density(error: Tensor, variance: Tensor) -> Tensor:
+    return -0.5 * (error.square() / variance + variance.log()).sum(3)
+
+
+class Adapted(nn.Module):
+    """`Posterior.evidence` of later rows, weighed. Beliefs about the sample are constants."""
+
+    def __init__(self, chain: Chain, posterior: Posterior, weights: np.ndarray) -> None:
+        super().__init__()
+        self.chain, self.projection = chain, constant(posterior.support.population.projection)
+        self.neighbours, self.densities = Neighbours(posterior.support), Densities(posterior)
+        n_rows, self.n_classes = posterior.beliefs.shape
+        messages = posterior.messages.reshape(n_rows, -1, self.n_classes)
+        local = np.arange(SHARE, SHARE + 1 + messages.shape[1])
+        self.share_weight, self.vote_weight, *of_means = weights[local].tolist()
+        self.model_weights = constant(np.delete(weights, local))[:, None, None]
+        # All messages but the beliefs enter linearly, so one weighted sum stands for them.
+        self.beliefs, self.message = (
+            constant(posterior.beliefs),
+            constant(of_means @ messages[:, 1:]),
+        )
+
+    def forward(self, X: Tensor) -> Tensor:
+        probabilities, table = self.chain(X)
+        points = table @ self.projection
+        nearest, links, own = self.neighbours(points)
+        beliefs, message = (
+            nn.functional.embedding(nearest, v) for v in (self.beliefs, self.message)
+        )
+        densities, counts = self.densities(points, (own[:, :, None] * beliefs).sum(1))
+
+        # ONNX's optimiser would take the addition of so small a number for none.
+        models = torch.cat([probabilities.clamp(min=LEAST_PROBA).log().T[None], densities])
+        models = -TAIL * ((models.amax(1, keepdim=True) - models) / TAIL).log1p()
+        share = SHARE_SCALE * counts / (counts.sum(1, keepdim=True) + 1)
+        votes = ((links[:, :, None] * beliefs).sum(1) + PRIOR_VOTES).log()
+        means = (links[:, :, None] * message).sum(1) / (links.sum(1, keepdim=True) + PRIOR_LINKS)
+        local = self.share_weight * share + self.vote_weight * votes + means
+        return ((self.model_weights * models).sum(0).T + local).softmax(1)
+
+
+class Unadapted(nn.Module):
+    """The inner model's answers, where the adapter chose to keep them."""
+
+    def __init__(self, chain: Chain) -> None:
+        super().__init__()
+        self.chain = chain
+
+    def forward(self, X: Tensor) -> Tensor:
+        return self.chain(X)[0]
+
+
+class ClassifierExport(OnnxExport):
+    """The export of `PersonalClassifier`."""
+
+    def _export_input(self: Any) -> ExportInput:
+        return chain_input(self._adapter, self._adapter._preprocessor)
+
+    def _export_graph(self: Any) -> ExportGraph:
+        chain = Chain(self._adapter, self._adapter._preprocessor)
+        settled = self._rule().settle(Support(self._adapter._population, self._sample))
+        module = Unadapted(chain) if settled is None else Adapted(chain, *settled)
+        said = {"personal_data": PERSONAL_DATA, "adapted": settled is not None}
+        return ExportGraph(module, ["probabilities"], self.predict_proba, said)
