@@ -69,6 +69,7 @@ class NetworkEstimator(Saved, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         not that all would. ``options`` go to `invariant_learn.metrics.invariance_score`.
         """
         X, groups = self._scored_rows(X, groups)
+        options.setdefault("device", self._network.net.device)
         return invariance_score(X, groups, transformer=self, **options)
 
     def invariance_report(
@@ -80,6 +81,7 @@ class NetworkEstimator(Saved, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         `invariant_learn.metrics.invariance_report`.
         """
         X, groups = self._scored_rows(X, groups)
+        options.setdefault("device", self._network.net.device)
         return invariance_report(X, groups, y, transformer=self, **options)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Choose the rows to probe, train attackers on some, and collect their guesses of the others."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +11,18 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.stats import rankdata
 from sklearn.base import clone
 from sklearn.model_selection import PredefinedSplit
+from sklearn.utils.parallel import Parallel, delayed
 
 from .._data.folds import deal
 from .._data.people import turns
 from .._stats.attackers import predictions, probabilities, standardised, suite
+from .._training.devices import choose_device
 from .accuracy import ONE_GROUP, balanced_accuracy
+from .network import network_answers
 
 Splits = Iterable[tuple[np.ndarray, np.ndarray]]
 FOLDS = 3
+_RANKS = ", for ranks"
 # Trees and neighbours give probabilities of zero. Mixing in this much of the groups'
 # frequencies keeps logarithms finite and changes no single-row guess.
 _SMOOTHING = 0.02
@@ -87,42 +93,80 @@ class Guesses(NamedTuple):
     nll: float
 
 
+@dataclass(frozen=True)
+class Attackers:
+    """The user's attackers, or None for the built-in ones, and where they train."""
+
+    given: Any = None
+    seed: int = 0
+    n_jobs: int | None = None
+    device: Any = "auto"
+
+
 def guess(
-    X: Any, values: np.ndarray, continuous: bool, splits: Splits, attackers: Any, seed: int
+    X: Any, values: np.ndarray, continuous: bool, splits: Splits, attackers: Attackers
 ) -> dict[str, Guesses]:
     """Return each attacker's guesses over all splits."""
-    parts: dict[str, list[tuple[np.ndarray, ...]]] = {}
-    for train, test in splits:
-        if not continuous and not np.isin(values[test], values[train]).all():
-            raise ValueError(
-                "A split scores the attacker on a group that it never saw. It cannot name that "
-                "group, so leaking features would look invariant. Split within groups, for "
-                "example with StratifiedKFold."
-            )
-        known, unknown = standardised(X, train, test)
-        models = suite(attackers, known, values[train], continuous, seed)
-        tasks = [(name, model, values) for name, model in models.items()]
-        if continuous and attackers is None:  # extreme values would hide that the order is known
-            name, model, _ = tasks[-1]
-            tasks.append((f"{name}, for ranks", clone(model), rankdata(values)))
-        for name, model, truth in tasks:
-            if continuous:
-                answers = np.ravel(predictions(model, known, truth[train], unknown))
-                nll = np.full(len(test), np.nan)
-            else:
-                prior = np.bincount(truth[train], minlength=truth.max() + 1) / len(train)
-                found = probabilities(model, known, truth[train], unknown, len(prior))
-                ratio = (1 - _SMOOTHING) * found / np.maximum(prior, 1e-12) + _SMOOTHING
-                answers = np.log(ratio, dtype=np.float32)
-                nll = -np.log(ratio[np.arange(len(test)), truth[test]] * prior[truth[test]])
-            parts.setdefault(name, []).append((test, truth[test], answers, nll))
-    guesses = {}
-    for name, own in parts.items():
-        rows, truth, answers, nll = map(np.concatenate, zip(*own, strict=True))
-        if not continuous and attackers is not None:
-            answers = _recalibrated(truth, answers, np.bincount(values))
-        guesses[name] = Guesses(rows, truth, answers, float(nll.mean()))
+    splits, device = list(splits), choose_device(attackers.device)
+    if not continuous and not all(np.isin(values[b], values[a]).all() for a, b in splits):
+        raise ValueError(
+            "A split scores the attacker on a group that it never saw. It cannot name that "
+            "group, so leaking features would look invariant. Split within groups, for "
+            "example with StratifiedKFold."
+        )
+    n_groups = 0 if continuous else values.max() + 1
+    task = delayed(partial(_answers, X, values, n_groups, attackers))
+    found = Parallel(attackers.n_jobs)(task(*split) for split in splits)
+    if attackers.given is None and not sparse.issparse(X):
+        for start in range(0, len(splits), FOLDS):
+            stack = splits[start : start + FOLDS]
+            known, unknown = zip(*(standardised(X, *split) for split in stack), strict=True)
+            truths = [values[train] for train, _ in stack]
+            answers = network_answers(known, truths, unknown, n_groups, attackers.seed, device)
+            for position, own in enumerate(answers, start):
+                found[position] = {"linear": None, "MLP": own} | found[position]
+    for own in found if attackers.given is None else ():
+        # They err on different rows, so their mean often beats the best of them.
+        own["all but linear, averaged"] = (own["MLP"] + own["neighbours"] + own["trees"]) / 3
+
+    rows, guesses = np.concatenate([test for _, test in splits]), {}
+    for name in found[0]:
+        answers = np.concatenate([own[name] for own in found])
+        if continuous:
+            truth = rankdata(values) if name.endswith(_RANKS) else values
+            guesses[name] = Guesses(rows, truth[rows], answers, np.nan)
+            continue
+        shares = [
+            np.bincount(values[train], minlength=n_groups) / len(train) for train, _ in splits
+        ]
+        prior = np.repeat(np.float32(shares), [len(test) for _, test in splits], axis=0)
+        ratio = (1 - _SMOOTHING) * answers / np.maximum(prior, 1e-12) + _SMOOTHING
+        nll = -np.log((ratio * prior)[np.arange(len(rows)), values[rows]]).mean(dtype=float)
+        answers = np.log(ratio, dtype=np.float32)
+        if attackers.given is not None:
+            answers = _recalibrated(values[rows], answers, np.bincount(values))
+        guesses[name] = Guesses(rows, values[rows], answers, float(nll))
     return guesses
+
+
+def _answers(
+    X: Any,
+    values: np.ndarray,
+    n_groups: int,
+    attackers: Attackers,
+    train: np.ndarray,
+    test: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """Return the probabilities of scikit-learn's attackers, or with no groups their predictions."""
+    (known, unknown), truth = standardised(X, train, test), values[train]
+    models = suite(attackers.given, known, truth, not n_groups, attackers.seed)
+    if n_groups:
+        return {n: probabilities(m, known, truth, unknown, n_groups) for n, m in models.items()}
+    tasks = {name: (model, truth) for name, model in models.items()}
+    if attackers.given is None:  # extreme values would hide that the order is known
+        name = [*models][-1]
+        tasks[name + _RANKS] = clone(models[name]), rankdata(values)[train]
+    return {n: np.ravel(predictions(m, known, wanted, unknown)) for n, (m, wanted) in tasks.items()}
 
 
 def _recalibrated(truth: np.ndarray, evidence: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from .._base.warnings import warn_privacy
 from .._data.people import count_people, pairs
 from .._stats.attackers import standardised
 from .accuracy import balanced_accuracy, pooled_accuracy, r_squared
-from .guesses import Splits, dealt_folds, guess, recording_folds
+from .guesses import Attackers, Splits, dealt_folds, guess, recording_folds
 from .report import FEATURES, SINGLE_ROW, Attack
 from .sample import ProbedRows
 from .targets import Target
@@ -27,10 +27,14 @@ class Probe:
     """``sources`` are the tables that attackers see, with a row for each probed row."""
 
     sources: dict[str, Any]
-    attackers: Any
-    seed: int
+    attackers: Attackers
+    of_source: dict[str, Attackers] = field(default_factory=dict)  # where others will do
     attacks: list[Attack] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def seed(self) -> int:
+        return self.attackers.seed
 
     def one_row(
         self, sample: ProbedRows, cv: Any, sizes: Sequence[int] = ()
@@ -54,9 +58,10 @@ class Probe:
                         f"features give away their order (R2 {order:.2f}). If it is a quantity, "
                         "set continuous=True."
                     )
-        if self.attackers is not None and sample.features.shape[1] > sample.features.shape[0] / 2:
+        n_rows, n_columns = sample.features.shape
+        if self.attackers.given is not None and n_columns > n_rows / 2:
             caveats.append(
-                f"Among {sample.features.shape[1]:,} columns and only {len(sample.rows):,} rows, "
+                f"Among {n_columns:,} columns and only {n_rows:,} rows, "
                 "your attackers may miss one column that leaks. The built-in ones look for that."
             )
         for caveat in dict.fromkeys(caveats):
@@ -82,7 +87,7 @@ class Probe:
         found = []
         for source, table in self.sources.items():
             task = table[target.rows], target.values, target.continuous
-            guesses = guess(*task, splits, self.attackers, self.seed)
+            guesses = guess(*task, splits, self.of_source.get(source, self.attackers))
             for name, (rows, truth, answers, nll) in guesses.items():
                 if target.continuous:
                     single = r_squared(truth, answers, units[rows], self.seed)
@@ -159,5 +164,5 @@ class Probe:
 def _order_given_away(X: Any, codes: np.ndarray, splits: Splits) -> float:
     """Return the R2 of two quick regressors at the order of numbers that were read as groups."""
     quick = [Ridge(), KNeighborsRegressor(min(10, len(codes) // 2))]
-    guesses = guess(X, rankdata(codes), True, splits, quick, 0).values()
+    guesses = guess(X, rankdata(codes), True, splits, Attackers(quick)).values()
     return max(r2_score(found.truth, found.answers) for found in guesses)

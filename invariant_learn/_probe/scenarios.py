@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.stats import entropy
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from .._base.wrapping import group_columns, group_step
 from .._data.attributes import which_continuous
 from .._data.tables import column_names, to_pandas
 from .._data.targets import as_columns, declared, positions_in, row_codes, warn_if_misaligned
+from .guesses import Attackers
 from .matrix import as_matrix, label_matrix
 from .report import FEATURES, LABEL, RAW, InvarianceReport
 from .runs import Probe
@@ -40,12 +42,14 @@ def invariance_report(
     random_state: int = 0,
     verbose: bool = True,
     continuous: Any = "auto",
+    n_jobs: int | None = None,
+    device: Any = "auto",
 ) -> InvarianceReport:
     """Print and return what attackers learn from features, beside the raw input and the label.
 
     Parameters
     ----------
-    X, groups, transformer, attackers, cv, max_rows, random_state
+    X, groups, transformer, attackers, cv, max_rows, random_state, n_jobs, device
         As for `invariance_score`. ``cv`` applies to the scenarios over all rows.
     y : array-like, optional
         Labels or targets. Features that keep the label give away at least what it does.
@@ -83,13 +87,16 @@ def invariance_report(
     def probed(values: Any, name: str) -> pd.DataFrame:
         return as_columns(values, name, sample.n_rows, complete=False).iloc[sample.rows]
 
-    probe = Probe({FEATURES: sample.features}, attackers, random_state)
+    probe = Probe({FEATURES: sample.features}, Attackers(attackers, random_state, n_jobs, device))
     if raw is not None or transformer is not None:
         table = sample.raw(raw, group_columns(transformer))
         probe.sources[RAW] = as_matrix(table, keep_sparse=True)
     kinds = None
     if y is not None:
         probe.sources[LABEL], kinds = label_matrix(probed(y, "y"))
+    if kinds is not None and attackers is None:  # counting is the best attack on a few classes
+        counting = {"counts": DecisionTreeClassifier(), "means": DecisionTreeRegressor()}
+        probe.of_source[LABEL] = Attackers(counting, random_state)
 
     score, main = probe.one_row(sample, cv, rows_per_group)
     seen_groups = getattr(model, "groups_", ()) if seen_groups is None else seen_groups

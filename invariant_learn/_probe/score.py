@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._base.scorer import GroupScorer
+from .guesses import Attackers
 from .report import FEATURES
 from .runs import Probe
 from .sample import ProbedRows, group_column_of, quantities, read_groups, reusable
@@ -18,6 +19,8 @@ def invariance_score(
     max_rows: int | None = 10_000,
     random_state: int = 0,
     continuous: Any = "auto",
+    n_jobs: int | None = None,
+    device: Any = "auto",
 ) -> float:
     """Return how well features hide the groups: 1 - (accuracy - chance) / (1 - chance).
 
@@ -47,6 +50,10 @@ def invariance_score(
     continuous : "auto", bool, or column names, default="auto"
         Which attributes are quantities. "auto" picks those that ``transformer`` was fitted on
         as such, and numbers that are too varied to be categories.
+    n_jobs : int, optional
+        Worker processes, over which the splits are shared. The result is the same.
+    device : str or torch.device, default="auto"
+        Where the MLP trains. "auto" uses CUDA when it is there.
 
     Returns
     -------
@@ -62,7 +69,8 @@ def invariance_score(
     cv, groups = reusable(cv), read_groups(X, groups, transformer)
     chosen = quantities(groups, continuous, transformer)
     sample = ProbedRows.draw(X, groups, chosen, transformer, cv, max_rows, random_state)
-    return Probe({FEATURES: sample.features}, attackers, random_state).one_row(sample, cv)[0]
+    probe = Probe({FEATURES: sample.features}, Attackers(attackers, random_state, n_jobs, device))
+    return probe.one_row(sample, cv)[0]
 
 
 class InvarianceScorer(GroupScorer):

@@ -24,7 +24,8 @@ from sklearn.utils import get_tags
 from .._data.attributes import quantile_edges
 from .._data.people import cells
 
-_TREES = 80
+_TREES = 50
+_BEST_TREES = 30
 _FOREST_VALUES = 50_000_000
 _WIDE = 32  # more columns than this can drown out one that leaks
 _FEWEST_KEPT, _MOST_KEPT = 2, 256
@@ -39,7 +40,10 @@ def standardised(X: Any, train: np.ndarray, test: np.ndarray) -> tuple[Any, Any]
 
 
 def suite(given: Any, X: Any, target: np.ndarray, continuous: bool, seed: int) -> dict[str, Any]:
-    """Return fresh classifiers, or regressors, by name for these standardised training rows."""
+    """Return fresh classifiers, or regressors, by name for these standardised training rows.
+
+    Dense rows get no MLP here: the probe trains that of all splits at once.
+    """
     if given is not None:
         return _clones(given, continuous)
     n_rows, batch = len(target), min(len(target), 128)
@@ -63,13 +67,17 @@ def suite(given: Any, X: Any, target: np.ndarray, continuous: bool, seed: int) -
         leaves = _FOREST_VALUES // (2 * _TREES * n_groups)
         limit = max(leaves, 2) if leaves < n_rows else None
         forest = partial(ExtraTreesClassifier, max_leaf_nodes=limit, random_state=seed)
+        # Leaves of a few rows are quicker and steadier, unless a group has hardly more.
+        forest = partial(forest, min_samples_split=int(np.clip(n_rows / n_groups / 20, 2, 5)))
         trees = forest(_TREES)
     linear = make_pipeline(_whitening(X), linear)
     found = {"linear": linear, "MLP": network, "neighbours": neighbours, "trees": trees}
+    if not sparse.issparse(X):
+        del found["MLP"]
     if X.shape[1] > _WIDE:
         codes = np.searchsorted(quantile_edges(target, None, 4), target) if continuous else target
         best = _best_columns(X, codes)
-        found["trees on the best columns"] = make_pipeline(best, forest(_TREES // 2))
+        found["trees on the best columns"] = make_pipeline(best, forest(_BEST_TREES))
     return found
 
 

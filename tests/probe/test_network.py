@@ -1,0 +1,45 @@
+"""The probe's stacked MLP, and the options that say where attackers train."""
+
+import joblib
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from invariant_learn._probe.network import network_answers
+from invariant_learn.metrics import invariance_report, invariance_score
+
+CPU = torch.device("cpu")
+rng = np.random.default_rng(0)
+X, NEW = rng.normal(size=(2, 300, 2))
+XOR, NEW_XOR = ((rows[:, 0] * rows[:, 1] > 0).astype(int) for rows in (X, NEW))
+
+
+def test_each_member_learns_from_its_own_rows_alone():
+    found = network_answers([X, X[:200]], [XOR, 1 - XOR[:200]], [NEW, NEW[:50]], 2, 0, CPU)
+    assert (found[0].argmax(1) == NEW_XOR).mean() > 0.9
+    assert (found[1].argmax(1) != NEW_XOR[:50]).mean() > 0.9
+    other = network_answers([X, -X[:200]], [XOR, XOR[:200]], [NEW, NEW], 2, 0, CPU)
+    assert_allclose(other[0], found[0], atol=1e-5)
+
+
+def test_a_quantity_far_from_zero_keeps_its_digits():
+    (found,) = network_answers([X], [1e9 + abs(X[:, 0])], [NEW], 0, 0, CPU)
+    assert abs(found - 1e9 - abs(NEW[:, 0])).mean() < 0.1
+
+
+def test_workers_and_torchs_modes_change_no_figure():
+    def figures(**options):
+        return invariance_report(X, XOR, verbose=False, **options).to_frame()["accuracy"].tolist()
+
+    expected, state = figures(), torch.get_rng_state()
+    with torch.inference_mode(), torch.autocast("cpu"):
+        assert figures(device="cpu") == expected
+    with joblib.parallel_config(backend="threading"):
+        assert figures(n_jobs=2) == expected
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_an_unknown_device_is_refused():
+    with pytest.raises(ValueError, match="device must be"):
+        invariance_score(X, XOR, device="gpu")
