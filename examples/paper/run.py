@@ -24,6 +24,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("data"), help="the data folder")
     parser.add_argument("--out", type=Path, help="folder for results.csv, tables and figures")
     parser.add_argument("--only", nargs="+", help="run only these data sets")
+    parser.add_argument("--methods", nargs="+", help="run only these methods")
+    parser.add_argument("--domains", nargs="+", help="leave out only these domains")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--seeds", type=int, default=1, help="seeds for Table 1")
     parser.add_argument("--full", action="store_true", help="the paper's steps and grids")
@@ -46,6 +48,8 @@ def main() -> None:
                 tasks += module.tasks(dataset, options)
             else:
                 print(f"Skipping {dataset}: no {path_of(dataset, args.data)} (see docs/paper.md).")
+    for column, wanted in (("method", args.methods), ("domain", args.domains)):
+        tasks = [task for task in tasks if not wanted or task.key.get(column) in wanted]
     run_tasks(tasks, options, out / "results.csv", args.jobs)
 
     results = read_results(out / "results.csv")

@@ -1,6 +1,7 @@
 """Table 1: accuracy on an unseen domain, with each weight chosen on validation rows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,21 +11,24 @@ from settings import METHODS, Options, budget, make_model, split
 from tasks import Row, Task
 
 DATASETS = ("mnist_r", "pacs", "speech")
+# Speech trains in rounds until validation accuracy stops rising, which only these can afford.
+SPEECH = {"plain": (0.0,), "AFL": (0.1, 1.0), "AM": (0.001, 0.01), "APM": (0.1, 1.0)}
+ROUND, PATIENCE, MOST_STEPS = 150, 3, 6000
 
 
 def tasks(dataset: str, options: Options) -> Iterator[Task]:
     plan, domains = budget(dataset, options), np.unique(load(dataset, options.data)[2])
+    grids, steps = {method: plan.weights(method) for method in METHODS}, plan.steps
+    if dataset == "speech" and not (options.quick or options.full):
+        grids, steps = SPEECH, MOST_STEPS  # AM's distance sums over 640 features
     for seed in range(options.seeds):
         for domain in domains[: 1 if options.quick else None]:
-            for method in METHODS:
-                weights = plan.weights(method)
-                if (dataset, method) == ("speech", "AM") and not options.quick:
-                    # Its distance sums over 640 features, so the short grid is all too heavy.
-                    weights = tuple(sorted({0.001, *weights}))
+            for method, weights in grids.items():
                 for weight in weights:
                     key = {"dataset": dataset, "domain": str(domain), "method": method}
-                    key |= {"weight": weight, "seed": seed, "steps": plan.steps}
-                    yield Task("table1", run, key)
+                    yield Task(
+                        "table1", run, key | {"weight": weight, "seed": seed, "steps": steps}
+                    )
 
 
 def run(
@@ -33,10 +37,16 @@ def run(
     X, y, groups = load(dataset, options.data)
     test = groups.astype(str) == domain
     train, valid = split(groups, test, seed)
-    model = make_model(method, weight, budget(dataset, options), train.sum(), seed)
-    model.fit(X[train], y[train], groups=groups[train])
-    for metric, rows in (("valid_accuracy", valid), ("test_accuracy", test)):
-        yield {"metric": metric, "value": model.score(X[rows], y[rows])}
+    plan = replace(budget(dataset, options), steps=ROUND if steps == MOST_STEPS else steps)
+    model, scores = make_model(method, weight, plan, train.sum(), seed, warm_start=True), []
+    for done in range(plan.steps, steps + 1, plan.steps):
+        model.fit(X[train], y[train], groups=groups[train])
+        scores.append((model.score(X[valid], y[valid]), model.score(X[test], y[test]), done))
+        best = max(scores, key=lambda score: score[0])
+        if done - best[2] >= PATIENCE * ROUND:
+            break
+    for metric, value in (("valid_accuracy", best[0]), ("test_accuracy", best[1])):
+        yield {"metric": metric, "value": value, "step": best[2]}
 
 
 def chosen(results: pd.DataFrame) -> pd.Series:
@@ -56,13 +66,16 @@ def report(results: pd.DataFrame, options: Options) -> Iterator[tuple[str, pd.Da
     for dataset, rows in accuracy.groupby("dataset"):
         table = rows.groupby("domain").mean().T
         yield f"Table 1, {dataset}", table.assign(mean=table.mean(axis=1)).round(2)
-    accuracy = accuracy.dropna()
-    ours, tests = accuracy["APM"], {}
-    for method, other in accuracy.drop(columns="APM").items():
+    accuracy, tests = accuracy.groupby(["dataset", "domain"]).mean(), {}
+    for method in accuracy.columns.drop("APM"):
+        ours, other = accuracy[["APM", method]].dropna().to_numpy().T
+        if not len(ours):
+            continue
         paired = wilcoxon(ours, other, alternative="greater").pvalue if any(ours != other) else 1
         tests[method] = {
+            "domains": len(ours),
             "APM minus it": (ours - other).mean(),
             "rank-sum p": ranksums(ours, other, alternative="greater").pvalue,
             "signed-rank p": paired,
         }
-    yield f"Is APM better? One-sided, {len(ours)} cases", pd.DataFrame(tests).T.round(3)
+    yield "Is APM better? One-sided", pd.DataFrame(tests).T.round(3)
