@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from time import process_time
 from typing import Any
 
 import numpy as np
@@ -45,3 +46,9 @@ def fairlearn_network(epochs: int, **settings: Any) -> AdversarialFairnessClassi
         shuffle=True,
         **settings,
     )
+
+
+def cpu_time(call: Any, *arguments: Any, **options: Any) -> float:
+    start = process_time()
+    call(*arguments, **options)
+    return process_time() - start

@@ -6,21 +6,12 @@ rows    how often 1, 10 and 50 held-out rows of APM's features name their wearer
 """
 
 import argparse
-from collections.abc import Callable
-from time import process_time
-from typing import Any
 
 import numpy as np
-from common import load, parser
+from common import cpu_time, load, parser
 
 from invariant_learn import APMClassifier, InvariantSearchCV
 from invariant_learn.metrics import invariance_report, invariance_score
-
-
-def seconds(call: Callable[..., Any], *arguments: Any, **options: Any) -> float:
-    start = process_time()
-    call(*arguments, **options)
-    return process_time() - start
 
 
 def time(args: argparse.Namespace) -> None:
@@ -28,9 +19,9 @@ def time(args: argparse.Namespace) -> None:
     model, ratios = APMClassifier(max_epochs=1).fit(X, y, wearers), []
     model.set_params(max_epochs=1 if args.quick else "auto", random_state=0)
     for _ in range(1 if args.quick else 3):
-        fit = seconds(model.fit, X, y, wearers)
-        score = seconds(invariance_score, model.transform(X), wearers)
-        report = seconds(invariance_report, X, wearers, y, transformer=model, verbose=False)
+        fit = cpu_time(model.fit, X, y, wearers)
+        score = cpu_time(invariance_score, model.transform(X), wearers)
+        report = cpu_time(invariance_report, X, wearers, y, transformer=model, verbose=False)
         ratios.append((score / fit, report / fit))
     print("The score takes {:.2f} of the fit, and the report {:.2f}.".format(*np.median(ratios, 0)))
 
@@ -39,7 +30,7 @@ def search(args: argparse.Namespace) -> None:
     data, model = load("watch", args.data), APMClassifier(max_epochs=1 if args.quick else 60)
     grid = {"lambda_": [0.1, 0.3, 1, 3], "gamma": [0.5, 0.9]}
     plain, probed = (
-        seconds(InvariantSearchCV(model, grid, cv=3, scoring=s, refit=False, verbose=0).fit, *data)
+        cpu_time(InvariantSearchCV(model, grid, cv=3, scoring=s, refit=False, verbose=0).fit, *data)
         for s in (["accuracy"], ["accuracy", "invariance"])
     )
     print(f"{probed:.1f} s against {plain:.1f} s: {probed / plain:.2f} times as long.")

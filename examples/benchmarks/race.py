@@ -3,7 +3,8 @@
 python examples/benchmarks/race.py time     # on watch, beside scikit-learn's two searches
 python examples/benchmarks/race.py regret   # on four sets; the fits are kept in --out
 
-Regret is the full grid's best mean accuracy, less its mean accuracy for the chosen candidate.
+--grid rates varies the learning rate, so that the candidates really differ. With --jobs 1, times
+are CPU seconds. Regret is the full grid's best mean accuracy, less its mean accuracy for the chosen candidate.
 """
 
 import argparse
@@ -12,12 +13,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import sklearn
-from common import WEARABLE, load, parser
+from common import WEARABLE, cpu_time, load, parser
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV, LeaveOneGroupOut
 from speed import GRID, timed
 
 from invariant_learn import APMClassifier, InvariantSearchCV
+
+GRIDS = {
+    "close": GRID,
+    "rates": {"lambda_": [0.1, 1, 3], "learning_rate": [1e-4, 5e-4, 3e-3, 2e-2]},
+}
 
 
 def model(args: argparse.Namespace) -> APMClassifier:
@@ -25,7 +31,7 @@ def model(args: argparse.Namespace) -> APMClassifier:
 
 
 def regret(full: Any, search: Any) -> float:
-    chosen = {name: search.best_params_[name] for name in GRID}
+    chosen = {name: search.best_params_[name] for name in full.best_params_}
     means = full.cv_results_["mean_test_score"]
     return float(means.max() - means[full.cv_results_["params"].index(chosen)])
 
@@ -36,23 +42,26 @@ def times(args: argparse.Namespace) -> None:
     epochs = model(args).max_epochs
     by_epochs = {"resource": "max_epochs", "max_resources": epochs, "return_train_score": False}
     searches = {
-        "GridSearchCV": GridSearchCV(model(args), GRID, **shared),
+        "GridSearchCV": GridSearchCV(model(args), GRIDS[args.grid], **shared),
         "HalvingGridSearchCV, by epochs": HalvingGridSearchCV(
-            model(args), GRID, **by_epochs, **shared, random_state=0
+            model(args), GRIDS[args.grid], **by_epochs, **shared, random_state=0
         ),
         "HalvingGridSearchCV, by rows": HalvingGridSearchCV(
-            model(args), GRID, **shared, return_train_score=False, random_state=0
+            model(args), GRIDS[args.grid], **shared, return_train_score=False, random_state=0
         ),
-        "InvariantSearchCV": InvariantSearchCV(model(args), GRID, **shared, verbose=0),
+        "InvariantSearchCV": InvariantSearchCV(model(args), GRIDS[args.grid], **shared, verbose=0),
         "InvariantSearchCV, race": InvariantSearchCV(
-            model(args), GRID, strategy="race", **shared, verbose=0
+            model(args), GRIDS[args.grid], strategy="race", **shared, verbose=0
         ),
     }
+    if args.race_only:
+        searches = {name: searches[name] for name in ("GridSearchCV", "InvariantSearchCV, race")}
     sklearn.set_config(enable_metadata_routing=True)
     warm_up = sklearn.clone(searches["GridSearchCV"]).set_params(estimator__max_epochs=1)
     warm_up.fit(X, y, groups=groups)  # starts the workers
+    clock = cpu_time if args.jobs == 1 else timed
     seconds = pd.DataFrame(
-        {name: timed(search.fit, X, y, groups=groups) for name, search in searches.items()}
+        {name: clock(search.fit, X, y, groups=groups) for name, search in searches.items()}
         for _ in range(args.repeats)
     )
     table = {
@@ -64,7 +73,7 @@ def times(args: argparse.Namespace) -> None:
 
 
 def regrets(args: argparse.Namespace) -> None:
-    for name in ["watch"] if args.quick else WEARABLE:
+    for name in ["watch"] if args.quick else args.sets:
         X, y, groups = load(name, args.data)
         shared = {
             "n_jobs": args.jobs,
@@ -73,13 +82,15 @@ def regrets(args: argparse.Namespace) -> None:
             "verbose": 0,
         }
         full, race = (
-            InvariantSearchCV(model(args), GRID, strategy=strategy, **shared).fit(X, y, groups)
+            InvariantSearchCV(model(args), GRIDS[args.grid], strategy=strategy, **shared).fit(
+                X, y, groups
+            )
             for strategy in ("grid", "race")
         )
         means = full.cv_results_["mean_test_score"]
         share = race.cv_results_["n_splits_scored"].mean() / race.n_splits_
         print(
-            f"{name}: {share:.0%} of the fits, regret {regret(full, race):.4f}; a random choice "
+            f"{name}: {share:.0%} of the whole fits, regret {regret(full, race):.4f}; a random choice "
             f"has {np.mean(means.max() - means):.4f}",
             flush=True,
         )
@@ -88,6 +99,9 @@ def regrets(args: argparse.Namespace) -> None:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("what", choices=["time", "regret"])
+    options.add_argument("--grid", choices=GRIDS, default="close")
+    options.add_argument("--race-only", action="store_true", help="time no other search")
+    options.add_argument("--sets", nargs="+", default=WEARABLE)
     options.add_argument("--repeats", type=int, default=3)
     options.add_argument("--jobs", type=int, default=2)
     args = options.parse_args()

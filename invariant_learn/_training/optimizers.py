@@ -25,17 +25,18 @@ class FlatRMSprop(Optimizer):
         self.square = torch.zeros_like(self.flat)
         self.floor = self.flat.new_full((), (1 - SMOOTHING) * EPSILON**2)
         self.velocity: Tensor | None = None
-        for parameter, values in zip(parameters, self._views(self.flat), strict=True):
+        for parameter, values in zip(parameters, self.views(self.flat), strict=True):
             parameter.data = values
         self._keep_as("square_avg", self.square)
 
-    def _views(self, flat: Tensor) -> list[Tensor]:
+    def views(self, flat: Tensor) -> list[Tensor]:
+        """Return a flat buffer's part for each parameter."""
         parameters = self.param_groups[0]["params"]
         pieces = flat.split([parameter.numel() for parameter in parameters])
         return [piece.view_as(p) for piece, p in zip(pieces, parameters, strict=True)]
 
     def _keep_as(self, name: str, flat: Tensor) -> Tensor:
-        for parameter, view in zip(self.param_groups[0]["params"], self._views(flat), strict=True):
+        for parameter, view in zip(self.param_groups[0]["params"], self.views(flat), strict=True):
             self.state[parameter][name] = view
         return flat
 

@@ -120,14 +120,14 @@ class Schedule:
                 yield np.concatenate([order[whole:], order[: whole - len(order) + self.batch_size]])
 
 
-def batches(schedules: Sequence[Schedule]) -> Iterator[Batch]:
+def batches(schedules: Sequence[Schedule], skipped: int = 0) -> Iterator[Batch]:
     """Yield batches with one member for each schedule, without end.
 
     Rows are gathered for many steps at once, which costs far less than step by step.
     """
     first = schedules[0]
     steps = max(1, min(_BLOCK_VALUES // (first.batch_size * prod(first.rows.shape)), first.steps))
-    streams = [schedule.positions() for schedule in schedules]
+    streams = [islice(schedule.positions(), skipped, None) for schedule in schedules]
     while True:
         blocks = [
             schedule.rows.take(np.stack(list(islice(stream, steps))))

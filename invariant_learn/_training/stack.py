@@ -5,7 +5,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
+from math import ceil
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -64,30 +67,58 @@ def _tensors(model: Model) -> Iterator[Tensor]:
     return chain(model.parameters(), model.buffers())
 
 
+class Paused(NamedTuple):
+    """All that a member needs to go on, in any stack, after so many steps."""
+
+    steps: int
+    arrays: list[np.ndarray]
+
+
 @plain_torch()
-def train_stack(jobs: Sequence[Job]) -> None:
+def train_stack(
+    jobs: Sequence[Job], share: float = 1, paused: Sequence[Paused] = ()
+) -> dict[int, Paused]:
     """Train jobs with the same key, and leave each result in its own net.
 
     A member's weights are taken out when its own schedule ends. It rides along after that,
-    which keeps every shape fixed.
+    which keeps every shape fixed. With RMSprop, members can stop after a ``share`` of their
+    steps. Their states are then returned by position, for a later call's ``paused``, in which
+    all must have taken as many steps.
     """
     if not jobs[0].net.module_.built_in and not _stacks_rightly(jobs):
         for job in jobs:
             with suppress(Diverged):  # its own finish reports that, and the others go on
                 job.run()
-        return
+        return {}
     for job in jobs:
         start(job.net.module_, job.schedule.rows)
     net = _stacked(jobs[0].net, [job.net.module_ for job in jobs])
-    stream, step, done = batches([job.schedule for job in jobs]), net.step_function(), 0
+    done, states = paused[0].steps if paused else 0, {}
+    if paused:
+        for tensor, *parts in zip(_progress(net), *(own.arrays for own in paused), strict=True):
+            tensor.copy_(torch.from_numpy(np.concatenate(parts)))
+    if net.average_:
+        net.average_.steps = done
+    stream, step = batches([job.schedule for job in jobs], done), net.step_function()
     for position in sorted(range(len(jobs)), key=lambda i: jobs[i].schedule.steps):
-        end = jobs[position].schedule.steps
+        end, member = ceil(share * jobs[position].schedule.steps), slice(position, position + 1)
         if end > done:
             net.run_steps(step, islice(stream, end - done))
             done = end
         own = _tensors(jobs[position].net.module_)
         for tensor, stacked in zip(own, _tensors(net.module_), strict=True):
-            tensor.detach().copy_(stacked.detach()[position : position + 1])
+            tensor.detach().copy_(stacked.detach()[member])
+        if share < 1:
+            states[position] = Paused(end, [t[member].cpu().numpy().copy() for t in _progress(net)])
+    return states
+
+
+def _progress(net: Net) -> list[Tensor]:
+    """Return every tensor that training changes. Each has a row for each member."""
+    optimizers: list[Any] = [net.optimizer_, *net.adversary_optimizers_]
+    moments = [view for optimizer in optimizers for view in optimizer.views(optimizer.square)]
+    latest = optimizers[0].views(net.average_.spare[0]) if net.average_ else []
+    return [tensor.detach() for tensor in (*_tensors(net.module_), *moments, *latest)]
 
 
 def _stacked(like: Net, members: Sequence[Model]) -> Net:

@@ -47,20 +47,20 @@ class Checkpoint:
             )
             return None
 
-    def _path(self, pair: Pair) -> Path:
-        name = digest((self.shared, self.models[pair[0]], self.splits[pair[1]]))
+    def _path(self, pair: Pair, share: float) -> Path:
+        name = digest((self.shared, self.models[pair[0]], self.splits[pair[1]], float(share)))
         return self.folder / f"{name}.json"
 
-    def load(self, pair: Pair) -> Outcome | None:
+    def load(self, pair: Pair, share: float) -> Outcome | None:
         try:
             return Outcome(
-                pair, json.loads(self._path(pair).read_text(encoding="utf-8")), fitted=True
+                pair, json.loads(self._path(pair, share).read_text(encoding="utf-8")), fitted=True
             )
         except (FileNotFoundError, ValueError):  # a power cut can leave a file empty
             return None
 
-    def store(self, outcome: Outcome) -> None:
+    def store(self, outcome: Outcome, share: float) -> None:
         if outcome.error is None:  # a failure may be the machine's, so it is tried again
             draft = self.folder / f"{uuid4().hex}.tmp"
             draft.write_text(json.dumps(outcome.values), encoding="utf-8")
-            draft.replace(self._path(outcome.pair))
+            draft.replace(self._path(outcome.pair, share))

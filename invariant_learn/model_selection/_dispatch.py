@@ -1,6 +1,7 @@
 """Share the pairs out as tasks, and run them through joblib."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from math import ceil
 from typing import Any
 
@@ -10,8 +11,10 @@ from joblib import effective_n_jobs
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
+from .._base.warnings import quiet
 from .._base.wrapping import steps_of
 from .._network.base import can_stage
+from .._training.stack import Paused
 from ._members import Outcome, Pair, SearchSpec, evaluate
 
 # A CPU is fastest while a stack's tensors stay in its cache; a GPU would take many more.
@@ -21,7 +24,7 @@ _PER_MEMBER = {"lambda_", "gamma", "alpha", "epsilon", "max_epochs", "random_sta
 _RESENDS = 3
 
 
-def _stack_size(model: Any, X: Any, workers: int) -> int:
+def stack_size(model: Any, X: Any, workers: int) -> int:
     """Guess the best size of a task. Each worker decides what really stacks."""
     for step in steps_of(model):
         if not can_stage(step) or step.callbacks:
@@ -48,16 +51,18 @@ def plan(spec: SearchSpec, pairs: Sequence[Pair], workers: int) -> list[list[Pai
         kinds.setdefault(repr(shape), []).append(pair)
     tasks = []
     for alike in kinds.values():
-        size = _stack_size(spec.model(alike[0][0]), spec.X, workers)
+        size = stack_size(spec.model(alike[0][0]), spec.X, workers)
         size = size if spec.stack_size is None or size == 1 else spec.stack_size
         count = min(len(alike), workers * ceil(len(alike) / (size * workers)))
         tasks += [[alike[i] for i in part] for part in np.array_split(range(len(alike)), count)]
     return tasks
 
 
-def _evaluate(spec: Any, pairs: Sequence[Pair]) -> list[Outcome]:
+def _evaluate(spec: Any, pairs: dict[Pair, Paused | None], share: float) -> list[Outcome]:
     # With one worker joblib runs the task here, where Dask's future is still a future.
-    return evaluate(spec if isinstance(spec, SearchSpec) else spec.result(), pairs)
+    spec = spec if isinstance(spec, SearchSpec) else spec.result()
+    with quiet() if share < 1 else nullcontext():  # half-way, a network may still look collapsed
+        return evaluate(spec, pairs, share)
 
 
 class Dispatcher:
@@ -69,17 +74,18 @@ class Dispatcher:
         self.workers = effective_n_jobs(-1 if self.client and n_jobs is None else n_jobs)
         self.shared: Any = None if self.client else spec
 
-    def run(self, pairs: Sequence[Pair]) -> Iterator[Outcome]:
+    def run(self, pairs: dict[Pair, Paused | None], share: float) -> Iterator[Outcome]:
         """Yield each pair's outcome as soon as its task is done."""
-        left, resends = dict.fromkeys(pairs), 0
+        left, resends = dict(pairs), 0
         while left:
             if self.client and (self.shared is None or self.shared.status != "finished"):
                 # joblib would leave the only copy with one worker, and lose it if that one dies.
                 self.shared = self.client.scatter([self.spec], broadcast=True, hash=False)[0]
             parallel = Parallel(self.n_jobs, return_as="generator_unordered", batch_size=1)
-            tasks = plan(self.spec, [*left], self.workers)
+            planned = plan(self.spec, [*left], self.workers)
+            tasks = [{pair: left[pair] for pair in task} for task in planned]
             try:
-                for done in parallel(delayed(_evaluate)(self.shared, task) for task in tasks):
+                for done in parallel(delayed(_evaluate)(self.shared, t, share) for t in tasks):
                     for outcome in done:
                         del left[outcome.pair]
                         yield outcome

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import clone
 
 from .._base.sklearn_api import take_rows
-from .._training.stack import Job, train_stack
+from .._training.stack import Job, Paused, train_stack
 from ..metrics import InvarianceScorer
 from ._scoring import score
 from ._steps import fitting
@@ -62,6 +62,7 @@ class Outcome:
     values: dict[str, float] = field(default_factory=lambda: {"fit_time": 0.0, "score_time": 0.0})
     error: str | None = None
     fitted: bool = False
+    paused: Paused | None = None  # if it was scored before the end of its training
 
 
 class _Member:
@@ -109,36 +110,42 @@ def _guarded(members: Sequence[_Member], clock: str) -> Iterator[None]:
         member.outcome.values[clock] += (perf_counter() - start) / len(members)
 
 
-def evaluate(spec: SearchSpec, pairs: Sequence[Pair]) -> list[Outcome]:
-    """Fit and score the pairs, never holding more members than the memory budget allows."""
+def evaluate(spec: SearchSpec, pairs: dict[Pair, Paused | None], share: float) -> list[Outcome]:
+    """Fit and score the pairs, never holding more members than the memory budget allows.
+
+    Each goes on from where it was paused, if it was, up to a ``share`` of its training.
+    """
     outcomes, waiting, held = [], list[_Member](), 0
-    for pair in pairs:
+    for pair, paused in pairs.items():
         member = _Member(spec, pair)
+        member.outcome.paused = paused
         outcomes.append(member.outcome)
         member.advance()
         if member.job is None:
             continue
         needed = member.job.bytes_needed()
         if held + needed > spec.memory_budget:
-            _train(waiting)
+            _train(waiting, share)
             waiting, held = [], 0
         waiting.append(member)
         held += needed
-    _train(waiting)
+    _train(waiting, share)
     return outcomes
 
 
-def _train(members: list[_Member]) -> None:
+def _train(members: list[_Member], share: float) -> None:
     while members := [member for member in members if member.job is not None]:
         stacks: dict[Hashable, list[tuple[_Member, Job]]] = {}
         for member in members:
             assert member.job is not None
-            stacks.setdefault(member.job.stack_key(), []).append((member, member.job))
+            key = member.job.stack_key(), member.outcome.paused and member.outcome.paused.steps
+            stacks.setdefault(key, []).append((member, member.job))
         for stack in stacks.values():
             together, jobs = zip(*stack, strict=True)
+            states, paused = {}, [m.outcome.paused for m in together if m.outcome.paused]
             with _guarded(together, "fit_time"):
-                train_stack(jobs)
-            for member in together:
-                member.job = None
+                states = train_stack(jobs, share, paused)
+            for position, member in enumerate(together):
+                member.job, member.outcome.paused = None, states.get(position)
                 if member.outcome.error is None:
                     member.advance()

@@ -86,11 +86,17 @@ def not_largest_lambda(metric: str) -> Verdict:
     return verdict
 
 
+def first_splits(n_splits: int, count: int = _FIRST_SPLITS) -> np.ndarray:
+    """Mixed, since neighbouring groups are often alike. Fixed, so that a search can resume."""
+    return np.random.default_rng(0).permutation(n_splits)[:count]
+
+
 def rounds(
     n_candidates: int,
     n_splits: int,
     verdict: Verdict,
     table_of: Callable[[], dict[str, np.ndarray]],
+    starters: np.ndarray | None = None,
 ) -> Iterator[list[tuple[int, int]]]:
     """Yield each round's (candidate, split) pairs, which the caller scores before asking again.
 
@@ -98,10 +104,10 @@ def rounds(
     there is none, and infinite where a failure is given a number.
 
     A candidate that fails must not have pushed another out. So the race starts again without
-    it, on the scores that are already there, and those that it had beaten come back.
+    it, on the scores that are already there, and those that it had beaten come back. So do
+    those that were not among the ``starters``.
     """
-    # Mixed, since neighbouring groups are often alike. Fixed, so that a search can resume.
-    order, everyone = np.random.default_rng(0).permutation(n_splits), np.arange(n_candidates)
+    order, everyone = first_splits(n_splits, n_splits), np.arange(n_candidates)
     ran, failed = np.zeros((n_candidates, n_splits), bool), np.zeros(n_candidates, bool)
 
     def score(candidates: np.ndarray, splits: np.ndarray) -> Iterator[list[tuple[int, int]]]:
@@ -109,7 +115,7 @@ def rounds(
             ran[np.ix_(candidates, splits)] = True
             yield pairs
 
-    alive, done, size = everyone, 0, _FIRST_SPLITS
+    alive, done, size = everyone if starters is None else starters, 0, _FIRST_SPLITS
     while done < n_splits:
         done += n_splits if len(alive) == 1 else size
         yield from score(alive, order[:done])

@@ -74,8 +74,9 @@ def tabulate(
         return figures
 
     for name in ("fit_time", "score_time"):
-        times = table(spec, outcomes, name, error_score)
-        results[f"mean_{name}"], results[f"std_{name}"] = np.nanmean(times, 1), np.nanstd(times, 1)
+        times = np.ma.masked_invalid(table(spec, outcomes, name, error_score))
+        results[f"mean_{name}"] = times.mean(1).filled(np.nan)
+        results[f"std_{name}"] = times.std(1).filled(np.nan)
     for name in dict.fromkeys(name for candidate in candidates for name in candidate):
         given = [candidate[name] for candidate in candidates if name in candidate]
         numeric = all(isinstance(value, int | float | np.number) for value in given)

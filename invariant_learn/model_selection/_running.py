@@ -1,12 +1,12 @@
 """Score a search's pairs, all at once or in a race's rounds, with progress and a checkpoint."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from . import _race, _results
+from . import _heat, _race, _results
 from ._checkpoint import Checkpoint
 from ._dispatch import Dispatcher
 from ._members import Outcome, Pair, SearchSpec
@@ -15,44 +15,51 @@ from ._rules import RefitRule
 Outcomes = dict[Pair, Outcome]
 
 
-def race(
-    spec: SearchSpec,
-    outcomes: Outcomes,
-    rule_for: Callable[[Outcomes], RefitRule],
-    error_score: Any,
-) -> Iterator[list[Pair]]:
-    """Return a race's rounds, each of which is decided by the ``outcomes`` as they then are."""
+class Runner:
+    """Collects the ``outcomes`` of whole fits."""
 
-    def tables() -> dict[str, np.ndarray]:
-        names = rule_for(outcomes).metrics
-        failure = np.nan if error_score == "raise" or np.isnan(error_score) else -np.inf
-        return {n: _results.table(spec, outcomes, f"test_{n}", failure) for n in names}
+    def __init__(self, spec: SearchSpec, checkpoint: Any, n_jobs: int | None, bar: tqdm) -> None:
+        self.spec, self.bar, self.shape = spec, bar, (len(spec.candidates), len(spec.splits))
+        self.kept, self.dispatcher = Checkpoint.if_safe(checkpoint, spec), Dispatcher(spec, n_jobs)
+        self.outcomes: Outcomes = {}
+        self.heat: Outcomes = {}
 
-    shape = len(spec.candidates), len(spec.splits)
-    return _race.rounds(*shape, lambda standings: rule_for(outcomes).verdict(standings), tables)
+    def grid(self) -> None:
+        self._score(np.ndindex(self.shape), self.outcomes)
 
+    def race(
+        self, rule_for: Callable[[Outcomes], RefitRule], error_score: Any, for_best: bool
+    ) -> None:
+        """Run rounds. Only a race ``for_best`` score has a heat: a leak shows late in training."""
 
-def run(
-    spec: SearchSpec,
-    rounds: Iterable[list[Pair]] | None,
-    outcomes: Outcomes,
-    checkpoint: Any,
-    n_jobs: int | None,
-    verbose: bool,
-) -> None:
-    """Add the outcomes of each round's pairs, or of all pairs, to ``outcomes``."""
-    n_splits = len(spec.splits)
-    every: list[Any] = list(np.ndindex(len(spec.candidates), n_splits))
-    kept, dispatcher = Checkpoint.if_safe(checkpoint, spec), Dispatcher(spec, n_jobs)
-    with tqdm(total=len(every), unit="fit", disable=not verbose) as bar:
-        for pairs in [every] if rounds is None else rounds:
-            alive = {candidate for candidate, _ in pairs}
-            bar.total = len(alive) * n_splits + sum(c not in alive for c, _ in outcomes)
-            outcomes |= {pair: done for pair in pairs if kept and (done := kept.load(pair))}
-            bar.update(len(outcomes) - bar.n)
-            for outcome in dispatcher.run([pair for pair in pairs if pair not in outcomes]):
-                if kept:
-                    kept.store(outcome)
-                outcomes[outcome.pair] = outcome
-                bar.update()
-        bar.total = bar.n
+        def tables(outcomes: Outcomes = self.outcomes) -> dict[str, np.ndarray]:
+            failure = np.nan if error_score == "raise" or np.isnan(error_score) else -np.inf
+            names = rule_for(outcomes).metrics
+            return {n: _results.table(self.spec, outcomes, f"test_{n}", failure) for n in names}
+
+        def verdict(standings: dict[str, _race.Standings]) -> np.ndarray:
+            return rule_for(self.outcomes).verdict(standings)
+
+        starters = None
+        if for_best and _heat.has_heat(self.spec):
+            splits = _race.first_splits(self.shape[1]).tolist()
+            self._score(((c, s) for c in range(self.shape[0]) for s in splits), self.heat)
+            starters = _heat.qualified(*tables(self.heat).values())
+        for pairs in _race.rounds(*self.shape, verdict, tables, starters):
+            self._score(pairs, self.outcomes)
+
+    def _score(self, pairs: Iterable[Any], outcomes: Outcomes) -> None:
+        share, left = _heat.SHARE if outcomes is self.heat else 1, {}
+        for pair in pairs:
+            if done := self.kept and self.kept.load(pair, share):
+                outcomes[pair] = done
+            else:
+                left[pair] = self.heat[pair].paused if pair in self.heat else None
+        self.bar.total += len(left)
+        for outcome in self.dispatcher.run(left, share):
+            if outcome.pair in self.heat:
+                outcome.values["fit_time"] += self.heat[outcome.pair].values["fit_time"]
+            if self.kept:
+                self.kept.store(outcome, share)
+            outcomes[outcome.pair] = outcome
+            self.bar.update()

@@ -14,6 +14,7 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
 
 from .._base import routing, wrapping
 from .._base.fitted import commit
@@ -65,6 +66,8 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
     strategy : "grid" or "race", default="grid"
         "grid" scores every candidate on every split. "race" scores all on three splits, drops
         those that paired differences show the ``refit`` rule will not choose, and repeats.
+        In a race of many networks for the best score, only the best quarter after a fifth of
+        their training go on.
     n_iter : int, optional
         Draw this many candidates, as ``RandomizedSearchCV`` does. With a distribution in
         ``param_grid`` the default is 10.
@@ -232,9 +235,14 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
             names = _results.metric_names(spec, outcomes)
             return make_rule(self.refit, self.tolerance, spec, names)
 
-        raced, outcomes = self.strategy == "race", dict[Pair, Outcome]()
-        rounds = _running.race(spec, outcomes, rule_for, self.error_score) if raced else None
-        _running.run(spec, rounds, outcomes, self.checkpoint, self.n_jobs, bool(self.verbose))
+        with tqdm(total=0, unit="fit", disable=not self.verbose) as bar:
+            runner = _running.Runner(spec, self.checkpoint, self.n_jobs, bar)
+            if raced := self.strategy == "race":
+                by_score = not callable(self.refit) and self.refit not in (*NAMED, invariance)
+                runner.race(rule_for, self.error_score, by_score and [*scorers] != [invariance])
+            else:
+                runner.grid()
+        outcomes = runner.outcomes
         _results.report_failures(outcomes)
         results = _results.tabulate(spec, outcomes, self.error_score, raced)
 

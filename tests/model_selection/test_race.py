@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import RandomizedSearchCV
 
 from invariant_learn import InvariantSearchCV
+from invariant_learn._training.net import Net
 from invariant_learn.metrics import InvarianceScorer
 from invariant_learn.model_selection import _members, _race, _results
 
@@ -230,3 +231,42 @@ def test_distributions_are_drawn_as_scikit_learn_draws_them():
         == 10
     )
     assert_array_equal(np.random.get_state()[1], before)
+
+
+RATES = {"learning_rate": [1e-7, 1e-6, 1e-5, 1e-4, 3e-3, 1e-2]}
+
+
+def search_rates(strategy, grid=RATES, **settings):
+    model, data = small(max_epochs=20), table(200, n_groups=4)
+    shared = {"scoring": "neg_log_loss", "refit": False, "verbose": 0} | settings
+    return InvariantSearchCV(model, grid, strategy=strategy, **shared).fit(*data)
+
+
+@pytest.mark.filterwarnings("ignore:Training collapsed")
+def test_the_best_of_the_heat_train_on_to_the_grids_scores(monkeypatch, tmp_path):
+    full, steps, run_steps = search_rates("grid"), [], Net.run_steps
+
+    def counted(net, step, stream):
+        stream = list(stream)
+        steps.append(sum(len(batch.X) for batch in stream))
+        return run_steps(net, step, stream)
+
+    monkeypatch.setattr(Net, "run_steps", counted)
+    raced = search_rates("race", checkpoint=tmp_path)
+    scored = raced.cv_results_["n_splits_scored"]
+    assert scored[:4].tolist() == [0] * 4
+    assert sum(steps) == 60 * (4 * 3 / 5 + scored.sum())  # no step is taken twice
+    assert raced.best_params_ == full.best_params_
+    assert raced.best_score_ == pytest.approx(full.best_score_, abs=1e-5)
+    steps.clear()
+    assert search_rates("race", checkpoint=tmp_path).best_score_ == raced.best_score_
+    assert not steps
+
+
+@pytest.mark.filterwarnings("ignore:Training collapsed", "ignore:.* fits failed")
+def test_those_left_in_the_heat_come_back_if_the_qualified_fail():
+    def scoring(model, X, y):
+        late = X[:, 1].mean().round() == 5 * _race.first_splits(4, 4)[-1]
+        return np.nan if late and model.learning_rate > 1e-3 else model.learning_rate
+
+    assert search_rates("race", scoring=scoring).best_params_ == {"learning_rate": 1e-4}
