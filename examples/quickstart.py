@@ -1,37 +1,38 @@
-"""Publish a smartwatch table with an audit, then train features that hide the wearer."""
+"""Train features that hide the wearer of a smartwatch, tune them, then publish the table."""
 
 import numpy as np
-import pandas as pd
 
-from invariant_learn import APMClassifier, SurrogateAnonymizer
+from invariant_learn import APMClassifier, InvariantSearchCV, SurrogateAnonymizer
 from invariant_learn.datasets import load_watch
-from invariant_learn.metrics import audit_release, invariance_report
 
 watch = load_watch(as_frame=True)
 X, y, user = watch.data, watch.target, watch.groups
-print(f"1. Publishing {len(X):,} rows of 10 people doing 7 shoulder exercises.\n")
+train = np.random.default_rng(0).random(len(y)) < 0.6
+rows, held_out = (X[train], y[train], user[train]), (X[~train], user[~train])
 
-model = SurrogateAnonymizer().fit(X, y, groups=user)
-release = model.release(X, y, groups=user)
+print("1. Seven shoulder exercises of ten people. On held-out rows:\n")
+print(f"{'':<22}{'accuracy':>10}{'invariance':>12}{'named from 50 rows':>20}")
+for name, lambda_ in (("plain network", 0), ("APM, lambda_=0.1", 0.1)):
+    model = APMClassifier(lambda_=lambda_, random_state=0).fit(*rows)
+    accuracy, hidden = model.score(X[~train], y[~train]), model.invariance_score(*held_out)
+    named = model.invariance_report(*held_out, verbose=False).best("50 rows of one group")
+    print(f"{name:<22}{accuracy:>10.3f}{hidden:>12.3f}{named.accuracy:>20.0%}")
+print("\nHigher invariance hides more of the wearer. It does not make features anonymous.")
+
+print("\n2. The least leak that costs at most two points of accuracy on new wearers:\n")
+search = InvariantSearchCV(
+    APMClassifier(max_epochs=60, random_state=0),
+    {"lambda_": [0.1, 1], "gamma": [0.5, 0.9]},
+    cv=2,
+    refit="least_leak",
+    tolerance=0.02,
+    verbose=0,
+).fit(*rows)
+print(search.best_params_)
+
+print("\n3. To share the table itself, publish synthetic rows, and read their audit:\n")
+release = SurrogateAnonymizer().fit(X, y, groups=user).release(X, y, groups=user)
 release.table.to_csv("released.csv", index=False)
 release.audit.to_html("audit.html")
-print(release.audit)
-print("\nWrote released.csv, and audit.html, which has the pictures too.")
-
-print("\n2. The same audit of the real rows, shuffled and with the names dropped:\n")
-order = np.random.default_rng(0).permutation(len(X))
-naive = watch.frame.drop(columns=["user", "recording"]).iloc[order].reset_index(drop=True)
-audit = audit_release(X, naive, y, user, released_groups=user.to_numpy()[order])
-for leak in audit.leaks:
-    print(f"LEAK  {leak.test:<46}{leak.value:>7.1%}  (control {leak.control:.1%})")
-
-print("\n3. To share a model's features and not a table, APM lowers the leak. On held-out rows:\n")
-train = np.random.default_rng(0).random(len(y)) < 0.6
-results = {}
-for name, weight in (("plain network", 0), ("APM", 1)):
-    network = APMClassifier(lambda_=weight, random_state=0).fit(X[train], y[train], user[train])
-    features = network.transform(X[~train])
-    attack = invariance_report(features, user[~train], rows_per_group=(1,), verbose=False).best()
-    results[name] = network.score(X[~train], y[~train]), attack.accuracy, attack.chance
-table = pd.DataFrame(results, index=["exercise right", "wearer named", "by chance"]).T
-print(table.to_string(float_format="{:.1%}".format))
+print(str(release.audit).split("\n\n")[0])
+print("\nWrote released.csv, and audit.html, which has every figure.")

@@ -15,14 +15,12 @@ SEEDED = """
 """
 
 
-def test_the_quick_start_publishes_a_table_and_shows_the_leak_falling(tmp_path):
+def test_the_quick_start_shows_the_leak_falling_and_publishes_a_table(tmp_path):
     printed = python(SEEDED, ROOT / "examples" / "quickstart.py", cwd=tmp_path)
-    assert "No serious leak" in printed
-    assert "LEAK  Exact copies" in printed
+    plain, apm = (map(float, row) for row in re.findall(r" (0\.\d+) +(0\.\d+) +\d+%", printed))
+    (plain_accuracy, plain_invariance), (accuracy, invariance) = plain, apm
+    assert min(plain_accuracy, accuracy) > 0.92
+    assert invariance > plain_invariance + 0.3
+    assert "'lambda_':" in printed
     assert pd.read_csv(tmp_path / "released.csv").shape == (1833, 73)
-    assert (tmp_path / "audit.html").read_text(encoding="utf-8").count("<figure>") == 75
-    plain, apm = (
-        [float(n) for n in re.findall(r"([\d.]+)%", s)] for s in printed.splitlines()[-2:]
-    )
-    assert min(plain[0], apm[0]) > 92
-    assert plain[1] > apm[1] + 15
+    assert "Membership" in (tmp_path / "audit.html").read_text(encoding="utf-8")

@@ -4,7 +4,8 @@ python examples/benchmarks/race.py time     # on watch, beside scikit-learn's tw
 python examples/benchmarks/race.py regret   # on four sets; the fits are kept in --out
 
 --grid rates varies the learning rate, so that the candidates really differ. With --jobs 1, times
-are CPU seconds. Regret is the full grid's best mean accuracy, less its mean accuracy for the chosen candidate.
+are CPU seconds. Regret is the full grid's best mean accuracy, less its mean accuracy for the
+chosen candidate.
 """
 
 import argparse
@@ -90,8 +91,8 @@ def regrets(args: argparse.Namespace) -> None:
         means = full.cv_results_["mean_test_score"]
         share = race.cv_results_["n_splits_scored"].mean() / race.n_splits_
         print(
-            f"{name}: {share:.0%} of the whole fits, regret {regret(full, race):.4f}; a random choice "
-            f"has {np.mean(means.max() - means):.4f}",
+            f"{name}: {share:.0%} of the whole fits, regret {regret(full, race):.4f}; a random "
+            f"choice has {np.mean(means.max() - means):.4f}",
             flush=True,
         )
 
