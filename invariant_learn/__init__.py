@@ -2,7 +2,7 @@
 
 from . import datasets, exceptions, metrics
 from ._adapter.estimator import GroupAdapter
-from ._adapter.personal import PersonalClassifier
+from ._adapter.personal import PersonalClassifier, PersonalRegressor
 from ._base.public import publish as _publish
 from ._fairness.network import FairClassifier
 from ._fairness.threshold import FairThresholdClassifier
@@ -40,6 +40,7 @@ __all__ = [
     "InvariantRegressor",
     "InvariantSearchCV",
     "PersonalClassifier",
+    "PersonalRegressor",
     "Release",
     "RevGradClassifier",
     "SurrogateAnonymizer",

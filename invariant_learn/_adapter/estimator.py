@@ -3,31 +3,34 @@
 import copy
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import ClassifierTags, RegressorTags, Tags, get_tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.fitted import commit
 from .._base.routing import takes_weights
 from .._base.sklearn_api import ESTIMATOR, GROUP_COLUMN, RANDOM_STATE
-from .._base.warnings import warn_result
+from .._base.warnings import quiet, warn_result
 from .._base.wrapper import Recipe, Wrapper
-from .._base.wrapping import within
+from .._base.wrapping import regresses, within
 from .._data import targets
 from .._data.people import cells
 from .._data.preprocessing import Preprocessor
 from .._data.randomness import as_seed
 from .._data.tables import to_pandas
 from .calibration import calibrate
+from .episodes import USES
 from .evidence import Support
-from .personal import PersonalClassifier
+from .personal import PersonalClassifier, PersonalRegressor
 from .population import Population
-from .training import held_out
+from .regression.residuals import Residuals
+from .training import Fold, held_out, split
 from .view import View
 from .weighting import Weighting
 
@@ -43,23 +46,24 @@ _NO_GROUPS = (
 )
 _TOO_FEW = (
     "GroupAdapter.fit got {n} groups, so this model will never adapt, and its scores are those of "
-    "the inner model. It needs groups= of three or more, each with several rows and classes. "
+    "the inner model. It needs groups= of three or more, each with several rows and any classes. "
     + _ROUTING
 )
 
 
 @dataclass(eq=False, repr=False)
-class GroupAdapter(ClassifierMixin, Wrapper):
-    """Adapt any classifier to a new person, from that person's unlabelled rows.
+class GroupAdapter(Wrapper):
+    """Adapt any classifier or regressor to a new person, from that person's own rows.
 
     ``fit`` learns how the training groups differ. It then rehearses on groups that it held
     out, to learn how far to move from the inner model for each amount and mix of rows, and
     where not to move at all. It assumes no order of rows and no proportions of classes.
-    See docs/adapt.md.
+    A classifier gains from unlabelled rows. A regressor needs a few labels, and gets
+    intervals with or without them. See docs/adapt.md.
 
     Parameters
     ----------
-    estimator : classifier with ``predict_proba``
+    estimator : classifier with ``predict_proba``, or regressor
         It is cloned, and gets the groups if it takes them. Adaptation works on the columns
         that reach the last step of a pipeline, and for windows on ``estimator.transform``.
         A ``FrozenEstimator`` is used as it is, and must have been trained on other people.
@@ -73,13 +77,13 @@ class GroupAdapter(ClassifierMixin, Wrapper):
 
     Attributes
     ----------
-    estimator_ : classifier
+    estimator_ : estimator
         The inner model, fitted on all rows.
     validation_ : DataFrame
-        Accuracy on held-out training groups with and without adaptation, for each use and
-        kind of sample, and whether such a sample is adapted to.
+        Accuracy, or mean absolute error, on held-out training groups with and without
+        adaptation, for each use and kind of sample, and whether such a sample is adapted to.
     classes_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+        As in scikit-learn. A regressor has no ``classes_``.
 
     Examples
     --------
@@ -120,7 +124,10 @@ class GroupAdapter(ClassifierMixin, Wrapper):
         "_own": Weighting,
         "_later": Weighting,
         "_labelled": Weighting,
+        "_residuals": Residuals,
     }
+    _optional: ClassVar = ("classes_", "_residuals")
+    _residuals = cast(Residuals | None, None)  # no field, and absent from a classifier's saved form
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Fit the inner model, and learn how far to adapt. A failed fit changes nothing.
@@ -130,7 +137,7 @@ class GroupAdapter(ClassifierMixin, Wrapper):
         X : array, sparse matrix or DataFrame
             A table, or windows if ``estimator`` takes them.
         y : array-like of shape (n_samples,)
-            The labels, of at most 256 classes.
+            The labels, of at most 256 classes, or one numeric target.
         groups : array-like of shape (n_samples,) or (n_samples, n_attributes)
             Whose each row is. With fewer than three groups, this warns and never adapts.
         sample_weight : array-like of shape (n_samples,), optional
@@ -143,24 +150,22 @@ class GroupAdapter(ClassifierMixin, Wrapper):
         columns, recipe = self._recipe(to_pandas(X), y, groups, sample_weight, needs=("y",))
         self._check_limits(recipe)
         rows = np.flatnonzero(recipe.inputs.counted)
-        inner, rng = recipe.fit(rows), np.random.default_rng(as_seed(self.random_state))
-        rehearsed = held_out(recipe, self.n_folds, rng)
-        view = View.learn(inner, recipe, rows, rng) if rehearsed else None
-        rules = calibrate(rehearsed, rng) if rehearsed else {}
-        if not rules:
+        rng = np.random.default_rng(as_seed(self.random_state))
+        inner, parts = recipe.fit(rows), split(recipe, self.n_folds, rng)
+        with quiet():  # the fit on all rows gives the warnings that concern the user's data
+            folds = [Fold(held, others, recipe.fit(others)) for held, others in parts]
+        learned: dict[str, Any] = {} if recipe.regression else {"classes_": inner.classes}
+        if recipe.regression and folds:
+            learned["_residuals"] = Residuals.learn(inner, recipe, folds, rng)
+        elif rehearsed := held_out(recipe, folds, rng):
+            view = View.learn(inner, recipe, rows, rng)
+            learned |= {"_preprocessor": view.preprocessor, "_population": view.population}
+            learned |= {f"_{use}": found for use, found in calibrate(rehearsed, rng).items()}
+        else:
             warn_result(_TOO_FEW.format(n=len(recipe.groups.values)))
-        commit(
-            self,
-            estimator_=inner.model,
-            classes_=inner.classes,
-            **columns.attributes(),
-            _columns=columns,
-            _preprocessor=view and view.preprocessor,
-            _population=view and view.population,
-            _own=rules.get("own"),
-            _later=rules.get("later"),
-            _labelled=rules.get("labelled"),
-        )
+        private = dict.fromkeys(name for name in self._saved if name.startswith("_"))
+        learned |= {"estimator_": inner.model, "_columns": columns} | columns.attributes()
+        commit(self, **private | learned)
         return self
 
     def _check_limits(self, recipe: Recipe) -> None:
@@ -168,7 +173,7 @@ class GroupAdapter(ClassifierMixin, Wrapper):
             raise ValueError(
                 f"The 'n_folds' parameter of GroupAdapter must be 2 or more, not {self.n_folds}."
             )
-        if len(recipe.labels.values) > MAX_CLASSES:
+        if not recipe.regression and len(recipe.labels.values) > MAX_CLASSES:
             raise ValueError(
                 f"y has {len(recipe.labels.values):,} classes, and GroupAdapter takes "
                 f"{MAX_CLASSES}. Merge the rare ones."
@@ -178,35 +183,57 @@ class GroupAdapter(ClassifierMixin, Wrapper):
             raise ValueError(
                 f"{type(self.estimator).__name__} takes no sample_weight. Leave it out."
             )
-        if recipe.frozen and len(recipe.inputs.labels.values) < len(recipe.labels.values):
+        classified = recipe.frozen and not recipe.regression
+        if classified and len(recipe.inputs.labels.values) < len(recipe.labels.values):
             raise ValueError("y lacks some of the frozen estimator's classes. Pass rows of each.")
-        parts = within(self.estimator)
-        if any(isinstance(p, FrozenEstimator) and hasattr(p, "classes_") for p in parts):
+        frozen = [part for part in within(self.estimator) if isinstance(part, FrozenEstimator)]
+        if any(hasattr(part, "classes_") or regresses(part) for part in frozen):
+            kind, harm = "classifier", "too little is adapted"
+            if recipe.regression:
+                kind, harm = "regressor", "the intervals are too narrow"
             warn_result(
-                "Nobody can be held out of a frozen classifier. If it was trained on these people, "
-                "validation_ flatters it and too little is adapted: pass other people, or the "
-                "unfitted estimator."
+                f"Nobody can be held out of a frozen {kind}. If it was trained on these people, "
+                f"validation_ flatters it and {harm}: pass other people, or the unfitted estimator."
             )
 
     def predict(self, X: Any, groups: Any = None) -> np.ndarray:
         """Return each row's label, adapting to each group from its rows in X.
 
         Without groups, every row is treated alone, as the inner model does, with a warning.
+        A regressor adapts only to labels, so it needs no groups and gives the inner predictions.
         """
+        if self._regresses():
+            X = self._read(to_pandas(X), groups, complete=False)[0]
+            return self._inner.predictions(X)
         best = self._proba(X, groups, "predict").argmax(1)
         return self.classes_[best]
 
+    @available_if(lambda self: self._regresses())
+    def predict_interval(self, X: Any, confidence: float = 0.9) -> np.ndarray:
+        """Return the limits of each row's target, of shape (n_samples, 2), with no label's help.
+
+        They hold with this ``confidence`` on average over new people like those in ``fit``, each
+        counting alike. X may hold any number of them.
+        """
+        X = self._read(to_pandas(X), complete=False)[0]
+        self._check_adapts("give an interval")
+        assert self._residuals is not None
+        return self._residuals.interval(self._inner, X, None, confidence)
+
+    @available_if(lambda self: not self._regresses())
     def predict_proba(self, X: Any, groups: Any = None) -> np.ndarray:
         """Return the probabilities behind ``predict``, in the order of ``classes_``."""
         return self._proba(X, groups, "predict_proba")
 
     def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:
-        """Return the accuracy of ``predict``. This refuses to give an unadapted score instead."""
+        """Return the accuracy of ``predict``, and never an unadapted one, or a regressor's R2."""
         targets.warn_if_misaligned(X, y)
+        if self._regresses():
+            return float(r2_score(y, self.predict(X, groups), sample_weight=sample_weight))
         best = self._proba(X, groups, "score").argmax(1)
         return float(accuracy_score(y, self.classes_[best], sample_weight=sample_weight))
 
-    def adapt(self, X: Any, y: Any = None) -> PersonalClassifier:
+    def adapt(self, X: Any, y: Any = None) -> PersonalClassifier | PersonalRegressor:
         """Return a frozen predictor for the later rows of the one person whose rows these are.
 
         Parameters
@@ -214,20 +241,34 @@ class GroupAdapter(ClassifierMixin, Wrapper):
         X : array, sparse matrix or DataFrame
             Any number of that person's rows, of any classes.
         y : array-like of shape (n_samples,), optional
-            Labels. Mark a row that has none with None, NaN or, unless it is a class, -1.
+            Labels. Mark a row that has none with None or NaN. A classifier also takes -1,
+            unless that is a class.
 
         Returns
         -------
-        PersonalClassifier
+        PersonalClassifier or PersonalRegressor
             It holds data on that person. A later ``fit`` of this adapter does not change it.
         """
+        self._check_adapts("adapt")
+        personal = PersonalRegressor if self._regresses() else PersonalClassifier
+        return personal(copy.copy(self)).update(X, y)
+
+    def _check_adapts(self, action: str) -> None:
         check_is_fitted(self)
-        if self._own is None:
+        if self._own is None and self._residuals is None:
             raise ValueError(
-                "This GroupAdapter cannot adapt, since fit had too few groups. Fit it with "
+                f"This GroupAdapter cannot {action}, since fit had too few groups. Fit it with "
                 "groups= of three or more people."
             )
-        return PersonalClassifier(copy.copy(self)).update(X, y)
+
+    def _takes_regressor(self) -> bool:
+        return regresses(self.estimator)
+
+    def _regresses(self) -> bool:
+        """A fitted adapter stays what it was fitted as, whatever ``set_params`` has done since."""
+        if "estimator_" in vars(self):
+            return "classes_" not in vars(self)
+        return self._takes_regressor()
 
     def _proba(self, X: Any, groups: Any, method: str) -> np.ndarray:
         X, inputs = self._read(to_pandas(X), groups)
@@ -252,7 +293,21 @@ class GroupAdapter(ClassifierMixin, Wrapper):
     @property
     def validation_(self) -> pd.DataFrame:
         check_is_fitted(self)
-        rules = {"own": self._own, "later": self._later, "labelled": self._labelled}
+        if self._residuals is not None:
+            return self._residuals.table()
         if self._own is None:
             raise AttributeError("There is no validation_, since fit had too few groups.")
-        return pd.concat({use: rule.table() for use, rule in rules.items()}, names=["use"])
+        return pd.concat({use: getattr(self, f"_{use}").table() for use in USES}, names=["use"])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        if not self._regresses():
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+            return tags
+        tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        if hasattr(self.estimator, "__sklearn_tags__"):
+            own = get_tags(self.estimator)
+            tags.target_tags.positive_only = own.target_tags.positive_only
+            tags.regressor_tags = copy.copy(own.regressor_tags) or tags.regressor_tags
+        return tags

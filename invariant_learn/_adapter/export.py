@@ -162,7 +162,7 @@ class ClassifierExport(OnnxExport):
 
     def _export_graph(self: Any) -> ExportGraph:
         chain = Chain(self._adapter, self._adapter._preprocessor)
-        settled = self._rule().settle(Support(self._adapter._population, self._sample))
+        settled = self._weighting().settle(Support(self._adapter._population, self._sample))
         module = Unadapted(chain) if settled is None else Adapted(chain, *settled)
         said = {"personal_data": PERSONAL_DATA, "adapted": settled is not None}
         return ExportGraph(module, ["probabilities"], self.predict_proba, said)

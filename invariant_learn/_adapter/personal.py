@@ -1,12 +1,11 @@
-"""The frozen predictor for one person."""
+"""The frozen predictors for one person."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
 from .._base.saving import Saved
@@ -16,10 +15,83 @@ from .._data.tables import as_array, to_pandas
 from .evidence import Support
 from .export import ClassifierExport
 from .points import UNLABELLED, Points
+from .regression.process import Posterior
 from .weighting import Weighting
 
+_WILD = 3  # times the largest error on held-out people
 
-class PersonalClassifier(ClassifierExport, Saved):
+
+class Personal(Saved):
+    """What one person's predictors share: a sample of rows, and whose they are."""
+
+    _saved: ClassVar[dict[str, Any]] = {"_adapter": Any, "_sample": Points, "_person": Any}
+    _optional: ClassVar = ("_person",)
+    _person: tuple[Any, ...] | None = None  # the value of the group column, once X has had it
+
+    def __init__(self, adapter: Any) -> None:
+        self._adapter = adapter
+        self._sample: Points | None = None
+        self._predictor: Any = None
+
+    def update(self, X: Any, y: Any = None) -> Self:
+        """Take in more of this person's rows, with labels as for ``GroupAdapter.adapt``.
+
+        The result is that of one call of ``adapt`` on all rows so far. A row that comes again
+        counts once, with the last label that it was given: so a new label corrects an earlier
+        one, and a copy without a label changes nothing. Otherwise the order does not matter.
+        """
+        targets.warn_if_misaligned(X, y)
+        X, person = self._read(X)
+        if person and self._person not in (None, person):
+            raise ValueError(f"{self._stranger(person)} Call adapt for each person.")
+        rows = self._points(X, y)
+        self._sample = (rows if self._sample is None else self._sample + rows).aligned().sample()
+        self._predictor, self._person = None, person or self._person
+        if advice := self._advice_if_idle():
+            warn_result(f"This predictor gives the inner model's answers: {advice}")
+        return self
+
+    def _points(self, X: Any, y: Any) -> Points:
+        """Return what is to be kept of checked rows and their labels."""
+        raise NotImplementedError
+
+    def _advice_if_idle(self) -> str | None:
+        """Say why the sample changes no prediction, if that is so."""
+        raise NotImplementedError
+
+    def _read(self, X: Any) -> tuple[Any, tuple[Any, ...] | None]:
+        """Return the rows as the inner model takes them, and whose they are if X says so."""
+        X, inputs = self._adapter._read(to_pandas(X), complete=False)
+        found = [] if inputs.groups is None else inputs.groups.dropna().drop_duplicates().to_numpy()
+        if len(found) > 1:
+            raise ValueError(
+                f"X holds rows of {len(found):,} groups, and a personal predictor is for one. "
+                "Call adapt once for each, or GroupAdapter.predict on them all."
+            )
+        return X, tuple(found[0].tolist()) if len(found) else None
+
+    def _later_rows(self, X: Any) -> Any:
+        """Return checked rows to predict, with a warning if they are somebody else's."""
+        X, person = self._read(X)
+        if person and self._person not in (None, person):
+            warn_data(f"{self._stranger(person)} They are read as if they were that person's.")
+        return X
+
+    def _stranger(self, person: tuple[Any, ...]) -> str:
+        return f"These rows are of {list(person)}, and this predictor is for another person."
+
+    def __sklearn_tags__(self) -> Tags:
+        return self._adapter.__sklearn_tags__()
+
+    def _derived(self) -> dict[str, Any]:
+        return {"_predictor": None}  # made again from the sample
+
+    def __repr__(self) -> str:
+        labelled = np.empty(0, dtype=bool) if self._sample is None else self._sample.labelled
+        return f"<{type(self).__name__} of {len(labelled)} rows, {labelled.sum()} labelled>"
+
+
+class PersonalClassifier(ClassifierExport, Personal):
     """One person's classifier, as ``GroupAdapter.adapt`` returns it.
 
     It predicts each row on its own, and changes only through ``update``.
@@ -48,53 +120,37 @@ class PersonalClassifier(ClassifierExport, Saved):
     1.0
     """
 
-    _saved: ClassVar = {"classes_": Any, "_adapter": Any, "_sample": Points, "_person": Any}
-    _optional: ClassVar = ("_person",)
-    _person: tuple[Any, ...] | None = None  # the value of the group column, once X has had it
+    _saved: ClassVar = {"classes_": Any} | Personal._saved
 
     def __init__(self, adapter: Any) -> None:
+        super().__init__(adapter)
         self.classes_ = adapter.classes_
-        self._adapter = adapter
-        self._sample: Points | None = None
-        self._predictor: Callable[[Points], np.ndarray] | None = None
 
-    def update(self, X: Any, y: Any = None) -> Self:
-        """Take in more of this person's rows, with labels as for ``GroupAdapter.adapt``.
+    def _points(self, X: Any, y: Any) -> Points:
+        rows = self._adapter._view().read(X)
+        if y is None:
+            return rows
+        return replace(rows, labels=_label_codes(y, self.classes_, len(rows)))
 
-        The result is that of one call of ``adapt`` on all rows so far. A row that comes again
-        counts once, with the last label that it was given: so a new label corrects an earlier
-        one, and a copy without a label changes nothing. Otherwise the order does not matter.
-        """
-        targets.warn_if_misaligned(X, y)
-        rows, person = self._read(X)
-        if person and self._person not in (None, person):
-            raise ValueError(f"{self._stranger(person)} Call adapt for each person.")
-        if y is not None:
-            rows = replace(rows, labels=_label_codes(y, self.classes_, len(rows)))
-        self._sample = (rows if self._sample is None else self._sample + rows).aligned().sample()
-        self._predictor, self._person = None, person or self._person
-        if not self._rule().trusted.any():
-            warn_result(
-                "This predictor gives the inner model's answers: on held-out training groups, "
-                "adapting to such rows did not help with later ones (see validation_). Fit on "
-                "more groups, or hand GroupAdapter.predict the rows in batches."
-            )
-        return self
+    def _advice_if_idle(self) -> str | None:
+        if self._weighting().trusted.any():
+            return None
+        return (
+            "on held-out training groups, adapting to such rows did not help with later ones (see "
+            "validation_). Fit on more groups, or hand GroupAdapter.predict the rows in batches."
+        )
 
-    def _rule(self) -> Weighting:
+    def _weighting(self) -> Weighting:
         assert self._sample is not None
-        labelled = (self._sample.labels != UNLABELLED).any()
-        return self._adapter._labelled if labelled else self._adapter._later
+        return self._adapter._labelled if self._sample.labelled.any() else self._adapter._later
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each row's probabilities, in the order of ``classes_``."""
-        rows, person = self._read(X)
-        if person and self._person not in (None, person):
-            warn_data(f"{self._stranger(person)} They are read as if they were that person's.")
+        rows = self._adapter._view().read(self._later_rows(X))
         if self._predictor is None:
             assert self._sample is not None
             sample = Support(self._adapter._population, self._sample)
-            self._predictor = self._rule().predictor(sample)
+            self._predictor = self._weighting().predictor(sample)
         return self._predictor(rows)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -105,31 +161,80 @@ class PersonalClassifier(ClassifierExport, Saved):
         """Return the accuracy of ``predict``."""
         return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
 
-    def _read(self, X: Any) -> tuple[Points, tuple[Any, ...] | None]:
-        """Return the rows, and whose they are if X says so."""
-        X, inputs = self._adapter._read(to_pandas(X), complete=False)
-        found = [] if inputs.groups is None else inputs.groups.dropna().drop_duplicates().to_numpy()
-        if len(found) > 1:
-            raise ValueError(
-                f"X holds rows of {len(found):,} groups, and a personal predictor is for one. "
-                "Call adapt once for each, or GroupAdapter.predict on them all."
+
+class PersonalRegressor(Personal):
+    """One person's regressor, as ``GroupAdapter.adapt`` returns it.
+
+    It predicts each row on its own, and changes only through ``update``. Only rows with a label
+    count, and with none it gives the inner model's predictions, with an interval.
+
+    It is personal data. It holds up to 2,000 of the person's labelled rows, as their scaled
+    features and residuals, from which the labels follow.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.linear_model import Ridge
+    >>> from invariant_learn import GroupAdapter
+    >>> rng = np.random.default_rng(0)
+    >>> X, user = rng.normal(size=(800, 2)), np.arange(800) % 20
+    >>> y = 80 + 10 * X[:, 0] + np.linspace(-15, 15, 20)[user] + rng.normal(size=800)
+    >>> new = user == 2
+    >>> model = GroupAdapter(Ridge(), random_state=0).fit(X[~new], y[~new], user[~new])
+    >>> personal = model.adapt(X[new][:5], y[new][:5])
+    >>> personal.score(X[new][5:], y[new][5:]) > 0.9 > model.score(X[new][5:], y[new][5:])
+    True
+    >>> personal.predict_interval(X[new][5:], confidence=0.9).shape
+    (35, 2)
+    """
+
+    def _points(self, X: Any, y: Any) -> Points:
+        residuals = self._adapter._residuals
+        points, predicted = residuals.space.read(self._adapter._inner, X)
+        y = np.nan if y is None else targets.one_target(y, len(points), complete=False)
+        rows = Points(points, np.empty((len(points), 0)), y - predicted)
+        rows, largest = rows[rows.labelled], residuals.widths.unadapted.quantiles[-1]
+        if (wild := np.abs(rows.labels) > _WILD * largest).any():
+            warn_data(
+                f"{wild.sum():,} labels are up to {np.abs(rows.labels).max():.3g} away from the "
+                f"inner model's predictions, and in fit none was over {largest:.3g}. They are "
+                "used. Check their units, and mark a row that has no label with NaN."
             )
-        return self._adapter._view().read(X), tuple(found[0].tolist()) if len(found) else None
+        return rows
 
-    def _stranger(self, person: tuple[Any, ...]) -> str:
-        return f"These rows are of {list(person)}, and this predictor is for another person."
-
-    def __sklearn_tags__(self) -> Tags:
-        return self._adapter.__sklearn_tags__()
-
-    def _derived(self) -> dict[str, Any]:
-        return {"_predictor": None}  # made again from the sample
-
-    def __repr__(self) -> str:
-        labels = np.empty(0) if self._sample is None else self._sample.labels
+    def _advice_if_idle(self) -> str | None:
+        if self._adapter._residuals.process is not None or not self._sample:
+            return None
         return (
-            f"<PersonalClassifier of {len(labels)} rows, {(labels != UNLABELLED).sum()} labelled>"
+            "on held-out training groups, labels did not help with later rows (see validation_). "
+            "Either the groups are alike, or fit needs more of them."
         )
+
+    def _fitted(self) -> Posterior | None:
+        if self._predictor is None:
+            assert self._sample is not None
+            sample = self._sample.points, self._sample.labels
+            self._predictor = self._adapter._residuals.given(*sample)
+        return self._predictor
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the inner model's predictions, corrected by the labelled rows that are like X."""
+        X, adapter = self._later_rows(X), self._adapter
+        return adapter._residuals.predict(adapter._inner, X, self._fitted())[0]
+
+    def predict_interval(self, X: Any, confidence: float = 0.9) -> np.ndarray:
+        """Return the lower and upper limit of each row's target, of shape (n_samples, 2).
+
+        They hold with this ``confidence`` on average over new people like those in ``fit``, and
+        not for each person. A further label never widens them.
+        """
+        X, adapter = self._later_rows(X), self._adapter
+        return adapter._residuals.interval(adapter._inner, X, self._fitted(), confidence)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the R2 of ``predict``."""
+        targets.warn_if_misaligned(X, y)
+        return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
 
 
 def _label_codes(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:

@@ -13,7 +13,10 @@ ROUNDING = 3e-5
 
 @dataclass(frozen=True)
 class Points:
-    """Points of a `Population`, the inner model's probabilities, and label codes if known."""
+    """Points of a `Population`, the inner model's probabilities, and label codes if known.
+
+    A regressor's points are of a `Space`. It has no probabilities, and residuals or NaN as labels.
+    """
 
     points: np.ndarray
     proba: np.ndarray
@@ -28,6 +31,11 @@ class Points:
     def __add__(self, other: "Points") -> "Points":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Points(*(np.concatenate(pair) for pair in pairs))
+
+    @property
+    def labelled(self) -> np.ndarray:
+        is_code = self.labels.dtype.kind != "f"
+        return self.labels != UNLABELLED if is_code else ~np.isnan(self.labels)
 
     def keys(self) -> np.ndarray:
         """Return a number for each row that looks random and depends on its values alone.
@@ -45,14 +53,14 @@ class Points:
         The rows with the smallest keys are kept. So neither the order of the rows nor the
         pieces in which they arrived make a difference, except that a row's last label counts.
         """
-        keys, labelled = self.keys(), self.labels != UNLABELLED
+        keys, labelled = self.keys(), self.labelled
         order = np.lexsort((-np.cumsum(labelled) * labelled, keys))
         order = order[np.diff(keys[order], prepend=-1) > 0]
         return self[order[np.argsort(~labelled[order], kind="stable")][:MAX_SAMPLE]]
 
     def aligned(self) -> "Points":
         """Return these rows with the copies of a labelled one made equal, despite rounding."""
-        labelled, points = self[self.labels != UNLABELLED].sample().points, self.points.copy()
+        labelled, points = self[self.labelled].sample().points, self.points.copy()
         near = KDTree(labelled).query_ball_point(points, ROUNDING * points.shape[1])
         for row in np.flatnonzero(near):
             points[row] = labelled[min(near[row])]

@@ -1,4 +1,4 @@
-"""The one way into a user's classifier, for the estimators that are built around one."""
+"""The one way into a user's model, for the estimators that are built around one."""
 
 import copy
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._data.columns import Columns, has_columns, without
 from .._data.inputs import Coded, Inputs, read_inputs, same_groups
 from .._data.tables import Table, as_array, as_table, column_names, to_pandas
-from .._data.targets import positions_in
+from .._data.targets import one_target, positions_in
 from . import routing
 from .saving import Saved
 from .sklearn_api import take_rows, validate
@@ -42,10 +42,19 @@ def _tabulated(X: Any) -> Any:
 
 @dataclass(frozen=True)
 class Inner:
-    """A user's fitted model, and the sorted classes that it was shown."""
+    """A user's fitted model, and the sorted classes that it was shown. A regressor has none."""
 
     model: Any
-    classes: np.ndarray
+    classes: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def predictions(self, X: Any) -> np.ndarray:
+        """Return a regressor's number for each row."""
+        found, name = np.asarray(self.model.predict(X), dtype=np.float64), type(self.model).__name__
+        if found.size != len(found):
+            raise ValueError(f"{name} predicts {found.shape[1]} targets. Fit one model for each.")
+        if not np.isfinite(found).all():
+            raise ValueError(f"{name}.predict returned NaN or infinity. Check it.")
+        return found.ravel()
 
     def probabilities(self, X: Any, classes: np.ndarray | None = None) -> np.ndarray:
         """Return a column for each of its classes, or of others that include them."""
@@ -80,6 +89,7 @@ class Recipe:
     """A user's estimator with all that it is fitted on. ``X`` is in the form that it takes.
 
     A ``frozen`` one is used as it is. ``keywords`` are the user's own, for its ``fit``.
+    The ``labels`` of a ``regression`` are its target's distinct values.
     """
 
     estimator: Any
@@ -89,6 +99,7 @@ class Recipe:
     labels: Coded
     groups: Coded
     keywords: dict[str, Any] = field(default_factory=dict)
+    regression: bool = False
 
     def fit(self, rows: np.ndarray) -> Inner:
         """Return the model of these rows."""
@@ -106,6 +117,8 @@ class Recipe:
             routing.fit(model, cut(self.X), y, metadata, **keywords)
             return model
 
+        if self.regression:
+            return Inner(fitted(self.labels.values[self.labels.codes[rows]]))
         present, codes = np.unique(self.labels.codes[rows], return_inverse=True)
         classes = self.labels.values[present]
         try:
@@ -140,6 +153,10 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
 
     _saved: ClassVar[dict[str, Any]] = {"estimator_": Any, "classes_": Any, "_columns": Columns}
 
+    def _takes_regressor(self) -> bool:
+        """Say whether ``estimator`` is a regressor, and this wrapper is made for those too."""
+        return False
+
     def _recipe(
         self, X: Any, y: Any, groups: Any, sample_weight: Any, frozen: bool = False, **options: Any
     ) -> tuple[Columns, Recipe]:
@@ -151,20 +168,31 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
             names = inner
         columns = Columns.learn(_tabulated(X), names, type(self).__name__, ignored=inner)
         inputs = read_inputs(_tabulated(X), y, groups, sample_weight, columns=columns, **options)
-        labels, dropped = inputs.labels, [name for name in names if name not in inner]
-        if frozen := frozen or isinstance(self.estimator, FrozenEstimator):
-            labels = _known_to(self.estimator, labels, dropped)
-        if len(np.unique(labels.codes[inputs.counted])) < 2:
-            raise ValueError("y holds only one class. A classifier needs rows of at least two.")
+        dropped = [name for name in names if name not in inner]
+        frozen, regression = (
+            frozen or isinstance(self.estimator, FrozenEstimator),
+            self._takes_regressor(),
+        )
+        if frozen and set(dropped) & set(getattr(self.estimator, "feature_names_in_", ())):
+            raise ValueError(
+                f"group_column keeps {dropped} from the estimator, which was fitted with it. Fit "
+                "it without, or pass groups= instead: its decisions then need the group."
+            )
+        if regression:
+            labels = Coded(*np.unique(one_target(y, inputs.n_rows), return_inverse=True)[::-1])
+        else:
+            labels = _known_to(self.estimator, inputs.labels) if frozen else inputs.labels
+            if len(np.unique(labels.codes[inputs.counted])) < 2:
+                raise ValueError("y holds only one class. A classifier needs rows of at least two.")
         parts = self.estimator, frozen, without(X, dropped), inputs, labels, inputs.coded_groups()
-        return columns, Recipe(*parts)
+        return columns, Recipe(*parts, regression=regression)
 
     def _check_parameters(self) -> None:
         validate(self)
         parts = within(self.estimator)
         # A stack's default last model is not there to be asked until it is fitted.
         stacked = any(getattr(part, "final_estimator", "") is None for part in parts)
-        if not stacked and not hasattr(self.estimator, "predict_proba"):
+        if not (stacked or self._takes_regressor() or hasattr(self.estimator, "predict_proba")):
             raise ValueError(
                 f"The 'estimator' parameter of {type(self).__name__} must have predict_proba, and "
                 f"{self.estimator!r} has none. Wrap it in CalibratedClassifierCV, or give a "
@@ -187,7 +215,7 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
 
     @property
     def _inner(self) -> Inner:
-        return Inner(vars(self)["estimator_"], vars(self)["classes_"])
+        return Inner(vars(self)["estimator_"], vars(self).get("classes_", np.empty(0)))
 
     @classmethod
     def _migrated(cls, state: dict[str, Any]) -> dict[str, Any]:
@@ -202,13 +230,8 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         return tags
 
 
-def _known_to(model: Any, labels: Coded, dropped: list[Any]) -> Coded:
+def _known_to(model: Any, labels: Coded) -> Coded:
     """Return the labels as positions among a fitted model's classes, if the rows suit it."""
-    if set(dropped) & set(getattr(model, "feature_names_in_", ())):
-        raise ValueError(
-            f"group_column keeps {dropped} from the estimator, which was fitted with it. Fit "
-            "it without, or pass groups= instead: its decisions then need the group."
-        )
     classes = np.asarray(getattr(model, "classes_", labels.values))
     positions = positions_in(classes, labels.values)
     if (positions < 0).any():

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
 from .._data.columns import has_columns
 from .._data.tables import column_names, to_pandas
@@ -38,6 +39,17 @@ def setting_of(model: Any, name: str, default: Any = None) -> Any:
     """Return a parameter, such as ``continuous``, of the last step in which something sets it."""
     parts = (part for step in reversed(steps_of(model, True)) for part in within(step))
     return next((v for part in parts if (v := getattr(part, name, None)) is not None), default)
+
+
+def regresses(model: Any) -> bool:
+    """Say whether a model predicts numbers: by its tags, or else by having no probabilities."""
+    last = model.estimator if isinstance(model, FrozenEstimator) else model
+    last = (steps_of(last) or [None])[-1]
+    tagged = hasattr(last, "__sklearn_tags__") and not isinstance(last, type)
+    kind = get_tags(last).estimator_type if tagged else getattr(last, "_estimator_type", None)
+    if kind is not None:
+        return kind == "regressor"
+    return hasattr(last, "predict") and not hasattr(last, "predict_proba")
 
 
 def takes(estimator: Any, method: str, name: str) -> bool:

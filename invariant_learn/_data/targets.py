@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from .._base.warnings import warn, warn_data
-from .tables import Table, as_array, category_names, is_text, numbers, take, to_pandas
+from .tables import Table, as_array, category_names, is_text, is_time, numbers, take, to_pandas
 
 
 def as_columns(values: Any, name: str, n_rows: int, *, complete: bool = True) -> pd.DataFrame:
@@ -87,12 +87,7 @@ def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     frame = as_columns(y, "y", n_rows)
     if frame.shape[1] != 1:
         raise ValueError(f"y should be a 1d array of labels, got shape {frame.shape} instead.")
-    if getattr(y, "ndim", None) == 2 or (isinstance(y, list) and isinstance(y[0], list)):
-        warn(
-            "A column-vector y was passed when a 1d array was expected. Please change the "
-            "shape of y to (n_samples,), for example using ravel().",
-            DataConversionWarning,
-        )
+    _warn_if_column(y)
     codes, classes = _factorize(frame.iloc[:, 0])
     if is_fractional(classes):
         raise ValueError(
@@ -100,6 +95,37 @@ def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
             "pd.qcut(y, 4, labels=False), or pass it as strings if these numbers are classes."
         )
     return codes, classes
+
+
+def _warn_if_column(y: Any) -> None:
+    if getattr(y, "ndim", None) == 2 or (isinstance(y, list) and isinstance(y[0], list)):
+        warn(
+            "A column-vector y was passed when a 1d array was expected. Please change the "
+            "shape of y to (n_samples,), for example using ravel().",
+            DataConversionWarning,
+        )
+
+
+def numeric_targets(frame: pd.DataFrame) -> np.ndarray:
+    """Return a regressor's y, from `as_columns`, as floats."""
+    for name, column in frame.items():
+        if column.notna().any() and (is_text(column) or is_time(column)):
+            raise ValueError(
+                f"y must hold numbers, and its column {name!r} holds {column.dtype} values such as "
+                f"{column.iloc[0]!r}. Convert them to numbers, or use a classifier."
+            )
+    return numbers(frame)
+
+
+def one_target(y: Any, n_rows: int, complete: bool = True) -> np.ndarray:
+    """Return a number for each row. Unless it must be ``complete``, a missing one is NaN."""
+    frame = as_columns(y, "y", n_rows, complete=complete)
+    if frame.shape[1] != 1:
+        raise ValueError(
+            f"y should be a 1d array, got shape {frame.shape} instead. Fit a model to each target."
+        )
+    _warn_if_column(y)
+    return numeric_targets(frame)[:, 0]
 
 
 def encode_groups(

@@ -4,12 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._base.warnings import warn_result
 from .._data import targets
 from .._data.attributes import quantile_edges
-from .._data.tables import is_text, is_time
 from .._training.net import Net
 from .._training.regression import RegressionNet
 from ..objectives._base import LabelLoss
@@ -44,7 +42,7 @@ class Regression:
         cls, loss: str, y: Any, n_rows: int, weight: np.ndarray | None, known: "Regression | None"
     ) -> tuple["Regression", Targets]:
         frame = targets.as_columns(y if known is None else known.in_order(y), "y", n_rows)
-        values = _numbers(frame)
+        values = targets.numeric_targets(frame)
         if known is None:
             flat = np.ndim(y if hasattr(y, "ndim") else np.asarray(y)) == 1
             task = cls._learn(loss, flat, list(frame.columns), values, weight)
@@ -116,16 +114,6 @@ class Regression:
 
 def _project(scaled: np.ndarray, directions: np.ndarray) -> np.ndarray:
     return (scaled @ directions).T.round(9)  # equal targets stay equal whatever the rounding
-
-
-def _numbers(frame: pd.DataFrame) -> np.ndarray:
-    for name, column in frame.items():
-        if is_text(column) or is_time(column):
-            raise ValueError(
-                f"y must hold numbers, and its column {name!r} holds {column.dtype} values such as "
-                f"{column.iloc[0]!r}. Convert them to numbers, or use a classifier."
-            )
-    return frame.to_numpy(dtype=np.float64)
 
 
 def share_between_groups(data: Data) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Correct a regressor for one person from their labelled rows, and bound its error."""
