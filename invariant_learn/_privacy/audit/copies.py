@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from ..._data.tables import category_names, is_text
 from ..._stats.intervals import wilson
 from .encoding import Encoder, quantities
-from .findings import CLEAR, LEAK, RISK, SLIGHT, UNCLEAR, Finding, untested
+from .findings import CLEAR, LEAK, RISK, SLIGHT, UNCLEAR, Finding, mean_of_people, untested
 from .study import Study
 
 EXACT, NEAR = "Exact copies", "Near copies"
@@ -142,5 +142,6 @@ def _judge(test: str, released: SeriesGroupBy, real: SeriesGroupBy, note: str) -
     found = CLEAR if wilson(1, sizes[0], 0.99)[0] > bar else UNCLEAR
     if wilson(shares[0], sizes[0], 0.99)[0] > bar:
         found = LEAK
-    figures = shares[0], *wilson(shares[0], sizes[0]), shares[1], worst[0], worst[1]
+    share = mean_of_people(released.mean().to_numpy(), released.size().to_numpy())
+    figures = *share, shares[1], worst[0], worst[1]
     return Finding(RISK, test, found, *figures, note)

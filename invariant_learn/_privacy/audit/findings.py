@@ -31,7 +31,7 @@ class Finding:
         Of a risk: "leak", "slight" (real, but near its control), "none found", "too few to tell"
         or "not tested". Of a use: "measured" or "not tested".
     value, low, high : float
-        The figure, from 0 to 1, and its 95% interval.
+        The figure, from 0 to 1, of these people, and its 95% interval for new people like them.
     control : float
         The same figure with nothing to find, or for a use that of real rows.
     worst, worst_control : float
@@ -54,6 +54,28 @@ class Finding:
 
 def untested(test: str, why: str, section: str = RISK) -> Finding:
     return Finding(section, test, NOT_TESTED, note=why)
+
+
+def interval(share: float, pulls: np.ndarray) -> tuple[float, float]:
+    """Return the 95% interval of a share for new people, given how far each person pulled it.
+
+    Half a person more, who is the opposite of the rest, keeps it open where all agree.
+    """
+    n = len(pulls)
+    if n < 2:
+        return 0.0, 1.0
+    variance = np.square(pulls).sum() * n / (n - 1) + 0.5 / n**2
+    middle = (n * share + 0.5) / (n + 1)
+    return wilson(share, middle * (1 - middle) / variance)
+
+
+def mean_of_people(
+    rates: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[float, float, float]:
+    """Return the mean of a rate for each person, and its `interval`."""
+    weights = np.full(len(rates), 1 / len(rates)) if weights is None else weights / weights.sum()
+    value = float(np.clip(rates @ weights, 0, 1))
+    return value, *interval(value, (rates - value) * weights)
 
 
 def verdict(value: float, control: float, significant: bool, has_power: bool) -> str:
@@ -89,6 +111,7 @@ def permutation_test(
     value, control = float(means[0]), float(means[1:].mean())
     effective = len(trials) ** 2 / (1 / trials).sum()
     threshold = max(means[1:].max(), control + _Z * max(means[1:].std(), 1 / effective))
+    _, low, high = mean_of_people(rates[0, rates[0].mean(1).argmax()].astype(float))
     found = verdict(value, control, value > threshold, threshold < 1)
 
     usual = rates[1:].mean(0)
@@ -97,5 +120,6 @@ def permutation_test(
     if per_person and found != LEAK and exposed.any():
         found, note = LEAK, f"{note} {STANDS_OUT}"
     worst = rates.max((1, 2))
-    figures = value, *wilson(value, effective), control, float(worst[0]), float(worst[1:].mean())
+    worst_off = float(worst[0]), float(worst[1:].mean())
+    figures = value, min(low, value), max(high, value), control, *worst_off
     return Finding(RISK, test, found, *figures, note)

@@ -1,77 +1,128 @@
 """The tests that need people who took no part: use on new people, and membership."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from sklearn.neighbors import NearestNeighbors
 
 from ..._base.warnings import warn_privacy
-from ..._data.folds import deal
-from ..._data.people import even_sample, rows_of, turns
+from ..._data.people import rows_of, turns
 from ..._data.randomness import draw_seed
 from ..._stats.attackers import predictions, quick_forest
-from ..._stats.intervals import wilson
 from .encoding import Encoder
-from .findings import CLEAR, LEAK, MEASURED, RISK, SLIGHT, UNCLEAR, USE, Finding, untested
+from .findings import LEAK, MEASURED, SLIGHT, USE, Finding, mean_of_people, untested
+from .membership import MEMBERSHIP, TABLES_A_ROUND, Game, membership
 from .study import CodedTable, Study
 
-ACCURACY, MEMBERSHIP = "Accuracy on real people who were held out", "Membership"
-FOLDS = 3
-_MOST_PEOPLE, _MOST_ROWS = 600, 12_000
-_HIGH_AUC = 0.75
+ACCURACY = "Accuracy on real people who were held out"
+MOST_PEOPLE = 600
+_FOREST_ROWS, _ROWS, _VALUES = 12_000, (12_000, 60_000), 2**20
 
 
 @dataclass(frozen=True)
 class Holdout:
-    """A release, the real rows that it was made from, rows of its people, and rows of others."""
+    """A release, the real rows that it was made from, and rows of other people."""
 
     released: CodedTable
     source: CodedTable
-    members: CodedTable
     outsiders: CodedTable
 
 
+def most_rows(study: Study) -> int:
+    return int(np.clip(_VALUES / study.real.table.shape[1], *_ROWS))
+
+
 def on_outsiders(
-    study: Study, outsiders: CodedTable | None, remake: Any, rng: np.random.Generator
-) -> tuple[Finding, Finding]:
-    """Return the findings of accuracy and of membership."""
-    holdouts, why = [], "It takes people who had no part in the release. Pass holdout= or remake=."
-    if outsiders is not None:
-        real, released, outsiders = (
-            rows.sample(_MOST_ROWS, rng) for rows in (study.real, study.released, outsiders)
-        )
-        if not study.labelled:
-            released = CodedTable(released.table, np.full(len(released), -1), released.people)
-        holdouts = [Holdout(released, real, real, outsiders)]
-    elif remake is not None:
+    study: Study,
+    outsiders: CodedTable | None,
+    remake: Callable[..., Any] | None,
+    n_remakes: int,
+    rng: np.random.Generator,
+) -> tuple[Finding, list[Finding], bool]:
+    """Return the findings of accuracy and of membership, and whether the release was remade."""
+    why = "It takes people who had no part in the release. Pass holdout= or remake=."
+    plays = [] if outsiders is None else [_held_out(study, outsiders, rng)]
+    if remake is not None:
         try:
-            holdouts = _remade(study, remake, rng)
+            plays.append(_remade(study, remake, n_remakes, rng))
         except ValueError as error:  # its message may quote the data, so it stays off the page
             why = "The release could not be made again from two thirds of the people."
             warn_privacy(f"{why} {error}")
-    if not holdouts:
-        return untested(ACCURACY, why, USE), untested(MEMBERSHIP, why)
-    return _accuracy(holdouts, rng), _membership(holdouts, rng)
+    if not plays:
+        return untested(ACCURACY, why, USE), [untested(MEMBERSHIP, why)], False
+    accuracy = _accuracy(plays[0][0], rng)
+    found = max((list(membership(game, rng)) for _, game in plays), key=_gravity)
+    return accuracy, found, len(plays) > (outsiders is not None)
 
 
-def _remade(study: Study, remake: Callable[..., Any], rng: np.random.Generator) -> list[Holdout]:
-    """Hold out each third of the people in turn, and every fifth row of the others."""
+def _gravity(findings: list[Finding]) -> tuple[bool, bool, float]:
+    verdicts = [finding.verdict for finding in findings]
+    return LEAK in verdicts, SLIGHT in verdicts, -findings[0].control
+
+
+def _held_out(
+    study: Study, outsiders: CodedTable, rng: np.random.Generator
+) -> tuple[list[Holdout], Game]:
+    """Set the people of this very table against outsiders."""
+    most = most_rows(study)
+    released = study.released.sample(most, rng)
+    released = released.take(rng.permutation(len(released)))
+    if not study.labelled:
+        released = replace(released, labels=np.full(len(released), -1))
+    sides = [_some_people(rows, most // 2, rng) for rows in (study.real, outsiders)]
+    # More rows alone would make the people of one side look more typical.
+    each = min(np.median(np.bincount(side.people)) for side in sides)
+    members, others = (side.take(turns(side.people) < each) for side in sides)
+    n_members = members.people.max() + 1
+    labelled = (others.labels >= 0).any()
+    known = CodedTable(
+        pd.concat([members.table, others.table], ignore_index=True),
+        np.append(members.labels if labelled else np.full(len(members), -1), others.labels),
+        np.append(members.people, others.people + n_members),
+    )
+    inside = np.arange(known.people.max() + 1) < n_members
+    game = Game(known, [released], inside[None], study.pseudonyms is not None)
+    return [Holdout(released, study.real, outsiders)], game
+
+
+def _some_people(rows: CodedTable, most: int, rng: np.random.Generator) -> CodedTable:
+    """Return shuffled rows of some of the people, who are numbered from 0."""
+    chosen = rng.permutation(np.unique(rows.people))[:MOST_PEOPLE]
+    rows = rows.take(rows_of(rows.people, chosen, most, rng))
+    return replace(rows, people=pd.factorize(rows.people)[0])
+
+
+def _remade(
+    study: Study, remake: Callable[..., Any], n_remakes: int, rng: np.random.Generator
+) -> tuple[list[Holdout], Game]:
+    """Leave out each third of the people in turn. The attacker gets two fifths of all rows."""
     real = study.real
-    chosen = rng.permutation(len(study.person_names))[:_MOST_PEOPLE]
-    rows = rows_of(real.people, chosen, _MOST_ROWS, rng)
-    place = pd.Index(chosen).get_indexer(real.people[rows])  # random already, so no ties to draw
-    fold, spare = deal(place, FOLDS, np.random.default_rng(0), place), turns(place) % 5 == 1
-    holdouts = []
-    for k in np.unique(fold):
-        source = np.sort(rows[(fold != k) & ~spare])
-        members = rows[(fold != k) & spare] if spare.any() else source
-        made = study.like_real(*remake(source))
-        holdouts.append(Holdout(made, *map(real.take, (source, members, rows[fold == k]))))
-    return holdouts
+    chosen = rng.permutation(len(study.person_names))[:MOST_PEOPLE]
+    if len(chosen) < TABLES_A_ROUND:
+        raise ValueError("It takes three people.")
+    rows = rows_of(real.people, chosen, most_rows(study), rng)
+    place = pd.Index(chosen).get_indexer(real.people[rows])
+    spare = turns(place) % 5 % 2 == 1
+    held = spare | (np.bincount(place)[place] == 1)  # of someone with one row, it has that one
+    thirds = [rng.permutation(len(chosen)) % TABLES_A_ROUND for _ in range(n_remakes // 3)]
+    inside = np.array([third != k for third in thirds for k in range(TABLES_A_ROUND)])
+    holdouts, tables, grouped = [], [], True
+    for taking_part in inside:
+        source = np.sort(rows[taking_part[place] & ~spare])
+        made = remake(source)
+        if not isinstance(made, tuple | list) or len(made) not in (2, 3):
+            raise TypeError("remake must return (table, labels) or (table, labels, pseudonyms).")
+        table, grouped = study.like_real(*made), grouped and len(made) == 3 and made[2] is not None
+        if not len(table):
+            raise ValueError("remake returned no rows.")
+        tables.append(table.take(rng.permutation(len(table))[: most_rows(study)]))
+        if len(holdouts) < TABLES_A_ROUND:
+            outsiders = real.take(rows[~taking_part[place]])
+            holdouts.append(Holdout(tables[-1], real.take(source), outsiders))
+    known = replace(real.take(rows[held]), people=place[held])
+    return holdouts, Game(known, tables, inside, grouped)
 
 
 def _accuracy(holdouts: list[Holdout], rng: np.random.Generator) -> Finding:
@@ -80,49 +131,21 @@ def _accuracy(holdouts: list[Holdout], rng: np.random.Generator) -> Finding:
         return untested(ACCURACY, "It takes labels for the real, released and held-out rows.", USE)
     scores = []
     for holdout in holdouts:
-        encode, test = Encoder.fit(holdout.source.table), holdout.outsiders
-        forest = quick_forest(random_state=draw_seed(rng))
+        released, source, test = (
+            rows.sample(_FOREST_ROWS, rng)
+            for rows in (holdout.released, holdout.source, holdout.outsiders)
+        )
+        encode, forest = Encoder.fit(source.table), quick_forest(random_state=draw_seed(rng))
         asked = encode(test.table)
         right = [
             predictions(forest, encode(rows.table), rows.labels, asked) == test.labels
-            for rows in (holdout.released, holdout.source)
+            for rows in (released, source)
         ]
         scores.append(pd.DataFrame(np.transpose(right)).groupby(test.people).mean())
     ours, raw = pd.concat(scores).to_numpy(dtype=float).T
-    half = stats.t.ppf(0.975, len(ours) - 1) * stats.sem(ours) if len(ours) > 1 else 1
-    low, high = np.clip([ours.mean() - half, ours.mean() + half], 0, 1)
     note = (
         f"A forest trained on released rows, on average over {len(ours)} people whom the release "
         "never saw. The control is the same forest trained on the real rows."
     )
-    figures = float(ours.mean()), float(low), float(high), float(raw.mean())
-    return Finding(USE, ACCURACY, MEASURED, *figures, float(ours.min()), float(raw.min()), note)
-
-
-def _membership(holdouts: list[Holdout], rng: np.random.Generator) -> Finding:
-    """Tell those who took part from outsiders, by how near their rows lie to the released ones."""
-    inside, outside = [], []
-    for holdout in holdouts:
-        encode = Encoder.fit(holdout.source.table)
-        search = NearestNeighbors(n_neighbors=1).fit(encode(holdout.released.table))
-        away = []
-        for rows in (holdout.members, holdout.outsiders):
-            rows = rows.take(even_sample(rows.people, 3000, rng))
-            distances = search.kneighbors(encode(rows.table))[0][:, 0]
-            away.append(pd.Series(distances).groupby(rows.people).mean())
-        wins = (1 + np.sign(away[1].to_numpy() - away[0].to_numpy()[:, None])) / 2
-        inside.append(pd.Series(wins.mean(1), away[0].index))
-        outside.append(1 - wins.mean(0))
-    members, others = pd.concat(inside).groupby(level=0).mean(), np.concatenate(outside)
-    value = float(members.mean())
-    # So many coin tosses have the variance of an AUC with nothing to find.
-    low, high = wilson(value, 3 * len(members) * len(others) / (len(members) + len(others) + 1))
-    found = CLEAR if high < _HIGH_AUC else UNCLEAR
-    if low > 0.5:
-        found = LEAK if low > _HIGH_AUC else SLIGHT
-    note = (
-        "How often a person who took part lies nearer to the released table than one who did not, "
-        "for an attacker who has real rows of both."
-    )
-    figures = value, low, high, 0.5, float(members.max()), float(others.max())
-    return Finding(RISK, MEMBERSHIP, found, *figures, note)
+    figures = *mean_of_people(ours), float(raw.mean()), float(ours.min()), float(raw.min())
+    return Finding(USE, ACCURACY, MEASURED, *figures, note)

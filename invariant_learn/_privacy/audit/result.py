@@ -2,15 +2,24 @@
 
 import os
 import textwrap
-from dataclasses import asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from hashlib import sha256
+from numbers import Number
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
 
 from ..._base.saving import Saved
+from ..edits import Fingerprint
 from . import page, wording
 from .findings import LEAK, NOT_TESTED, Finding
+from .study import frame_of
+
+
+def checksum(table: pd.DataFrame) -> str:
+    """Return a hash of all of a table."""
+    return sha256(repr(Fingerprint.of(table)).encode()).hexdigest()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -26,6 +35,16 @@ class ReleaseAudit(Saved):
         What the maker of the table says holds by construction. An audit proves none of it.
     notes : tuple of str
         What was assumed or sampled.
+    synthetic : bool or None
+        Whether the table's maker says that its rows are invented.
+    bound : (float, float) or None
+        With differential privacy, the best AUC that any attacker of membership can reach, and the
+        most that one can find at 1% false alarms.
+    estimates : DataFrame or None
+        Your own analysis of the real and of the released table, with its intervals.
+    settings : dict of str
+    checksum, date, version : str
+        Of the table, the audit and this package. Empty in an audit from an early release.
     """
 
     findings: tuple[Finding, ...]
@@ -35,10 +54,44 @@ class ReleaseAudit(Saved):
     guarantees: tuple[str, ...]
     notes: tuple[str, ...]
     _pictures: dict[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    synthetic: bool | None = None
+    bound: tuple[float, float] | None = None
+    estimates: pd.DataFrame | None = None
+    settings: dict[str, str] = field(default_factory=dict)
+    checksum: str = ""
+    date: str = ""
+    version: str = ""
 
-    _saved: ClassVar = dict.fromkeys(
-        ["findings", "n_rows", "n_released", "n_people", "guarantees", "notes", "_pictures"], Any
+    _optional: ClassVar = (
+        "synthetic",
+        "bound",
+        "estimates",
+        "settings",
+        "checksum",
+        "date",
+        "version",
     )
+    _saved: ClassVar = dict.fromkeys(
+        [
+            "findings",
+            "n_rows",
+            "n_released",
+            "n_people",
+            "guarantees",
+            "notes",
+            "_pictures",
+            *_optional,
+        ],
+        Any,
+    )
+
+    def _opened(self, version: int) -> None:
+        vars(self).setdefault("settings", {})
+
+    def covers(self, table: Any) -> bool:
+        """Say whether this is the audited table: the same values, types, headers and index."""
+        return self.checksum == checksum(frame_of(table, "table"))
 
     @property
     def leaks(self) -> tuple[Finding, ...]:
@@ -82,3 +135,20 @@ class ReleaseAudit(Saved):
         ):
             parts += [f"{title}:\n{bullets(lines)}"] if lines else []
         return "\n\n".join(parts)
+
+
+def signed(
+    audit: ReleaseAudit, table: pd.DataFrame, guarantees: tuple[str, ...], settings: dict[str, Any]
+) -> ReleaseAudit:
+    """Return an audit with what the table's maker adds. Only plain settings are shown.
+
+    Others, such as lists of categories, may quote the data.
+    """
+    plain = {
+        name: str(value)
+        for name, value in settings.items()
+        if isinstance(value, str | Number) and name not in ("verbose", "device", "random_state")
+    }
+    return replace(
+        audit, guarantees=guarantees, settings=plain | audit.settings, checksum=checksum(table)
+    )

@@ -1,6 +1,7 @@
 """Run every test of the audit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from datetime import date
 from numbers import Integral
 from typing import Any
 
@@ -9,11 +10,13 @@ import pandas as pd
 
 from ..._data.people import is_personal, turns
 from ..._data.tables import column_names, to_pandas
+from ..._version import __version__
 from . import copies, layout, linking, resemblance
 from .encoding import codes
-from .findings import untested
-from .holdout import on_outsiders
-from .result import ReleaseAudit
+from .findings import Finding, untested
+from .holdout import MOST_PEOPLE, on_outsiders
+from .membership import TABLES_A_ROUND
+from .result import ReleaseAudit, checksum
 from .study import Study, frame_of, read, split_off
 from .values import own_values
 
@@ -30,7 +33,9 @@ def audit_release(
     released_groups: Any = None,
     pseudonyms: Any = None,
     holdout: Any = None,
-    remake: Callable[[np.ndarray], tuple[Any, Any]] | None = None,
+    remake: Callable[[np.ndarray], tuple[Any, ...]] | None = None,
+    n_remakes: int = 12,
+    synthetic: bool | None = None,
     attributes: Any = None,
     min_people: int = 3,
     random_state: Any = 0,
@@ -58,7 +63,12 @@ def audit_release(
         ``remake``. A DataFrame has y and groups in columns, as ``real`` does.
     remake : callable, optional
         Takes positions of real rows, and returns the table and the labels (or None) that the same
-        method releases after seeing only those. It is called three times.
+        method releases after seeing only those. A third item, if any, is the table's pseudonyms.
+    n_remakes : int, default=12
+        How often ``remake`` is called: a multiple of 3. Fewer give a rougher membership figure.
+    synthetic : bool, optional
+        Whether the rows are invented. If they are, and nothing ties them to real people, the tests
+        of naming are left out. By default the audit says what the table appears to be.
     attributes : list of column names of ``real``, or DataFrame, optional
         What should not be inferred of a person. By default, up to 12 columns of ``real`` that are
         constant for a person, released or not.
@@ -81,6 +91,12 @@ def audit_release(
     """
     if not isinstance(min_people, Integral) or min_people < 1:
         raise ValueError(f"min_people must be a positive integer, not {min_people!r}.")
+    if not isinstance(n_remakes, Integral) or n_remakes < 1 or n_remakes % TABLES_A_ROUND:
+        raise ValueError(f"n_remakes must be 3, 6 or another multiple of 3, not {n_remakes!r}.")
+    if not isinstance(synthetic, bool | np.bool_ | None):
+        raise ValueError(f"synthetic must be True, False or None, not {synthetic!r}.")
+    if remake is not None and not callable(remake):
+        raise ValueError("remake must be a function from positions of rows to (table, labels).")
     rng = np.random.default_rng(random_state)
     study = read(real, released, y, groups, released_y, released_groups, pseudonyms)
     outsiders = None if holdout is None else study.like_real(*_parts(holdout, y, groups, study))
@@ -95,25 +111,48 @@ def audit_release(
         personal
     )
     columns = np.flatnonzero(telling if telling.any() else ~telling).tolist()
-    accuracy, membership = on_outsiders(study, outsiders, remake, rng)
+    accuracy, membership, remade = on_outsiders(study, outsiders, remake, n_remakes, rng)
+    invented = bool(synthetic) and study.owners != "people"  # nobody is behind a row
     findings = [
         accuracy,
         *likeness,
-        *linking.naming(study, rng),
-        layout.order(study, rng),
-        layout.counts(study, rng),
-        *([] if study.pseudonyms is None else [layout.names(study, study.pseudonyms)]),
-        membership,
+        *([] if invented else _naming(study, rng)),
+        *membership,
         *copies.copies(study, columns, rng),
         *own_values(study, personal),
-        *linking.attributes(study, sensitive, rng),
+        *([] if invented else linking.attributes(study, sensitive, rng)),
     ]
-    if sensitive.empty:
+    if sensitive.empty and not invented:
         why = "No real column is constant for a person. Pass attributes= to test some."
         findings.append(untested("Inference of other attributes", why))
     sizes = len(study.real), len(study.released), len(study.person_names)
-    notes = _notes(study, remake is not None and outsiders is None, len(personal), attributes)
-    return ReleaseAudit(tuple(findings), *sizes, (), notes, pictures)
+    notes = _notes(study, n_remakes * remade, 0 if invented else len(personal), attributes)
+    settings = {
+        "min_people": str(min_people),
+        "holdout": "none" if outsiders is None else f"{outsiders.people.max() + 1:,} people",
+        "n_remakes": str(n_remakes) if remade else "none",
+        "random_state": str(random_state) if isinstance(random_state, Integral) else "no number",
+    }
+    return ReleaseAudit(
+        tuple(findings),
+        *sizes,
+        (),
+        notes,
+        pictures,
+        synthetic=None if synthetic is None else bool(synthetic),
+        settings=settings,
+        checksum=checksum(frame_of(released, "released")),
+        date=date.today().isoformat(),
+        version=__version__,
+    )
+
+
+def _naming(study: Study, rng: np.random.Generator) -> Iterator[Finding]:
+    yield from linking.naming(study, rng)
+    yield layout.order(study, rng)
+    yield layout.counts(study, rng)
+    if study.pseudonyms is not None:
+        yield layout.names(study, study.pseudonyms)
 
 
 def _parts(holdout: Any, y: Any, groups: Any, study: Study) -> tuple[Any, Any, Any]:
@@ -156,12 +195,18 @@ def _attributes(study: Study, given: Any, personal: list[Any]) -> pd.DataFrame:
     return pd.DataFrame({n: t[n].array for n in names for t in tables if n in t.columns})
 
 
-def _notes(study: Study, remade: bool, n_personal: int, attributes: Any) -> tuple[str, ...]:
+def _notes(study: Study, n_remakes: int, n_personal: int, attributes: Any) -> tuple[str, ...]:
     notes = list(study.notes)
-    if remade:
+    if n_remakes:
         notes.append(
-            "Accuracy and membership are those of the method, not of this very table: the release "
-            "was made three more times, each without a third of the people."
+            f"The release was made {n_remakes} more times, each from two thirds of the people and "
+            "three fifths of their rows. Accuracy and membership from those tables are the "
+            "method's, on a somewhat smaller study."
+        )
+    if n_remakes and len(study.person_names) > MOST_PEOPLE:
+        notes.append(
+            f"Those tables were made from a sample of {MOST_PEOPLE} people. Among more people each "
+            "usually hides better, so membership is likely to be overstated."
         )
     if len(study.person_names) > linking.MOST_PEOPLE:
         notes.append(

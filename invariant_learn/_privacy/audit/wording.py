@@ -5,8 +5,8 @@ from math import isnan
 
 from .copies import EXACT, NEAR
 from .findings import CLEAR, LEAK, MEASURED, NOT_TESTED, RISK, SLIGHT, STANDS_OUT, UNCLEAR, Finding
-from .holdout import MEMBERSHIP
 from .linking import SOURCES, naming_test
+from .membership import FOUND, MEMBERSHIP
 from .values import OWN_VALUES
 
 NEVER_TESTED = (
@@ -58,7 +58,9 @@ def headline(findings: Sequence[Finding]) -> tuple[str, str]:
 def _claim(finding: Finding) -> str:
     """Return what a figure says, as a clause."""
     value, test = percent(finding.value), finding.test
-    if test == MEMBERSHIP:
+    if test.endswith(FOUND):
+        return f"{value} of the participants were found with few false alarms"
+    if test.startswith(MEMBERSHIP):
         return f"a person who took part was told from one who did not {value} of the time"
     if test in (EXACT, NEAR):
         return f"{value} of the released rows are {test.lower()} of real ones"

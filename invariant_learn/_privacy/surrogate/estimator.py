@@ -1,7 +1,7 @@
 """The surrogate anonymizer's scikit-learn contract."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -31,7 +31,9 @@ from ..._data.randomness import draw_seed
 from ..._data.tables import Table, take
 from ..._data.targets import as_columns
 from ..._training.devices import choose_device
+from ..audit.result import signed
 from ..audit.run import audit_release
+from ..audit.shape import warn_if_few_people
 from ..release import Release
 from ..table import checks
 from ..table.collecting import Collector
@@ -126,6 +128,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         "_strata": Strata,
         "_generator": Generator,
     }
+    _needs_network = True  # the audit's refits do without
     __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__transform: ClassVar = {"groups": True}
 
@@ -162,16 +165,9 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         schema = ReleaseSchema.learn(sample, people, least)
         encoded = schema.encode(sample)
         inputs = learning.network_input(schema, encoded)
-        network = learning.fit_network(
-            self.keep,
-            inputs,
-            labels,
-            people,
-            self.max_epochs,
-            random_state=seed,
-            verbose=self.verbose,
-            device=self.device,
-        )
+        options = {"random_state": seed, "verbose": self.verbose, "device": self.device}
+        train = partial(learning.fit_network, self.keep, inputs, labels, people, self.max_epochs)
+        network: Any = train(**options) if self._needs_network else None
         if self.keep == "label":
             strata, found = Strata.of_labels(totals), labels
         else:
@@ -266,6 +262,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         table, labels, people = self._read(X, y, groups, "are left out")
         labelled = y is not None or self._strata.centres is None
         kept = np.flatnonzero(labels >= 0) if labelled else np.arange(len(labels))
+        warn_if_few_people(len(np.unique(people[kept])), table.shape[1], len(self._strata.labels))
         assigned = self._assign(table, labels, people)[kept]
         rows, new_labels, owners = publishing.choose_rows(labels[kept], people[kept], count)
         strata = np.where(rows < 0, self._strata.draw(new_labels), assigned[rows])
@@ -292,6 +289,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         options = {
             "released_groups": owners,
             "remake": remake,
+            "synthetic": True,
             "min_people": settings["min_people"],
         }
         promises = publishing.guarantees(
@@ -311,9 +309,10 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
             y is None,
             named.get("pseudonyms"),
         )
+        asked = {"pseudonyms": pseudonyms, "rows_per_person": count}
         return Release(
             released,
-            lambda: replace(audit(), guarantees=promises),
+            lambda: signed(audit(), released, promises, settings | asked),
             description=description,
             audit_edited=partial(
                 publishing.audit_edited, table, given, people, named, settings["min_people"]

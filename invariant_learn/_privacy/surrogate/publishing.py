@@ -69,8 +69,7 @@ def remake(
     """Release some of the rows with a model that has seen no others, for the audit."""
     model = clone(template)  # a subclass may not have all settings as parameters
     vars(model).update(settings, group_column=None, verbose=0, device="cpu")
-    if model.keep == "label":
-        model.max_epochs = 1  # its network is not asked
+    model._needs_network = model.keep != "label"  # there it only predicts labels, which are given
     part = take(X, rows), None if y is None else y[rows], people[rows]
     with quiet():  # the user has had them
         made = model.fit(*part).release(*part, rows_per_person=rows_per_person).table
