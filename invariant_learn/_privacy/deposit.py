@@ -1,13 +1,37 @@
 """The two files that are handed over: the table, and a sheet for its reader."""
 
+import re
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import infer_dtype
+
+from .._data.tables import is_text, is_time, unpacked
+from .._version import __version__
+from .spreadsheet import as_text, write_csv
 
 TABLE, SHEET = "table.csv", "README.md"
+
+_NO_PROOF = (
+    "Nothing proves that this table is anonymous. It may show who took part, above all in a small "
+    "study. Do not try to find that out, or link it to other data about people."
+)
+_NO_AUDIT = (
+    "The audit of a release is made from the real data, so it is left out here and stays with the "
+    "sender. Ask the sender to check a result on the real data before you rely on it."
+)
+_READING = (
+    "The file is UTF-8, and only an empty cell is missing: "
+    f'`pandas.read_csv("{TABLE}", keep_default_na=False, na_values="")`. Import the columns of '
+    "text as text, or a code such as 007 becomes a number."
+)
+_APOSTROPHES = (
+    "Text that a spreadsheet would take for a formula has an apostrophe before it, as in `'=1+1`. "
+    "That is no part of the value."
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +50,10 @@ class Description:
     columns: dict[Any, str] = field(default_factory=dict)  # remarks, such as "the time"
     guarantee: str | None = None  # a proven bound, in words
 
+    def __post_init__(self) -> None:
+        if self.guarantee is not None and not isinstance(self.n_people, str | None):
+            raise ValueError("No guarantee covers the exact number of people. Give it in words.")
+
     def after_edits(self) -> "Description":
         """Return what can still be said when somebody has changed the table."""
         method = (
@@ -43,14 +71,79 @@ UNDESCRIBED = Description(
 
 def write(table: pd.DataFrame, description: Description, folder: Path, overwrite: bool) -> Path:
     """Write both files, or neither."""
+    if named := [name for name in table.index.names if name is not None]:
+        raise ValueError(
+            f"The table's index {named} would be lost. Make it a column with reset_index(), or "
+            "leave it out with reset_index(drop=True)."
+        )
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file. Name a folder for the table and its sheet.")
     if not overwrite and (there := [n for n in (TABLE, SHEET) if (folder / n).exists()]):
         raise FileExistsError(f"{folder} already holds {there}. Pass overwrite=True to replace.")
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as draft:
-        table.to_csv(Path(draft, TABLE), index=False)
-        Path(draft, SHEET).write_text(description.method, encoding="utf-8")
+        marked = write_csv(table, Path(draft, TABLE))
+        Path(draft, SHEET).write_text(_sheet(table, description, marked), encoding="utf-8")
         for name in (TABLE, SHEET):
             Path(draft, name).replace(folder / name)
     return folder
+
+
+def _sheet(table: pd.DataFrame, about: Description, marked: bool) -> str:
+    """Return the sheet as Markdown. ``marked`` says that some text was given an apostrophe."""
+    people = f"{about.n_people:,}" if isinstance(about.n_people, int) else about.n_people
+    opening = [
+        "**This table is synthetic. No row is a measurement of a real person.**" * about.synthetic,
+        about.method,
+        f"It was made from the data of {people} real people." * (people is not None),
+        f"`{TABLE}` has {len(table):,} rows and {table.shape[1]:,} columns.",
+    ]
+    sections = {
+        "What it supports": _bullets(about.supports),
+        "What it does not support": _bullets(about.does_not_support),
+        "Privacy": _paragraphs(about.guarantee or _NO_PROOF, _NO_AUDIT),
+        "Columns": _columns(table, about.columns),
+        "Reading it": _paragraphs(_READING, _APOSTROPHES * marked),
+    }
+    parts = [
+        "# A synthetic table" if about.synthetic else "# A released table",
+        _paragraphs(*opening),
+        *(f"## {title}\n\n{text}" for title, text in sections.items() if text),
+        f"Written by invariant_learn {__version__}.",
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def _bullets(lines: tuple[str, ...]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def _columns(table: pd.DataFrame, remarks: dict[Any, str]) -> str:
+    """List the columns that are alike together, so that a wide table has a short sheet too."""
+    alike: dict[str, list[str]] = {}
+    for name, column in table.items():
+        about = "; ".join(filter(None, [_kind(unpacked(column)), remarks.get(name)]))
+        alike.setdefault(about, []).append(_code(as_text(str(name))))
+    return _bullets(tuple(f"{', '.join(names)}: {about}" for about, names in alike.items()))
+
+
+def _kind(column: pd.Series) -> str:
+    held = infer_dtype(column, skipna=True)
+    if column.isna().all():
+        return "empty"
+    if is_time(column):
+        return "durations" if held.startswith("timedelta") else "dates or times"
+    if is_text(column):
+        return "text"
+    return {"boolean": "True or False", "integer": "whole numbers"}.get(held, "numbers")
+
+
+def _code(text: str) -> str:
+    """Return Markdown that shows any text as it is, on one line."""
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"

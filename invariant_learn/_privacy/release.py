@@ -70,7 +70,9 @@ class Release(Saved):
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write all that is to be handed over: ``table.csv``, and ``README.md`` for its reader.
 
-        The audit is left out, since it is made from the real data.
+        The sheet says whether the table is synthetic, its columns, how many real people are behind
+        it, and which analyses it supports. The audit is left out, since it is made from the real
+        data. Text that a spreadsheet would run as a formula gets an apostrophe before it.
 
         Parameters
         ----------
@@ -90,6 +92,8 @@ class Release(Saved):
                 f"{edits} So the sheet says that the table was edited, and promises nothing. To "
                 "keep the promises, change the real table instead, and make the release again."
             )
+        elif self._audit is not None and (leaks := [f.test for f in self._audit.leaks]):
+            warn_privacy(f"The audit found leaks, {leaks}. Read it before you hand this over.")
         description = self._description.after_edits() if edits else self._description
         return deposit.write(self.table, description, Path(folder).expanduser(), overwrite)
 

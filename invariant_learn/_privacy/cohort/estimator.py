@@ -21,7 +21,7 @@ from ..._data.randomness import Draws, draw_seed
 from ..._training.devices import choose_device
 from ..audit.run import audit_release
 from ..release import Release
-from . import reading
+from . import publishing, reading
 from .model import CohortModel
 from .settings import Settings
 
@@ -179,16 +179,18 @@ class CohortSynthesizer(Saved, BaseEstimator):
         if real.shape[1] != len(self._names):
             raise ValueError("Pass y to both fit and release, or to neither.")
         table, settings = self.sample(self._model.n_people), self._fitted_with
+        person, time = table.columns[0], settings["time_column"]
         audit = partial(
-            audit_release,
-            real,
-            table,
-            groups=people,
-            pseudonyms=table.columns[0],
-            remake=partial(_remake, clone(self), settings, real, people),
-            min_people=settings["min_people"],
+            audit_release, real, groups=people, pseudonyms=person, min_people=settings["min_people"]
         )
-        return Release(table, audit)
+        remake = partial(_remake, clone(self), settings, real, people)
+        constants = getattr(self, "person_columns_", settings["person_columns"])
+        return Release(
+            table,
+            partial(audit, table, remake=remake),
+            description=publishing.description(self._model.n_people, person, time, constants),
+            audit_edited=audit,
+        )
 
     def _settings(self, table: pd.DataFrame, has_names: bool) -> Settings:
         time = reading.named(self.time_column, "time_column", table, has_names)
