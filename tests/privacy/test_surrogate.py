@@ -241,7 +241,7 @@ def test_groups_come_by_column_or_by_routing():
         (np.zeros((12, 2)), [0, 1] * 6, [0] * 6 + [1] * 6, "from 2 people"),
         (np.zeros((12, 2)), range(12), range(12), "No label in y is shared"),
         (np.zeros((12, 2)), None, range(12), "keep='signal'"),
-        (np.full((12, 2), np.inf), [0, 1] * 6, range(12), "infinity in column 0"),
+        (np.full((12, 2), np.inf), [0, 1] * 6, range(12), "infinity in column 'x0'"),
     ],
 )
 def test_a_refusal_names_the_fix_and_leaves_the_last_fit(X, y, groups, message):

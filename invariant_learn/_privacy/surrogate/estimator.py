@@ -1,6 +1,6 @@
 """The surrogate anonymizer's scikit-learn contract."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -68,6 +68,14 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
     min_people : int, default=3
         The fewest people behind any label, code, category, pile of equal values, stretch of a
         column's distribution, or end of its range.
+    rules : "auto" or list of str, default="auto"
+        What every released row must keep. "auto" finds the orders, sums, bounded sums and
+        determining columns that every real row keeps. A list states rules, such as
+        ``"start <= end"``, ``"total == p + q"`` or ``"code -> name"``, and may include "auto". To
+        drop a rule, pass ``rules_`` without it.
+    identifiers : "auto" or list, default="auto"
+        The columns to release blank. "auto" guesses them. A list names them, and may include
+        "auto".
     max_epochs : int or "auto", default="auto"
         Of the network that predicts missing labels, or that gives the features.
     group_column : str, int or list, optional
@@ -85,6 +93,8 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
     ----------
     classes_ : ndarray, or None without y
         The sorted labels that at least ``min_people`` people have.
+    rules_ : list of str
+        The rules that every released row keeps.
     network_ : APMClassifier, Anonymizer or None
         The network that it holds. A single label needs none.
     n_features_in_, feature_names_in_
@@ -104,6 +114,8 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
     balance: float = 0.97
     n_codes: int = 16
     min_people: int = 3
+    rules: str | Sequence[str] = "auto"
+    identifiers: str | Sequence[Any] = "auto"
     max_epochs: int | str = "auto"
     group_column: Any = None
     random_state: Any = None
@@ -115,6 +127,8 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         "balance": [fraction("both")],
         "n_codes": [COUNT],
         "min_people": [COUNT],
+        "rules": checks.RULES,
+        "identifiers": checks.IDENTIFIERS,
         "max_epochs": [COUNT, one_of("auto")],
         "group_column": GROUP_COLUMN,
         "random_state": RANDOM_STATE,
@@ -162,7 +176,11 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         reading.check_size(len(totals) + self.n_codes * (self.keep == "signal"), X.shape[1])
         rows = learning.sample_rows(labels, people, X.shape[1], rng)
         sample, labels, people = pd.DataFrame(take(X, rows)), labels[rows], people[rows]
-        schema = ReleaseSchema.learn(sample, people, least)
+        sample.columns = columns.names or [f"x{i}" for i in range(X.shape[1])]
+        names = given.coded_groups(check=False).values
+        schema = ReleaseSchema.learn(
+            sample, people, least, rules=self.rules, identifiers=self.identifiers, names=names
+        )
         encoded = schema.encode(sample)
         inputs = learning.network_input(schema, encoded)
         options = {"random_state": seed, "verbose": self.verbose, "device": self.device}
@@ -182,6 +200,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         commit(
             self,
             classes_=classes,
+            rules_=schema.rule_texts(sample.columns),
             network_=network,
             _columns=columns,
             _schema=schema,
@@ -353,6 +372,10 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
 
     def _bar(self, what: str, total: int, unit: str = "row") -> tqdm:
         return tqdm(desc=what, total=total, unit=unit, disable=not self.verbose)
+
+    def _derived(self) -> dict[str, Any]:
+        names = self._columns.names or [f"x{i}" for i in range(len(self._schema.columns))]
+        return super()._derived() | {"rules_": self._schema.rule_texts(names)}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -10,6 +10,7 @@ from ..._data.tables import Table
 from ..._data.targets import is_fractional
 
 MOST_COLUMNS = 2000
+RULES = IDENTIFIERS = [str, list, tuple]  # the constraints of those two parameters
 
 
 def check_shape(X: Table, owner: str) -> None:

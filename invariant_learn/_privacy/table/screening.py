@@ -1,23 +1,30 @@
 """Decide which values of a column have enough people behind them to be released."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..._base.saving import plain
 from ..._data.categories import mostly, spelled_numbers
-from ..._data.kinds import NANOSECONDS, Boolean, Category, ColumnType, Number, Time, describe
+from ..._data.kinds import Boolean, Category, Number, Time, describe
 from ..._data.people import count_people, is_personal, reach
 from ..._data.tables import category_names, is_text, refuse_infinity
+from . import cycles
+from .column import Column
+from .identifiers import Names
 
 WARNINGS = {
     "id": (
         "Columns {names} look like identifiers, and are released blank: as missing, or as one "
-        "number that nobody has. Drop them. If one holds dates or numbers as text, convert it "
-        "with pd.to_datetime or pd.to_numeric."
+        "number that nobody has. Drop them. If one is not an identifier, list the true ones in "
+        "identifiers=, or pass []. If one holds dates or numbers as text, convert it with "
+        "pd.to_datetime or pd.to_numeric."
+    ),
+    "named": (
+        "Columns {names} hold participants' names or numbers. The values that do are not "
+        "released: their rows get another value, or a missing one if there is no other."
     ),
     "personal": (
         "Columns {names} are constant for a person, so they describe the person and not the row. "
@@ -28,115 +35,153 @@ WARNINGS = {
         "Columns {names} are text but mostly hold numbers. Read as categories, they lose their "
         "order and their rarer values. Convert them with pd.to_numeric(column, errors='coerce')."
     ),
+    "coded": (
+        "Columns {names} hold whole numbers that look like codes, dates or times of day. They are "
+        "released as quantities, so values will come out that mean nothing. Convert codes with "
+        "astype('category'), and dates with pd.to_datetime(column, format='%Y%m%d')."
+    ),
     "thin": (
         "Columns {names} are released with much of their content left out, because fewer than "
         "{least} people are behind it. Group their values more coarsely, or drop them."
     ),
 }
-_ID_NAME = re.compile(r"(^|[\W_])(id|ID|Id)$|[a-z](Id|ID)$|^index$|^Unnamed: 0$")
-_ADDRESS = re.compile(r"[^@\s]{1,64}@[\w.-]{1,255}\.[A-Za-z]{2,24}")
-_FEW_LEVELS = 32
-_EARLIEST_TIME = 10**8  # rising numbers beyond this are more likely seconds since 1970
+_CODE_NAME = re.compile(
+    r"(^|[\W_])(zip|post(al)?_?code|zipcode|code|icd\d*|fips|ndc)($|[\W_])", re.I
+)
+_DATE = re.compile(  # from the year to the month, the day, the hour, the minute or the second
+    r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])((0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?)?"
+)
+_FEW_LEVELS, _MOST_DECIMALS = 32, 8
 
 
-@dataclass
-class Column:
-    """What may be released of one column."""
-
-    kind: ColumnType
-    limits: tuple[float, float] | None = None  # None if no value may be released
-    levels: np.ndarray | None = None  # the only numbers that it takes, if they are few
-    has_gaps: bool = False
-    about_row: bool = False  # False for what describes the person, or is an identifier
-
-    @property
-    def whole(self) -> bool:
-        """Whether its floats are whole numbers."""
-        return not isinstance(self.kind, Number) or self.kind.whole
-
-    @staticmethod
-    def upgraded(saved: dict[str, Any], version: int) -> dict[str, Any]:
-        """Format 2 held the fields of every kind in one dict."""
-        name, dtype = saved["kind"], saved["dtype"]
-        kind: ColumnType = (Boolean if name == "boolean" else Number)(
-            dtype, saved["whole"], saved["origin"]
-        )
-        if name == "text":
-            kind = Category(dtype, saved["values"], saved["names"], saved["ordered"])
-        elif "step" in saved:
-            inside = ", ".join(filter(None, [saved["unit"], saved["zone"]]))
-            clock = f"{'timedelta64' if name == 'duration' else 'datetime64'}[{inside}]"
-            kind = Time(
-                dtype, clock, name == "date", saved["step"] * NANOSECONDS[saved["unit"]], True
-            )
-        kept = {key: saved[key] for key in ("limits", "levels", "has_gaps", "about_row")}
-        return kept | {"kind": plain(ColumnType, kind)}
-
-
-def screen(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, str | None]:
+def screen(
+    values: pd.Series, people: np.ndarray, least: int, names: Names
+) -> tuple[Column, str | None]:
     """Return what may be released of a column, and the key of the warning that it deserves."""
-    column, problem = (_text if is_text(values) else _quantity)(values, people, least)
-    if column.limits is not None and problem != "id":
+    text = is_text(values)
+    column, problem = (
+        _text(values, people, least, names) if text else quantity(values, people, least)
+    )
+    if column.limits is not None:
         column.has_gaps, column.about_row = values.hasnans, problem != "personal"
     return column, problem
 
 
-def _text(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, str | None]:
+def blank(values: pd.Series) -> Column:
+    """Return a column that releases nothing: a missing value, or a number that nobody has."""
+    if is_text(values):
+        return Column(Category.of(values.iloc[:0]))
+    kind = describe(values)
+    if isinstance(kind, Time) or not kind.whole:
+        return Column(kind)
+    nobodys = _nobodys(kind.encode(values) + kind.origin, values.dtype)
+    return Column(replace(kind, origin=0), (nobodys, nobodys))
+
+
+def _text(
+    values: pd.Series, people: np.ndarray, least: int, participants: Names
+) -> tuple[Column, str | None]:
     present = np.asarray(values.notna())
     codes, names = pd.factorize(category_names(values))
     codes[~present] = -1
     behind = count_people(codes, people, len(names))
-    # Whatever the groups say, an address is somebody's.
-    addresses = np.mean([bool(_ADDRESS.fullmatch(name)) for name in names[:100]]) > 0.5
-    kept = np.flatnonzero((behind >= least) & ~addresses)
+    shared = np.flatnonzero(behind >= least)
+    kept = shared[~participants.are_in(names[shared])]
     limits = (0, len(kept) - 1) if len(kept) else None
     column = Column(Category.of(values[np.isin(codes, kept)]), limits)
     if not present.any():
         return column, None
-    if addresses or (not len(kept) and np.mean(behind[codes[present]] == 1) > 0.5):
-        return column, "id"
+    if len(kept) < len(shared):
+        return column, "named"
     if is_personal(np.where(present, codes, np.nan), people):
-        return column, "personal"
+        return column, "personal" if len(kept) else "thin"
     spelled = ~np.isnan(spelled_numbers(names[behind > 0]))
     if len(spelled) > _FEW_LEVELS and mostly(spelled, 0.5):
         return column, "spelled"
     return column, "thin" if np.mean(behind[codes[present]] < least) > 0.2 else None
 
 
-def _quantity(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, str | None]:
+def quantity(values: pd.Series, people: np.ndarray, least: int) -> tuple[Column, str | None]:
+    """Screen numbers, booleans or times."""
     kind = describe(values)
     column, floats = Column(kind), kind.encode(values)
     refuse_infinity(floats[:, None], [values.name])
     codes, distinct = pd.factorize(floats, sort=True)
-    behind = count_people(codes, people, len(distinct))
-    if type(kind) is Number and kind.whole and _is_id(values, distinct, behind):
-        blank = _nobodys(distinct + kind.origin, values.dtype)
-        return Column(replace(kind, origin=0), (blank, blank)), "id"
-    limits, shared = reach(floats, people, least), behind >= least
-    few = len(distinct) <= _FEW_LEVELS and shared.any() and shared[codes[codes >= 0]].mean() > 0.9
-    if few or (isinstance(kind, Boolean) and limits):
+    shared = count_people(codes, people, len(distinct)) >= least
+    limits, counts = reach(floats, people, least), np.bincount(codes[codes >= 0])
+    is_whole = type(kind) is Number and kind.whole
+    few = len(distinct) <= _FEW_LEVELS or (is_whole and _are_scattered(distinct[shared]))
+    if (few and counts[shared].sum() > 0.9 * counts.sum()) or (
+        isinstance(kind, Boolean) and limits
+    ):
         column.levels = levels = distinct[shared] if shared.any() else np.zeros(1)
         limits = float(levels[0]), float(levels[-1])
-    elif limits and column.whole:
-        limits = _whole_limits(*limits, distinct[~shared])
+    elif limits:
+        column.decimals = None if column.whole else _decimals(distinct, counts, values.dtype)
+        piles = distinct[shared]
+        column.mirrors = limits[0] not in piles, limits[1] not in piles
+        if column.grid:
+            each = 10.0 ** (column.decimals or 0)
+            low, high = (np.round(end * each, 2) if each > 1 else end for end in limits)
+            low, high = _whole_limits(low, high, np.rint(distinct[~shared] * each))
+            limits = low / each, high / each
+        if isinstance(kind, Time) and "timedelta" not in str(kind.clock):
+            column.cycle = cycles.learn(floats, column.scale, people, least)
     column.limits = limits
+    if (
+        limits
+        and is_whole
+        and column.levels is None
+        and _are_codes(values, distinct, counts, shared)
+    ):
+        return column, "coded"
     if is_personal(floats, people):
         return column, "personal"
     lost = len(distinct) > 0 if limits is None else limits[0] == limits[1] and len(distinct) > 1
     return column, "thin" if lost else None
 
 
-def _is_id(values: pd.Series, distinct: np.ndarray, behind: np.ndarray) -> bool:
-    """Say whether whole numbers number the rows, the sessions or the people."""
-    if len(distinct) < 3 or np.mean(behind == 1) < 0.98:
+def _are_scattered(distinct: np.ndarray) -> bool:
+    """Say whether most whole numbers between these are unused, even away from the tails."""
+    middle = distinct[len(distinct) // 4 : len(distinct) - len(distinct) // 4]
+    return len(middle) > 1 and middle[-1] - middle[0] > 2 * len(middle)
+
+
+def _are_codes(
+    values: pd.Series, distinct: np.ndarray, counts: np.ndarray, shared: np.ndarray
+) -> bool:
+    """Say whether whole numbers that are not all released as they are look like codes or dates."""
+    if len(distinct) < 5:
         return False
-    counting = values.is_monotonic_increasing and distinct[-1] < _EARLIEST_TIME  # even if sampled
-    return bool(_ID_NAME.search(str(values.name)) or counting or np.median(np.diff(distinct)) == 1)
+    if _CODE_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(values.name))):
+        return True
+    spelled = [f"{value:.0f}" for value in distinct[:: len(distinct) // 200 + 1]]
+    if distinct[-1] >= 10**5:
+        dated = np.mean([bool(_DATE.fullmatch(text)) for text in spelled]) > 0.95
+    else:  # hours and minutes, as in 1745
+        clock = distinct[0] >= 0 and distinct[-1] < 2400 and (distinct % 100 < 60).all()
+        dated = clock and len(np.unique(distinct // 100)) > 2 and len(distinct) > 20
+    repeats = counts[shared].sum() - counts.max() > 0.5 * (counts.sum() - counts.max())
+    sparse = np.median(np.diff(distinct[shared])) > 20 if shared.sum() > 5 else False
+    return bool(dated or (repeats and sparse))
+
+
+def _decimals(distinct: np.ndarray, counts: np.ndarray, dtype: Any) -> int | None:
+    """Return the fewest decimals that nearly all values have, or None if they are not rounded."""
+    sizes = np.abs(distinct)
+    error = sizes * (1.2e-7 if "32" in str(dtype) else 1e-14)
+    for decimals in range(_MOST_DECIMALS + 1):
+        if 20 * np.median(error) > 10.0**-decimals:  # any float would pass
+            break
+        rounded = np.abs(distinct - distinct.round(decimals)) <= error
+        if counts[rounded].sum() >= 0.99 * counts.sum() and rounded.mean() > 0.8:
+            return decimals
+    return None
 
 
 def _nobodys(taken: np.ndarray, dtype: Any) -> float:
     """Return a small whole number that is not taken, if the dtype has room for one."""
-    candidates = [0.0, 255.0] if dtype.kind == "u" else [0.0, -1.0]
+    candidates = [0.0, 255.0] if dtype.kind == "u" else [0.0] if dtype.kind == "b" else [0.0, -1.0]
     return next((number for number in candidates if number not in taken), 0.0)
 
 

@@ -1,0 +1,100 @@
+"""The values that one column of a release may take."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..._base.saving import plain
+from ..._data.kinds import NANOSECONDS, SECOND, Boolean, Category, ColumnType, Number, Time
+from ..._data.tables import numbers
+from . import cycles
+
+
+@dataclass
+class Column:
+    """What may be released of one column."""
+
+    kind: ColumnType
+    limits: tuple[float, float] | None = None  # None if no value may be released
+    levels: np.ndarray | None = None  # the only numbers that it takes, if they are few
+    has_gaps: bool = False
+    about_row: bool = False  # False for what describes the person, or is an identifier
+    decimals: int | None = None  # of numbers that are not whole, if they are rounded
+    mirrors: tuple[bool, bool] = (False, False)  # at which limits no pile may form
+    cycle: np.ndarray | None = None  # how its times are spread over the week, see `cycles`
+
+    @property
+    def whole(self) -> bool:
+        """Whether its floats are whole numbers."""
+        return not isinstance(self.kind, Number) or self.kind.whole
+
+    @property
+    def grid(self) -> float:
+        """The distance between neighbouring floats that it can take, or 0."""
+        return 1.0 if self.whole else 0.0 if self.decimals is None else 10.0**-self.decimals
+
+    @property
+    def scale(self) -> float:
+        """What one of its floats counts in a rule: for times, so many seconds."""
+        return self.kind.step / SECOND if isinstance(self.kind, Time) else 1.0
+
+    def measured(self, values: np.ndarray) -> np.ndarray:
+        """Return its floats as rules read them."""
+        if not isinstance(self.kind, Time):
+            return values + origin if (origin := getattr(self.kind, "origin", 0)) else values
+        if getattr(pd.api.types.pandas_dtype(self.kind.clock), "tz", None) is None:
+            return values * self.scale
+        return numbers(self.kind.decode(values).to_frame())[:, 0]
+
+    def warp(self, values: np.ndarray) -> np.ndarray:
+        """Return its floats as a model learns them."""
+        return values if self.cycle is None else cycles.warp(values, self.cycle, self.scale)
+
+    def settle(self, drawn: np.ndarray) -> np.ndarray:
+        """Undo `warp` for drawn floats, and bring them onto values that may be released."""
+        if self.limits is not None and any(self.mirrors):
+            low, high = self.warp(np.array(self.limits, dtype=float))
+            beyond = ((drawn < low) & self.mirrors[0]) | ((drawn > high) & self.mirrors[1])
+            drawn = drawn.copy()
+            drawn[beyond] = mirrored(drawn[beyond], low, high)
+        if self.cycle is not None:
+            drawn = cycles.unwarp(drawn, self.cycle, self.scale)
+        return self.snap(drawn)
+
+    def snap(self, values: np.ndarray, side: int = 0) -> np.ndarray:
+        """Return the nearest values that may be released, or the next above (1) or below (-1)."""
+        values = values.clip(*(self.limits or (np.nan, np.nan)))
+        if (levels := self.levels) is not None:
+            edges = levels[:-1] + np.diff(levels) * (0.5 - 0.499 * side)
+            return np.where(np.isnan(values), np.nan, levels[np.searchsorted(edges, values)])
+        if not self.grid:
+            return values
+        return (values + 0.499 * side * self.grid).round(self.decimals or 0) + 0.0
+
+    @staticmethod
+    def upgraded(saved: dict[str, Any], version: int) -> dict[str, Any]:
+        """Format 2 held the fields of every kind in one dict."""
+        name, dtype = saved["kind"], saved["dtype"]
+        kind: ColumnType = (Boolean if name == "boolean" else Number)(
+            dtype, saved["whole"], saved["origin"]
+        )
+        if name == "text":
+            kind = Category(dtype, saved["values"], saved["names"], saved["ordered"])
+        elif "step" in saved:
+            inside = ", ".join(filter(None, [saved["unit"], saved["zone"]]))
+            clock = f"{'timedelta64' if name == 'duration' else 'datetime64'}[{inside}]"
+            kind = Time(
+                dtype, clock, name == "date", saved["step"] * NANOSECONDS[saved["unit"]], True
+            )
+        kept = {key: saved[key] for key in ("limits", "levels", "has_gaps", "about_row")}
+        added = {"decimals": None, "mirrors": (False, False), "cycle": None}
+        return kept | added | {"kind": plain(ColumnType, kind)}
+
+
+def mirrored(values: np.ndarray, low: Any, high: Any) -> np.ndarray:
+    """Fold values back between two limits, which unlike clipping leaves no pile on them."""
+    width = np.maximum(high - low, 1e-300)
+    folded = low + np.abs((values - high) % (2 * width) - width)
+    return np.where((values < low) | (values > high), folded, values)

@@ -1,0 +1,138 @@
+"""The two forms of rule, and which rows of a table break them.
+
+Columns are named by position. Times and durations count in seconds. A row that lacks one of a
+rule's values does not break it.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...._data.kinds import SECOND, Time, describe
+from ...._data.people import count_people, reach
+from ...._data.tables import category_names, is_text, is_time, numbers
+
+CALENDAR = ("weekday", "hour", "month")
+_COVERED = 0.9  # of the rows, by keys that several people share
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A weighted sum of columns against a bound: an order, a sum, or a block of flags."""
+
+    columns: list[int]
+    weights: list[float]
+    relation: str  # "<=", "<" or "=="
+    bound: float = 0.0
+
+    @property
+    def is_order(self) -> bool:
+        """Whether it says that the first column is at most the second."""
+        return self.weights == [1, -1] and self.relation != "==" and not self.bound
+
+    def excess(self, values: Any) -> np.ndarray:
+        """Return by how much the sum passes the bound, given a row of values for each column."""
+        pairs = list(zip(self.weights, values, strict=True))
+        left, right = (sum(abs(w) * v for w, v in pairs if w * side > 0) for side in (1, -1))
+        return left - (right + self.bound)
+
+    def fails(self, values: Any, precision: float) -> np.ndarray:
+        """Say which entries break it, by more than floats of this relative precision can."""
+        excess = self.excess(values)
+        if self.relation == "<":
+            return excess >= 0
+        slack = 0 if self.is_order else precision * (np.abs(self.weights) @ np.abs(values))
+        return (np.abs(excess) if self.relation == "==" else excess) > slack
+
+    def broken(self, table: pd.DataFrame) -> np.ndarray:
+        """Say which rows break it."""
+        own = table.iloc[:, self.columns]
+        return self.fails(numbers(own).T, precision_of(own.dtypes))
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """The first column, or a ``part`` of its calendar, determines the second.
+
+    Keys from ``lows[i]`` to ``highs[i]`` go with ``values[i]``. Several people are behind each
+    entry, and a key that has none breaks nothing. A rule that was only parsed has no entries.
+    """
+
+    columns: list[int]
+    part: str = ""
+    lows: list[Any] = field(default_factory=list)
+    highs: list[Any] = field(default_factory=list)
+    values: list[Any] = field(default_factory=list)
+    ranged: bool = False  # whether the entries are the bins of a quantity
+
+    def read(self, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's key and value."""
+        keys, values = (comparable(table.iloc[:, i]) for i in self.columns)
+        return calendar(keys, self.part), values
+
+    def learned(self, table: pd.DataFrame, people: np.ndarray, least: int) -> "Lookup":
+        """Return the rule with entries: single keys, or ranges where people seldom share one."""
+        keys, values = self.read(table)
+        known = pd.notna(keys) & pd.notna(values)
+        rows = pd.DataFrame({"key": keys, "value": values, "person": people})[known]
+        codes = pd.factorize(rows["key"])[0]
+        shared = count_people(codes, people[known])[codes] >= least
+        ranged = keys.dtype != object and not self.part and shared.sum() < _COVERED * len(shared)
+        if not ranged:
+            behind = rows.groupby(["key", "value"])["person"].nunique()
+            behind = behind[behind >= least].sort_values(ascending=False, kind="stable")
+            usual = behind.reset_index().drop_duplicates("key")
+            entries = list(zip(usual["key"], usual["key"], usual["value"], strict=True))
+        else:
+            entries = [
+                (*limits, value)
+                for value, own in rows.groupby("value")
+                if (limits := reach(own["key"].to_numpy(), own["person"].to_numpy(), least))
+            ]
+        entries.sort(key=lambda entry: entry[0])
+        lows, highs, found = ([entry[i] for entry in entries] for i in range(3))
+        return replace(self, lows=lows, highs=highs, values=found, ranged=bool(ranged))
+
+    def entries(self, keys: np.ndarray) -> np.ndarray:
+        """Return the entry of each key, or -1."""
+        if not self.lows or keys.dtype == object or isinstance(self.lows[0], str):
+            return pd.Index(self.lows, dtype=object).get_indexer(keys)
+        found = np.searchsorted(self.lows, keys, "right") - 1
+        return np.where(keys <= np.array(self.highs)[found], found, -1)
+
+    def broken(self, table: pd.DataFrame) -> np.ndarray:
+        """Say which rows break it."""
+        keys, values = self.read(table)
+        entries = self.entries(keys)
+        wanted = np.array([*self.values, None], dtype=object)[entries]
+        return (entries >= 0) & pd.notna(values) & (values != wanted)
+
+
+Rule = Linear | Lookup
+
+
+def precision_of(dtypes: Any) -> float:
+    """Return the relative error that a sum of columns of these dtypes may have."""
+    single = any(str(dtype).lower().startswith(("float32", "float16")) for dtype in dtypes)
+    return 1e-6 if single else 1e-14
+
+
+def comparable(column: pd.Series) -> np.ndarray:
+    """Return text as names or None, times as seconds on the wall clock, and numbers as floats."""
+    if is_text(column):
+        return np.where(column.isna(), np.array(None), category_names(column))
+    if is_time(column) and isinstance(kind := describe(column), Time):
+        return kind.encode(column) * (kind.step / SECOND)
+    return numbers(column.to_frame())[:, 0]
+
+
+def calendar(seconds: np.ndarray, part: str) -> np.ndarray:
+    """Return a number for the weekday, hour or month of times, or with no part the times."""
+    if part == "month":
+        days = (np.nan_to_num(seconds) // 86_400).astype(np.int64).view("datetime64[D]")
+        return np.where(np.isnan(seconds), np.nan, days.astype("datetime64[M]").astype(int) % 12)
+    if part:
+        return seconds // 3600 % 24 if part == "hour" else seconds // 86_400 % 7
+    return seconds
