@@ -2,6 +2,7 @@
 
 from ._base.public import publish
 from ._fairness.measures import FairnessScorer, fairness_gap, group_rates
+from ._fairness.regression import group_errors
 from ._privacy.audit.findings import Finding
 from ._privacy.audit.result import ReleaseAudit
 from ._privacy.audit.run import audit_release
@@ -21,6 +22,7 @@ __all__ = [
     "audit_release",
     "certify_codes",
     "fairness_gap",
+    "group_errors",
     "group_rates",
     "invariance_report",
     "invariance_score",

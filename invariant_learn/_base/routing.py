@@ -1,4 +1,4 @@
-"""Fit a user's estimator with groups and weights, whether or not metadata routing is on."""
+"""Fit a user's estimator with groups, weights and people, with or without metadata routing."""
 
 from typing import Any
 
@@ -60,7 +60,8 @@ def addressed(model: Any, metadata: dict[str, Any]) -> dict[str, Any]:
         }
     if _forwards(model):
         return addressed(model.estimator, {k: v for k, v in metadata.items() if k != "groups"})
-    taken = {"groups": _takes(model, "groups"), "sample_weight": takes_weights(model)}
+    taken = {name: _takes(model, name) for name in ("groups", "people")}
+    taken["sample_weight"] = takes_weights(model)
     return {name: value for name, value in metadata.items() if taken[name]}
 
 

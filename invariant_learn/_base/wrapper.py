@@ -16,6 +16,7 @@ from .._data.inputs import Coded, Inputs, read_inputs, same_groups
 from .._data.tables import Table, as_array, as_table, column_names, to_pandas
 from .._data.targets import one_target, positions_in
 from . import routing
+from .nesting import check_nesting
 from .saving import Saved
 from .sklearn_api import take_rows, validate
 from .warnings import warn_result
@@ -114,6 +115,7 @@ class Recipe:
         def fitted(y: np.ndarray) -> Any:
             model, keywords = clone(self.estimator), {k: cut(v) for k, v in self.keywords.items()}
             metadata = {"groups": cut(self._its_groups()), "sample_weight": cut(self.inputs.weight)}
+            metadata["people"] = cut(self.inputs.people)
             routing.fit(model, cut(self.X), y, metadata, **keywords)
             return model
 
@@ -189,6 +191,7 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
 
     def _check_parameters(self) -> None:
         validate(self)
+        check_nesting(self)
         parts = within(self.estimator)
         # A stack's default last model is not there to be asked until it is fitted.
         stacked = any(getattr(part, "final_estimator", "") is None for part in parts)

@@ -1,4 +1,4 @@
-"""The one reader of X, y, groups and weights, and the one rule for who the group is."""
+"""The one reader of X, y, groups, weights and people, and the one rule for who the group is."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,13 +30,17 @@ class Coded(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    """Checked inputs. ``y`` is as it came, and no ``weight`` means equal weights."""
+    """Checked inputs. ``y`` is as it came, and no ``weight`` means equal weights.
+
+    ``people`` numbers whose each row is, where that is not what the groups say.
+    """
 
     X: Table
     y: Any
     groups: pd.DataFrame | None
     weight: np.ndarray | None
     n_rows: int
+    people: np.ndarray | None = None
 
     @cached_property
     def labels(self) -> Coded:
@@ -63,6 +67,7 @@ def read_inputs(
     y: Any = None,
     groups: Any = None,
     sample_weight: Any = None,
+    people: Any = None,
     *,
     columns: Columns | str,
     in_column: pd.DataFrame | None = None,
@@ -76,7 +81,7 @@ def read_inputs(
     ``in_column``. ``needs`` lists which of "y" and "groups" must be there, and ``complete``
     refuses a missing group.
     """
-    targets.warn_if_misaligned(X, y, groups, sample_weight)
+    targets.warn_if_misaligned(X, y, groups, sample_weight, people)
     owner = columns if isinstance(columns, str) else columns.owner
     if not isinstance(columns, str):
         X, in_column = columns.read(X)
@@ -95,7 +100,9 @@ def read_inputs(
         groups = groups.set_axis(X.index) if isinstance(X, pd.DataFrame) else groups
     elif "groups" in needs:
         raise ValueError(NO_GROUPS.format(owner=owner))
-    return Inputs(X, y, groups, targets.check_weights(sample_weight, n_rows), n_rows)
+    if people is not None:
+        people = targets.row_codes(targets.as_columns(people, "people", n_rows))
+    return Inputs(X, y, groups, targets.check_weights(sample_weight, n_rows), n_rows, people)
 
 
 def same_groups(column: pd.DataFrame, groups: Any) -> bool:

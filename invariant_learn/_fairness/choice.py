@@ -1,12 +1,13 @@
 """Choose among measured rules, and say truly what the chosen one is known to do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .._stats.means import Clustering
 from .._stats.rates import Rates, index_of
 
 DEFAULT_LEVEL = 0.95
@@ -37,15 +38,23 @@ class Candidates:
     classes: np.ndarray
     groups: np.ndarray
     n_rows: int  # how many rows with a group the fit was given
+    n_people: int  # and from how many people, or 0 if it was not told
+    people: list[Clustering]  # then one for each rule
+    dependence: str  # or else a sign that rows are not independent, if there is any
+
+    @staticmethod
+    def upgraded(saved: dict[str, Any], version: int) -> dict[str, Any]:
+        return saved | {"n_people": 0, "people": [], "dependence": ""}
 
     @classmethod
     def of(cls, rates: Sequence[Rates], merit: Any, skill: Any, **names: Any) -> "Candidates":
         rate, size = np.array([r.rate for r in rates]), np.array([r.size for r in rates])
         collapsed = is_collapsed(np.array(skill), skill[0])
-        return cls(rate, size, np.array(merit), collapsed, **names)
+        people = [r.people for r in rates if r.people is not None]
+        return cls(rate, size, np.array(merit), collapsed, people=people, **names)
 
     def __getitem__(self, rule: int) -> Rates:
-        return Rates(self.rate[rule], self.size[rule])
+        return Rates(self.rate[rule], self.size[rule], self.people[rule] if self.people else None)
 
     def choose(self, max_gap: float, confidence: float | None) -> int:
         """Return the best rule that meets the target, or else the best of the nearest."""
@@ -67,7 +76,7 @@ class Candidates:
         """Return each group's rates under the plain model and under a rule."""
         index = index_of(self.strata, self.compared, self.classes, self.groups)
         before, after = (self[r].table(index, confidence or DEFAULT_LEVEL) for r in (0, rule))
-        columns = {"effective_rows": after["effective_rows"]}
+        columns = dict(after.filter(like="effective_").items())
         for when, table in (("before", before), ("after", after)):
             columns[when] = table["rate"]
             columns |= {f"{when}_{end}": table[end] for end in ("low", "high")}
@@ -75,7 +84,7 @@ class Candidates:
 
     def shortfall(self, rule: int, max_gap: float, confidence: float | None, rows: str) -> str:
         """Return what the user must be told about a rule, if anything. ``rows`` names the rows."""
-        rates, said = self[rule], []
+        rates, said, unit = self[rule], [], "people" if self.people else "rows"
         low, high = rates.interval(confidence or DEFAULT_LEVEL)
         if not rates.firm().gap <= max_gap:
             met = [self[r].firm().gap <= max_gap for r in np.flatnonzero(self.collapsed).tolist()]
@@ -84,19 +93,26 @@ class Candidates:
                 "giving up nearly all that the model knows about y. Raise max_gap."
                 if any(met)
                 else f"max_gap={max_gap} was not met: nothing that was tried came that close. "
-                "Raise max_gap, or pass more rows, or columns that tell more about the groups."
+                f"Raise max_gap, or pass more {unit}, or columns that tell more about the groups."
             )
         noisy = rates.errors.max() > max_gap or not rates.size.all()
         noisy |= not said and rates.gap > max_gap  # in a group too small to tune to
         if confidence is not None and high > max_gap:
             said.append(
                 f"max_gap={max_gap} cannot be promised with confidence={confidence}. "
-                f"{self._noisiest(rates, rows)}. {self._rows_needed(rates, max_gap, confidence)}"
+                f"{self._noisiest(rates, rows)}. {self._needed(rates, max_gap, confidence)}"
             )
         elif noisy and high > max_gap:
             said.append(
                 f"{self._noisiest(rates, rows)}, too few to confirm max_gap={max_gap}. Pass more "
-                "rows, or merge small groups."
+                f"{unit}, or merge small groups."
+            )
+            said += [self._needed(rates, max_gap, DEFAULT_LEVEL)] if self.people else []
+        if confidence is not None and self.dependence:
+            said.append(
+                f"{self.dependence}. But confidence={confidence} and the interval count every row "
+                "as independent, and do not hold if a person has several. Pass people= to fit; if "
+                "each row is another person's, people=range(len(X))."
             )
         measured = f"gap_ is {rates.gap:.3f}, and the true gap may be {low:.3f} to {high:.3f}."
         return " ".join([*said, measured]) if said else ""
@@ -106,15 +122,19 @@ class Candidates:
         name = f"group {self.groups.tolist()[where[1]]!r}"
         if self.strata.any():
             name += f" with label {self.classes[self.strata == where[0]].tolist()[0]!r}"
+        if rates.people is not None:
+            count, size = rates.people.count[where], rates.people.size[where]
+            return f"In effect {name} has {count:,.0f} people, worth {size:,.0f} independent {rows}"
         return f"Allowing for copies and weights, {name} has {rates.size[where]:,.0f} {rows}"
 
-    def _rows_needed(self, rates: Rates, max_gap: float, confidence: float) -> str:
+    def _needed(self, rates: Rates, max_gap: float, confidence: float) -> str:
         """Say at what size the interval of equal rates would leave a fifth of max_gap free."""
+        unit, given = ("people", self.n_people) if self.people else ("rows", self.n_rows)
         if not rates.size.all() or not max_gap:
-            return "No number of rows like these would do: merge groups, or raise max_gap."
+            return f"No number of {unit} like these would do: merge groups, or raise max_gap."
         equal = np.broadcast_to(rates.rate.mean(1, keepdims=True), rates.rate.shape)
         times = 1.1
-        while Rates(equal, times * rates.size).interval(confidence)[1] > 0.8 * max_gap:
+        while replace(rates, rate=equal).times(times).interval(confidence)[1] > 0.8 * max_gap:
             times *= 1.05
-        needed = float(f"{times * self.n_rows:.2g}")
-        return f"It would take about {needed:,.0f} rows like these {self.n_rows:,}."
+        needed = float(f"{times * given:.2g}")
+        return f"It would take about {needed:,.0f} {unit} like these {given:,}."

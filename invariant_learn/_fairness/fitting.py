@@ -1,6 +1,7 @@
 """Cross-fit the models, and measure the rules that can be built on them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -11,9 +12,12 @@ from .._base.sklearn_api import take_rows
 from .._base.warnings import warn_result
 from .._base.wrapper import Inner, Recipe
 from .._base.wrapping import within
+from .._data.people import pairs
 from .._data.tables import Table
 from .._stats.rates import Cells
 from .choice import Candidates, performance
+from .dependence import OWN_SPLITS, sign_in_order
+from .folds import is_listed
 from .frontier import Evidence, trace
 from .membership import LEAST_PROBA, Membership
 from .programme import Scores
@@ -39,7 +43,8 @@ def cells_of(recipe: Recipe, unit: np.ndarray, strata: np.ndarray, compared: np.
             "give groups for fewer rows."
         )
     y, weight = recipe.labels.codes[known], None if weight is None else weight[known]
-    cells = Cells.of(strata, compared, y, group[known], n_groups, weight, unit[known])
+    people = None if recipe.inputs.people is None else unit[known]
+    cells = Cells.of(strata, compared, y, group[known], n_groups, weight, unit[known], people)
     cells.check_comparable()
     return cells
 
@@ -81,6 +86,15 @@ def tempered(probabilities: np.ndarray, power: float) -> np.ndarray:
     return np.exp(log_softmax(power * np.log(probabilities + LEAST_PROBA), axis=1))
 
 
+def dependence_of(recipe: Recipe, found: Probabilities, unit: np.ndarray, cv: Any) -> str:
+    """Return a sign that rows which are taken to be independent are not, if there is one."""
+    if recipe.inputs.people is not None:
+        return ""
+    known, outcome = recipe.groups.codes >= 0, pairs(recipe.labels.codes, recipe.groups.codes)
+    in_order = sign_in_order(found.final.argmax(1), outcome[known], unit[known])
+    return OWN_SPLITS if is_listed(cv) else in_order
+
+
 @dataclass(frozen=True)
 class Rules:
     """What turns the wrapped model's probabilities into decisions, for each candidate rule."""
@@ -98,6 +112,7 @@ def learn_rules(
     strata: np.ndarray,
     fold: np.ndarray,
     random: np.random.RandomState,
+    dependence: str,
 ) -> tuple[Membership, Rules, Candidates]:
     """Learn and measure the rules. ``view`` holds the features of the rows that have a group."""
     (y, classes), (group, groups) = recipe.labels, recipe.groups
@@ -124,7 +139,9 @@ def learn_rules(
         )
         expected.append(weight @ unseen[rows, decided])  # steadier than the measured accuracy
     accuracies, skills = np.transpose(measured)
-    names = {"classes": classes, "groups": groups, "n_rows": len(y)}
+    names = {"classes": classes, "groups": groups, "n_rows": len(y), "dependence": dependence}
+    people = recipe.inputs.people
+    names["n_people"] = 0 if people is None else len(np.unique(people[known]))
     candidates = Candidates.of(
         rates, expected, skills, strata=strata, compared=cells.compared, **names
     )

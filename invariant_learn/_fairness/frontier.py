@@ -1,6 +1,6 @@
 """Trace the rules from no limit down to no gap, and measure each with the true groups."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -35,18 +35,24 @@ class Evidence:
         """Estimate the rates of the final models' rule on new rows."""
         cells = self.cells
         unseen, seen, final = (s.decide(prices) for s in (self.unseen, self.seen, self.final))
-        found, before, after = (cells.rates(decided) for decided in (unseen, seen, final))
+        found, before, after = cells.rates(unseen), *map(cells.rates_of_rows, (seen, final))
         changed, mass = cells.square * (final != seen), cells.sums(final, cells.weight)[1]
         squares = cells.sums(final, changed)[0] + cells.sums(seen, changed)[0]
         with np.errstate(invalid="ignore", divide="ignore"):
             shift, variance = after.rate - before.rate, squares / mass**2
+            if cells.people is not None:
+                by_person = cells.people.jackknife(cells.marks(final) - cells.marks(seen))
+                variance = np.fmax(variance, by_person.variance.reshape(shift.shape))
             # A shift is left out as far as noise explains it, or a model that has learned its
             # rows by heart, on which it behaves like nowhere else.
             memory = np.nanmax(abs(before.rate - found.rate))
             trust = np.fmax(0, 1 - (_SIGNIFICANT**2 * variance + memory**2) / shift**2)
             rate = np.clip(found.rate + trust * shift, 0, 1)
             added = np.fmax(0, trust * variance / (rate * (1 - rate) + variance))
-        return Rates(rate, found.size / (1 + found.size * added))
+        size, people = found.size / (1 + found.size * added), found.people
+        if people is not None:
+            people = replace(people, size=people.size / (1 + people.size * added))
+        return Rates(rate, size, people)
 
 
 def trace(evidence: Evidence, random: np.random.RandomState) -> list[np.ndarray]:

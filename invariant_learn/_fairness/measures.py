@@ -4,21 +4,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 
 from .._base.scorer import GroupScorer
 from .._base.warnings import warn_result
 from .._base.wrapping import groups_in, setting_of, steps_of
 from .._data.inputs import read_inputs
 from .._data.targets import (
-    check_weights,
     encode_groups,
     is_fractional,
     positions_in,
-    warn_if_misaligned,
 )
 from .._stats.rates import CONSTRAINTS, Cells, Rates, compared_by, index_of
+from .grouped import check_confidence, read_grouped
+from .regression import distribution_gap
 
 _MAX_COUNTS = 50_000_000
+_DISTRIBUTION = "distribution"
 
 
 def fairness_gap(
@@ -41,8 +43,10 @@ def fairness_gap(
     ----------
     y_true, y_pred : array-like of shape (n_samples,)
     groups : array-like of shape (n_samples,) or (n_samples, n_attributes)
-    constraint : "demographic_parity", "equalized_odds" or "equal_opportunity"
+    constraint : "demographic_parity", "equalized_odds", "equal_opportunity" or "distribution"
         Compare over all rows, among the rows of each true label, or in the recall of one label.
+        "distribution" is for a regressor: the largest parity gap at any threshold on ``y_pred``,
+        which is the Kolmogorov-Smirnov distance. ``y_true`` then plays no part.
     pos_label : label, optional
         The label for equal opportunity. Labels of 0 and 1 need none.
     sample_weight : array-like of shape (n_samples,), optional
@@ -52,6 +56,8 @@ def fairness_gap(
     >>> fairness_gap([0, 1, 0, 1], [1, 1, 0, 1], ["a", "a", "b", "b"])
     0.5
     """
+    if constraint == _DISTRIBUTION:
+        return distribution_gap(y_true, y_pred, groups, sample_weight)
     rates, index = _measure(y_true, y_pred, groups, constraint, pos_label, sample_weight)
     if np.isnan(rates.gap):
         warn_result(
@@ -76,46 +82,55 @@ def group_rates(
     pos_label: Any = None,
     sample_weight: Any = None,
     confidence: float = 0.95,
+    people: Any = None,
 ) -> pd.DataFrame:
-    """Return the rates that `fairness_gap` compares, each with its Wilson interval.
+    """Return the rates that `fairness_gap` compares, each with its interval.
 
-    Weights count by their effective size. Rows are taken to be independent: this function does
-    not see X, so pass a repeated row once, with a weight.
+    Weights count by their effective size. Without ``people``, rows are taken to be independent,
+    and the intervals are Wilson's.
 
     Parameters
     ----------
     y_true, y_pred, groups, constraint, pos_label, sample_weight
         As in `fairness_gap`.
     confidence : float, default=0.95
+    people : array-like of shape (n_samples,), optional
+        Whose each row is. The rates stay the same, and their intervals then hold for new people.
 
     Returns
     -------
     DataFrame
         ``rate``, ``low``, ``high`` and ``effective_rows``, by true label, prediction and group.
+        With ``people``, also ``effective_people``.
 
     Examples
     --------
     >>> group_rates([0, 1, 0, 1], [1, 1, 0, 1], ["a", "a", "b", "b"])["rate"].tolist()
     [1.0, 0.5]
     """
-    if not 0 < confidence < 1:
-        raise ValueError(f"confidence must lie between 0 and 1, not {confidence!r}.")
-    rates, index = _measure(y_true, y_pred, groups, constraint, pos_label, sample_weight)
+    check_confidence(confidence)
+    rates, index = _measure(y_true, y_pred, groups, constraint, pos_label, sample_weight, people)
     return rates.table(index, confidence)
 
 
 def _measure(
-    y_true: Any, y_pred: Any, groups: Any, constraint: str, pos_label: Any, sample_weight: Any
+    y_true: Any,
+    y_pred: Any,
+    groups: Any,
+    constraint: str,
+    pos_label: Any,
+    sample_weight: Any,
+    people: Any = None,
 ) -> tuple[Rates, pd.MultiIndex]:
     n_rows = len(y_pred)
     truth, labels = encode_groups(y_true, n_rows, "y_true", check=False)
     predicted, guesses = encode_groups(y_pred, n_rows, "y_pred", check=False)
     if is_fractional(guesses) or np.ndim(y_pred) > 1:
-        raise ValueError("y_pred must hold one predicted class for each row, not scores.")
-    warn_if_misaligned(y_true, y_pred, groups, sample_weight)
-    group, names = encode_groups(groups, n_rows)
-    if not group.any():
-        raise ValueError("The rows hold one group, so there is no gap to measure. Pass several.")
+        raise ValueError(
+            "y_pred must hold one predicted class for each row, not scores. For a regressor, "
+            f"call group_errors, or fairness_gap with constraint={_DISTRIBUTION!r}."
+        )
+    inputs, (group, names) = read_grouped(y_true, y_pred, groups, sample_weight, people)
     if constraint != "equal_opportunity":
         pos_label = None
     if constraint == "demographic_parity":  # y_true plays no part
@@ -144,9 +159,13 @@ def _measure(
         positions_in(classes, labels)[truth],
         positions_in(classes, guesses)[predicted],
     )
-    weight = check_weights(sample_weight, n_rows)
-    rates = Cells.of(strata, compared, truth, group, len(names), weight).rates(predicted)
-    return rates, index_of(strata, compared, classes, names)
+    cells = Cells.of(strata, compared, truth, group, len(names), inputs.weight, None, inputs.people)
+    if cells.people is not None and len(cells.people.cell) * len(compared) > _MAX_COUNTS:
+        raise ValueError(
+            f"{len(classes):,} labels give these people more than {_MAX_COUNTS:,} rates of their "
+            "own. Merge labels, or pass some of the people."
+        )
+    return cells.rates(predicted), index_of(strata, compared, classes, names)
 
 
 class FairnessScorer(GroupScorer):
@@ -159,7 +178,8 @@ class FairnessScorer(GroupScorer):
     ----------
     constraint : str, optional
     pos_label : label, optional
-        As in `fairness_gap`. The defaults are the estimator's own, or else that function's.
+        As in `fairness_gap`. The defaults are the estimator's own, or else that function's;
+        for a regressor, "distribution".
 
     Examples
     --------
@@ -170,8 +190,9 @@ class FairnessScorer(GroupScorer):
     """
 
     def __init__(self, constraint: str | None = None, *, pos_label: Any = None) -> None:
-        if constraint is not None and constraint not in CONSTRAINTS:
-            raise ValueError(f"constraint must be one of {CONSTRAINTS}, not {constraint!r}.")
+        known = *CONSTRAINTS, _DISTRIBUTION
+        if constraint is not None and constraint not in known:
+            raise ValueError(f"constraint must be one of {known}, not {constraint!r}.")
         self.constraint, self.pos_label = constraint, pos_label
 
     def __call__(
@@ -182,11 +203,13 @@ class FairnessScorer(GroupScorer):
         inputs = read_inputs(*given, columns="FairnessScorer", needs=("groups",), complete=False)
         (codes, names), weight = inputs.coded_groups(), inputs.weight
         known, label = codes >= 0, self.pos_label
+        regresses = hasattr(estimator, "__sklearn_tags__") and is_regressor(estimator)
+        usual = _DISTRIBUTION if regresses else CONSTRAINTS[0]
         return -fairness_gap(
             np.asarray(y)[known],
             np.asarray(estimator.predict(X))[known],
             names[codes[known]],
-            constraint=self.constraint or setting_of(estimator, "constraint", CONSTRAINTS[0]),
+            constraint=self.constraint or setting_of(estimator, "constraint", usual),
             pos_label=setting_of(estimator, "pos_label") if label is None else label,
             sample_weight=None if weight is None else weight[known],
         )

@@ -42,7 +42,7 @@ class FairClassifier(GapTarget, NetworkClassifier):
         The gap on the validation rows, of which none is a copy of a training row. Without
         ``confidence``, training rows count too, as far as they seem not to flatter the network.
     gap_interval_ : (float, float)
-        Bounds on the true gap, at ``confidence`` or else 95%.
+        Bounds on the true gap, at ``confidence`` or else 95%. With ``people``, among new people.
     rates_ : DataFrame
         The rates behind ``gap_``, with intervals, without the penalty and with it.
     lambda_ : float
@@ -70,6 +70,7 @@ class FairClassifier(GapTarget, NetworkClassifier):
     confidence: float | None = None
     pos_label: Any = None
 
+    __metadata_request__fit: ClassVar = {"groups": True, "people": True}
     _saved: ClassVar = NetworkClassifier._saved | GapTarget._target_saved
     _saved |= {"lambda_": float, "search_results_": dict}
     _parameter_constraints: ClassVar = NetworkClassifier._parameter_constraints | {
@@ -83,9 +84,21 @@ class FairClassifier(GapTarget, NetworkClassifier):
             return RateMatching(setup, conditional=True, only=only)
         return RateMatching(setup, conditional=self.constraint == "equalized_odds")
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
-        """Train at several weights, and keep the best. The arguments are `APMClassifier`'s."""
-        read, earlier = read_data(self, (X, y, groups, sample_weight), Classification.read)
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        groups: Any = None,
+        sample_weight: Any = None,
+        *,
+        people: Any = None,
+    ) -> Self:
+        """Train at several weights, and keep the best. The other arguments are `APMClassifier`'s.
+
+        ``people`` says whose each row is, and must be given if anyone has several: the validation
+        rows are then those of whole people, and intervals hold for new people.
+        """
+        read, earlier = read_data(self, (X, y, groups, sample_weight, people), Classification.read)
         data = DataWithCopies.of(read)
         check_classes(data)
         classes = data.schema.task.attributes()["classes_"]
@@ -106,6 +119,8 @@ class FairClassifier(GapTarget, NetworkClassifier):
             classes=classes,
             groups=data.schema.attributes.groups,
             n_rows=len(data.groups),
+            n_people=0 if data.people is None else len(np.unique(data.people)),
+            dependence=measure.dependence(trials[0].network, data),
         )
         found = self._choice(candidates, "validation rows" if measure.held_out else "training rows")
         found |= {} if measure.held_out else {"gap_interval_": (0.0, 1.0)}

@@ -10,6 +10,7 @@ import torch
 from .._base.warnings import warn_result
 from .._data.copies import find_units
 from .._data.folds import hold_out
+from .._data.people import pairs
 from .._network.building import Method
 from .._network.data import Data
 from .._network.network import FittedNetwork
@@ -18,6 +19,7 @@ from .._training.rows import Rows
 from .._training.stack import Job
 from .._training.state import export_state
 from .choice import is_collapsed, performance
+from .dependence import sign_in_order
 
 _LADDER = (16.0, 64.0, 256.0, 1024.0)
 _STEADY = 64.0  # beyond it, the moving rates lag enough for training to swing
@@ -27,13 +29,17 @@ _SIGNIFICANT = 2.0
 
 @dataclass(frozen=True)
 class DataWithCopies(Data):
-    """Data whose split keeps all copies of a row on one side."""
+    """Data whose split keeps all copies of a row, or all rows of a person, on one side."""
 
     unit: np.ndarray
     outcome: np.ndarray
 
     @classmethod
     def of(cls, data: Data) -> "DataWithCopies":
+        if data.people is not None:  # who have many labels, and mostly one group
+            return cls(
+                **vars(data), unit=data.people, outcome=pairs(data.groups, data.targets.strata)
+            )
         outcome = data.targets.strata.astype(np.int64) * (data.groups.max() + 1) + data.groups
         return cls(**vars(data), unit=find_units(data.X, outcome), outcome=outcome)
 
@@ -65,6 +71,7 @@ class Measure:
     cells: Cells
     strata: np.ndarray
     held_out: bool
+    index: np.ndarray  # of the rows in the data
 
     @classmethod
     def of(
@@ -81,22 +88,29 @@ class Measure:
         def cells(index: np.ndarray) -> Cells:
             coded = data.targets.strata[index], data.groups[index]
             n_groups = len(data.schema.attributes.groups)
-            return Cells.of(
-                strata, compared, *coded, n_groups, data.weight_of(index), data.unit[index]
-            )
+            units = data.unit[index], None if data.people is None else data.people[index]
+            return Cells.of(strata, compared, *coded, n_groups, data.weight_of(index), *units)
 
         every = np.arange(len(data.unit)) if data.weight is None else np.flatnonzero(data.weight)
         cells(every).check_comparable()
         valid = data.split(share, network.seed)[1]
         if job.valid is not None and valid is not None and cells(valid).is_comparable():
-            return cls(job.valid, cells(valid), strata, held_out=True)
+            return cls(job.valid, cells(valid), strata, held_out=True, index=valid)
+        unit = "rows" if data.people is None else "people"
         warn_result(
-            "There are too few rows to hold some out, so gap_ is measured on the training "
-            "rows and may be far larger on new ones. Pass more rows of each group."
+            f"There are too few {unit} to hold some out, so gap_ is measured on the training "
+            f"rows and may be far larger on new ones. Pass more {unit} of each group."
         )
         trained = job.schedule.rows
         like = network.preprocessor, trained.class_weight.cpu().numpy(), trained.device
-        return cls(data.rows(every, *like), cells(every), strata, held_out=False)
+        return cls(data.rows(every, *like), cells(every), strata, held_out=False, index=every)
+
+    def dependence(self, network: FittedNetwork, data: DataWithCopies) -> str:
+        """Return a sign that rows which are taken to be independent are not, if there is one."""
+        if data.people is not None:
+            return ""
+        predicted = _predictions(network, self.rows, len(self.rows))[0]
+        return sign_in_order(predicted, data.outcome[self.index], data.unit[self.index])
 
     def __call__(self, network: FittedNetwork, trained_on: Rows, corrected: bool) -> PenaltyFit:
         predicted, y, _, weight = _predictions(network, self.rows, len(self.rows))
@@ -124,7 +138,7 @@ def pooled(held: Rates, seen: Rates, times: float, memory: float) -> Rates:
     variance, apart = held.errors**2, np.nan_to_num(seen.rate - held.rate)
     unexplained = apart**2 - _SIGNIFICANT**2 * variance * (1 + 1 / times)
     doubt = variance / times + np.maximum(max(memory, 0) ** 2, unexplained)
-    return Rates(held.rate + apart * variance / (variance + doubt), held.size)
+    return replace(held, rate=held.rate + apart * variance / (variance + doubt))
 
 
 def _predictions(network: FittedNetwork, rows: Rows, limit: int) -> tuple[np.ndarray, ...]:

@@ -20,7 +20,8 @@ PARAMETERS = """constraint : str, default="demographic_parity"
         no lower than half of it. A warning says if it was not met, or cannot be confirmed.
     confidence : float, optional
         Keep a model whose true gap is within ``max_gap`` with this probability. If there is
-        none, a warning says how many rows it would take, and the gap is made as small as it can.
+        none, a warning says how many rows or people it would take, and the gap is made as small
+        as it can. Rows count as independent unless ``fit`` gets ``people``.
     pos_label : label, optional
         The favourable label, for equal opportunity. Labels of 0 and 1 need none."""
 

@@ -31,7 +31,7 @@ from .._data.targets import warn_if_group_is_a_column
 from .._stats.rates import compared_by
 from .choice import DEFAULT_LEVEL
 from .export import FairExport
-from .fitting import Probabilities, Rules, cells_of, learn_rules, tempered
+from .fitting import Probabilities, Rules, cells_of, dependence_of, learn_rules, tempered
 from .folds import folds_of, units_of
 from .membership import Membership
 from .programme import Scores
@@ -58,11 +58,11 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
     estimator : classifier with ``predict_proba``
         It is cloned, and fitted once on all rows and once for each fold. Parts of it whose
         ``fit`` takes ``groups`` get them. A ``FrozenEstimator`` is used as it is, and must have
-        been trained on other rows.
+        been trained on other rows, of other people. A `GroupAdapter` is refused.
     <target>
     cv : int, splitter or iterable of splits, default=5
-        The folds for cross-fitting, which must test each row once. Copies of a row share a fold.
-        To keep each person's rows together, pass ``list(GroupKFold().split(X, y, person))``.
+        The folds for cross-fitting, which must test each row once. Copies of a row share a fold,
+        and so do a person's rows if ``fit`` gets ``people``. A splitter by group gets those.
     prefit : bool, default=False
         Treat ``estimator`` like a ``FrozenEstimator``. Unlike that, it does not survive cloning.
     group_column : label or list of labels, optional
@@ -77,7 +77,7 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
     gap_ : float
         The rule's gap on the rows that have a group, each scored by models that did not see it.
     gap_interval_ : (float, float)
-        Bounds on the true gap, at ``confidence`` or else 95%.
+        Bounds on the true gap, at ``confidence`` or else 95%. With ``people``, among new people.
     rates_ : DataFrame
         Each group's rates, with intervals, before and after.
     tradeoff_ : DataFrame
@@ -110,7 +110,7 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
     group_column: Any = None
     random_state: Any = None
 
-    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__fit: ClassVar = {"groups": True, "people": True}
     _parameter_constraints: ClassVar = GapTarget._target_constraints | {
         "estimator": ESTIMATOR,
         "cv": ["cv_object"],
@@ -122,14 +122,23 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
     _saved |= Wrapper._saved | GapTarget._target_saved
 
     def fit(
-        self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, **params: Any
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        sample_weight: Any = None,
+        *,
+        people: Any = None,
+        **params: Any,
     ) -> Self:
         """Fit the estimator and the rule.
 
         ``groups`` has one or several columns, which stand for their combinations. Rows whose
-        group is missing train the estimator only. ``params`` go to the estimator's ``fit``.
+        group is missing train the estimator only. ``people`` says whose each row is, and must be
+        given if anyone has several: folds then keep a person together, and intervals hold for new
+        people. ``params`` go to the estimator's ``fit``.
         """
-        needs = {"needs": ("y", "groups"), "complete": False}
+        needs = {"needs": ("y", "groups"), "complete": False, "people": people}
         columns, recipe = self._recipe(X, y, groups, sample_weight, self.prefit, **needs)
         strata, compared = compared_by(self.constraint, recipe.labels.values, self.pos_label)
         unit, random = units_of(recipe), np.random.RandomState(as_seed(self.random_state))
@@ -147,8 +156,9 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
                 "reach it, also those that its members drop. Drop from X any that must not count."
             )
         warn_if_group_is_a_column(view, take_rows(recipe.inputs.groups, known))
+        dependence = dependence_of(recipe, found, unit, self.cv)
         membership, rules, candidates = learn_rules(
-            view, found, recipe, cells, strata, fold, random
+            view, found, recipe, cells, strata, fold, random, dependence
         )
         commit(
             self,
@@ -220,7 +230,7 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
         return self.classes_[decided]
 
     def get_metadata_routing(self) -> MetadataRouter:
-        """Ask for the groups, and for whatever the estimator asks for."""
+        """Ask for the groups and people, and for whatever the estimator asks for."""
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         if self.prefit or isinstance(self.estimator, FrozenEstimator):
             return router

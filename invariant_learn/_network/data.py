@@ -33,6 +33,7 @@ class Data:
     targets: Targets
     groups: np.ndarray
     weight: np.ndarray | None
+    people: np.ndarray | None
 
     def split(self, fraction: float, seed: int) -> tuple[np.ndarray | None, np.ndarray | None]:
         """Return the training rows (None for all) and the validation rows (None for none).

@@ -26,12 +26,12 @@ class PartialFit:
 
 def read_data(
     estimator: Any,
-    given: tuple[Any, Any, Any, Any],
+    given: tuple[Any, ...],
     read_targets: ReadTargets,
     needs_groups: bool = True,
     piece: PartialFit | None = None,
 ) -> tuple[Data, FittedNetwork | None]:
-    """Return X, y, groups and weights as data, and the network that the fit goes on from."""
+    """Return X, y, groups, weights and any people as data, and the network to go on from."""
     validate(estimator)
     earlier = vars(estimator).get("_network") if estimator.warm_start or piece else None
     known, owner = earlier and earlier.schema, type(estimator).__name__
@@ -51,7 +51,8 @@ def read_data(
         if piece is None or len(attributes.groups) < 2:
             raise ValueError(f"{problem} Pass rows of at least two groups.")
         warn_data(f"{problem} Mix the groups in each piece.")
-    return Data(Schema(columns, task, attributes), inputs.X, encoded, codes, inputs.weight), earlier
+    schema = Schema(columns, task, attributes)
+    return Data(schema, inputs.X, encoded, codes, inputs.weight, inputs.people), earlier
 
 
 def _coded_groups(

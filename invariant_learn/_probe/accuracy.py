@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.people import cells, count_people
+from .._data.people import cells, pairs
 from .._stats.intervals import clopper_pearson
+from .._stats.means import PeopleInCells
 
 ONE_GROUP = (
     "The scored rows hold fewer than two groups with at least two rows each. An attacker that "
@@ -13,7 +14,6 @@ ONE_GROUP = (
     "a LeaveOneGroupOut test fold looks like: score held-out rows of several groups instead, "
     "as InvariantSearchCV does."
 )
-_RESAMPLES = 400
 
 
 class Accuracy(NamedTuple):
@@ -32,8 +32,9 @@ def balanced_accuracy(truth: np.ndarray, evidence: np.ndarray, units: np.ndarray
         raise ValueError(ONE_GROUP)
     hits = evidence[:, present].argmax(1) == codes
     value = float(np.mean(np.bincount(codes, hits) / np.bincount(codes)))
-    # The number of trials that gives a plain mean the same variance.
-    trials = len(present) ** 2 / np.sum(1 / count_people(codes, units))
+    # The number of trials that gives a plain mean the same variance: a unit counts by its share.
+    shares = 1 / (len(present) * np.bincount(codes)[codes])
+    trials = 1 / np.sum(np.bincount(np.unique(units, return_inverse=True)[1], shares) ** 2)
     return Accuracy(value, *clopper_pearson(value * trials, trials), 1 / len(present))
 
 
@@ -51,20 +52,20 @@ def pooled_accuracy(
     orders = [rng.permutation(own) for own in groups for _ in range(10)]  # new bags steady the mean
     rounds = [order[: len(order) // size * size].reshape(-1, size) for order in orders]
     scored = [(truth[bags[:, 0]], evidence[bags].sum(1), np.arange(len(bags))) for bags in rounds]
-    return balanced_accuracy(*map(np.concatenate, zip(*scored, strict=True)))
+    named, summed, turn = map(np.concatenate, zip(*scored, strict=True))
+    return balanced_accuracy(named, summed, pairs(named, turn))
 
 
-def r_squared(truth: np.ndarray, guess: np.ndarray, units: np.ndarray, seed: int) -> Accuracy:
-    """Return R2, with a 95% interval from resampling the units."""
+def r_squared(truth: np.ndarray, guess: np.ndarray, units: np.ndarray) -> Accuracy:
+    """Return R2, with a 95% interval that holds for new units."""
     if not np.ptp(truth):
         raise ValueError("The attribute has one value in the scored rows. Pass rows that differ.")
-    unit = np.unique(units, return_inverse=True)[1]
-    centred = truth - truth.mean()
-    terms = np.ones(len(truth)), centred, centred**2, (truth - guess) ** 2
-    sums = np.column_stack([np.bincount(unit, term) for term in terms])
-    rng = np.random.default_rng(seed)
-    drawn = [sums[rng.integers(len(sums), size=len(sums))].sum(0) for _ in range(_RESAMPLES)]
-    count, total, squares, error = np.array([sums.sum(0), *drawn]).T
-    found = 1 - error / np.maximum(squares - total**2 / count, 1e-12 * squares[0])
-    low, high = np.quantile(found[1:], [0.025, 0.975])
-    return Accuracy(float(found[0]), float(min(low, found[0])), float(max(high, found[0])), 0.0)
+    errors, squares = (truth - guess) ** 2, (truth - truth.mean()) ** 2
+    if not (left := float(errors.sum() / squares.sum())):
+        return Accuracy(1.0, 1.0, 1.0, 0.0)
+    # To first order, the error of log(1 - R2) is that of the mean of these terms.
+    terms = errors / errors.mean() - squares / squares.mean()
+    people = PeopleInCells.of(np.zeros(len(truth), dtype=int), 1, units, np.ones(len(truth)))
+    with np.errstate(over="ignore"):
+        least, most = left * np.exp(people.jackknife(terms[:, None]).interval(0.95)).ravel()
+    return Accuracy(1 - left, float(1 - most), float(1 - least), 0.0)

@@ -7,7 +7,12 @@ from html import escape
 import pandas as pd
 
 SINGLE_ROW = "one row"
+ON_UNSEEN = ", on unseen groups"
 FEATURES, RAW, LABEL = "features", "raw input", "label alone"
+_ABOUT = (
+    "An interval about these people is for more of their rows, taken to be independent, and says "
+    "nothing of anyone else. One about new people counts each group as one person."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Attack:
     measure : str
         "balanced accuracy", or "R2" for a continuous attribute. Then ``accuracy``, ``low`` and
         ``high`` are R2, ``chance`` is 0 and ``nll`` is NaN.
+    about : str
+        Whom the interval is about: further rows of "these people", or "new people".
     """
 
     scenario: str
@@ -41,6 +48,10 @@ class Attack:
     chance: float
     nll: float
     measure: str = "balanced accuracy"
+
+    @property
+    def about(self) -> str:
+        return "new people" if self.scenario.endswith(ON_UNSEEN) else "these people"
 
     def _figure(self, value: float) -> str:
         return f"{value:.2f}" if self.measure == "R2" else f"{value:.1%}"
@@ -81,7 +92,7 @@ class InvarianceReport:
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each `Attack`."""
-        return pd.DataFrame([asdict(attack) for attack in self.attacks])
+        return pd.DataFrame([asdict(attack) | {"about": attack.about} for attack in self.attacks])
 
     def _headline(self) -> str:
         if self.best().measure == "R2":
@@ -105,19 +116,21 @@ class InvarianceReport:
         scenarios: dict[str, dict[str, str]] = {}
         for scenario, source in dict.fromkeys((a.scenario, a.source) for a in self.attacks):
             best = self.best(scenario, source)
+            chance = "R2 of 0" if best.measure == "R2" else best._figure(best.chance)
             row = scenarios.setdefault(
                 scenario,
-                {"chance": "R2 of 0" if best.measure == "R2" else best._figure(best.chance)},
+                {"about": best.about, "chance": chance},
             )
             row[source] = interval(best) if source == FEATURES else best._figure(best.accuracy)
         return {
-            "Each attacker, on one row of features": pd.DataFrame(attackers).T,
+            "Each attacker, on one row of features of these people": pd.DataFrame(attackers).T,
             "The best attacker in each scenario": pd.DataFrame(scenarios).T,
         }
 
     def __repr__(self) -> str:
         tables = [f"{title}:\n{table.to_string()}" for title, table in self._tables().items()]
-        notes = "\n".join(textwrap.fill(f"- {n}", 88, subsequent_indent="  ") for n in self.notes)
+        said = _ABOUT, *self.notes
+        notes = "\n".join(textwrap.fill(f"- {n}", 88, subsequent_indent="  ") for n in said)
         return "\n\n".join([self._headline(), *tables, notes])
 
     def _repr_html_(self) -> str:
@@ -125,7 +138,7 @@ class InvarianceReport:
         tables = "".join(
             f"<p>{title}</p>{table.to_html()}" for title, table in self._tables().items()
         )
-        notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
+        notes = "".join(f"<li>{escape(note)}</li>" for note in (_ABOUT, *self.notes))
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{self._headline()}</b>'
             f"{tables}<ul>{notes}</ul></div>"

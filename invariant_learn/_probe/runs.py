@@ -90,7 +90,7 @@ class Probe:
             guesses = guess(*task, splits, self.of_source.get(source, self.attackers))
             for name, (rows, truth, answers, nll) in guesses.items():
                 if target.continuous:
-                    single = r_squared(truth, answers, units[rows], self.seed)
+                    single = r_squared(truth, answers, units[rows])
                     found.append(Attack(scenario, source, name, *single, nll, "R2"))
                     continue
                 single = balanced_accuracy(truth, answers, units[rows])

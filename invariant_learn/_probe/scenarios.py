@@ -14,7 +14,7 @@ from .._data.tables import column_names, to_pandas
 from .._data.targets import as_columns, declared, positions_in, row_codes, warn_if_misaligned
 from .guesses import Attackers
 from .matrix import as_matrix, label_matrix
-from .report import FEATURES, LABEL, RAW, InvarianceReport
+from .report import FEATURES, LABEL, ON_UNSEEN, RAW, InvarianceReport
 from .runs import Probe
 from .sample import ProbedRows, quantities, read_groups, reusable
 from .targets import Target
@@ -111,7 +111,7 @@ def invariance_report(
         if missing := sample.n_rows - len(target.rows):
             probe.notes.append(f"{missing:,} rows with a missing {name!r} were left out.")
         target = target.among(sample.rows)
-        probe.across(f"{name}, on unseen groups", target, person[target.rows], "groups")
+        probe.across(f"{name}{ON_UNSEEN}", target, person[target.rows], "groups")
 
     counts = np.unique(main.values, return_counts=True)[1]
     if (sample.features.max(0) - sample.features.min(0)).max() == 0:

@@ -3,8 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
-from scipy.stats import beta
+from scipy.special import betaincinv, ndtri
 
 
 def wilson(share: Any, trials: Any, confidence: float = 0.95) -> tuple[Any, Any]:
@@ -16,8 +15,9 @@ def wilson(share: Any, trials: Any, confidence: float = 0.95) -> tuple[Any, Any]
     return (low, high) if np.ndim(low) else (float(low), float(high))
 
 
-def clopper_pearson(hits: float, trials: float, tail: float = 0.025) -> tuple[float, float]:
+def clopper_pearson(hits: Any, trials: Any, tail: float = 0.025) -> tuple[Any, Any]:
     """Return exact limits, each of which fails with a probability of at most ``tail``."""
-    low = beta.ppf(tail, hits, trials - hits + 1) if hits > 0 else 0
-    high = beta.isf(tail, hits + 1, trials - hits) if hits < trials else 1
-    return float(low), float(high)
+    misses = trials - hits
+    low = np.where(hits > 0, betaincinv(np.maximum(hits, 1e-12), misses + 1, tail), 0)
+    high = np.where(misses > 0, betaincinv(hits + 1, np.maximum(misses, 1e-12), 1 - tail), 1)
+    return (low, high) if np.ndim(low) else (float(low), float(high))

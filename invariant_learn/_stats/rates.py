@@ -1,19 +1,23 @@
 """What a constraint compares, the groups' rates, and how far they can be trusted."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from .._base.warnings import warn_data
 from .._data.people import pairs
 from .intervals import wilson
+from .means import Clustering, PeopleInCells
 
 CONSTRAINTS = ("demographic_parity", "equalized_odds", "equal_opportunity")
 _MOST_PAIRED_GROUPS = 200
-_FEWEST_FIRM_ROWS = 30
+# Among more groups, the allowance for so many pairs also covers errors that go together.
+_MOST_CORRELATED_GROUPS = 20
+_FEWEST_FIRM_ROWS, _FEWEST_FIRM_PEOPLE = 30, 4
 _ONE_SIGMA = math.erf(0.5**0.5)  # the confidence of one standard error on either side
 
 
@@ -54,11 +58,26 @@ class Rates:
     """How often each class is predicted, as arrays of shape (strata, groups, compared classes).
 
     ``size`` is the number of independent, equally weighted rows that would measure a rate as
-    well. Where it is 0 the rate is NaN.
+    well. Where it is 0 the rate is NaN. With ``people``, errors and intervals go by those.
     """
 
     rate: np.ndarray
     size: np.ndarray
+    people: Clustering | None = None
+
+    @property
+    def effective_rows(self) -> np.ndarray:
+        return self.size if self.people is None else self.people.size
+
+    def bounds(self, confidence: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return each rate's own interval."""
+        if self.people is None:
+            return wilson(self.rate, self.size, confidence)
+        return self.people.bounds(self.rate, confidence)
+
+    def times(self, factor: float) -> "Rates":
+        """Return the same rates, as measured on so many times the data."""
+        return Rates(self.rate, factor * self.size, self.people and self.people.times(factor))
 
     @property
     def spreads(self) -> np.ndarray:
@@ -74,13 +93,15 @@ class Rates:
     def firm(self) -> "Rates":
         """Leave out the rates of so few rows that tuning a rule to them would chase noise."""
         enough = self.size.min(2, keepdims=True) >= _FEWEST_FIRM_ROWS
-        firm = Rates(np.where(enough, self.rate, np.nan), self.size * enough)
+        if self.people is not None:
+            enough &= self.people.count[..., :1] > _FEWEST_FIRM_PEOPLE - 0.5
+        firm = replace(self, rate=np.where(enough, self.rate, np.nan), size=self.size * enough)
         return self if np.isnan(firm.gap) else firm
 
     @property
     def errors(self) -> np.ndarray:
         """Each rate's standard error, as half its Wilson interval so that it is never 0."""
-        low, high = wilson(self.rate, self.size, _ONE_SIGMA)
+        low, high = wilson(self.rate, self.effective_rows, _ONE_SIGMA)
         return (high - low) / 2
 
     def aims(self, max_gap: float) -> np.ndarray:
@@ -104,20 +125,26 @@ class Rates:
         if np.isnan(self.gap):
             return 0.0, 1.0
         tails = n_strata * n_classes * n_groups * (n_groups - 1)
-        low, high = wilson(self.rate, self.size, 1 - (1 - confidence) / tails)
+        low, high = self.bounds(1 - (1 - confidence) / tails)
         if n_groups > _MOST_PAIRED_GROUPS:  # wider, but with no table of all pairs
             least, most = (low.max(1) - high.min(1)).max(), (high.max(1) - low.min(1)).max()
         else:
             rate = np.nan_to_num(self.rate)
             up, down, (a, b) = high - rate, rate - low, np.nonzero(~np.eye(n_groups, dtype=bool))
-            least = (rate[:, a] - rate[:, b] - np.hypot(down[:, a], up[:, b])).max()
-            most = (rate[:, a] - rate[:, b] + np.hypot(up[:, a], down[:, b])).max()
+            known = None if self.people is None else self.people.correlation
+            shared = 0 if known is None else 2 * known[:, a, b] * up[:, a] * down[:, b]
+            room = np.sqrt(np.maximum(up[:, a] ** 2 + down[:, b] ** 2 - shared, 0))
+            least = (rate[:, b] - rate[:, a] - room).max()
+            most = (rate[:, a] - rate[:, b] + room).max()
         return max(float(least), 0.0), min(float(most), 1.0) if self.size.all() else 1.0
 
     def table(self, index: pd.MultiIndex, confidence: float) -> pd.DataFrame:
         """Return a row for each rate, with its own interval."""
-        low, high = wilson(self.rate, self.size, confidence)
-        columns = {"rate": self.rate, "low": low, "high": high, "effective_rows": self.size}
+        low, high = self.bounds(confidence)
+        columns = {"rate": self.rate, "low": low, "high": high}
+        columns["effective_rows"] = self.effective_rows
+        if self.people is not None:
+            columns["effective_people"] = self.people.count
         return pd.DataFrame({k: v.swapaxes(1, 2).ravel() for k, v in columns.items()}, index)
 
 
@@ -143,6 +170,7 @@ class Cells:
     cell: np.ndarray  # one past the last cell for a row that is in no stratum
     weight: np.ndarray
     square: np.ndarray  # a row's part of the squared weight of it and its copies together
+    people: PeopleInCells | None
 
     @classmethod
     def of(
@@ -154,19 +182,21 @@ class Cells:
         n_groups: int,
         weight: np.ndarray | None = None,
         unit: np.ndarray | None = None,
+        people: np.ndarray | None = None,
     ) -> "Cells":
-        """Sort coded rows. Those with the same ``unit`` are copies of one another."""
+        """Sort coded rows. Without ``people``, those with the same ``unit`` are copies."""
         shape = int(strata.max()) + 1, n_groups
         n_cells = shape[0] * n_groups
         cell = np.where(strata[y] < 0, n_cells, strata[y] * n_groups + group)
         together = weight = np.ones(len(y)) if weight is None else weight / (weight.max() or 1)
-        if unit is not None:
+        if unit is not None and people is None:
             copies = pd.factorize(pairs(unit, cell))[0]
             together = np.bincount(copies, weight)[copies]
-        return cls(shape, compared, len(strata), cell, weight, weight * together)
+        gathered = None if people is None else PeopleInCells.of(cell, n_cells, people, weight)
+        return cls(shape, compared, len(strata), cell, weight, weight * together, gathered)
 
     def is_comparable(self) -> bool:
-        return not np.isnan(self.rates(np.zeros_like(self.cell)).gap)
+        return not np.isnan(self.rates_of_rows(np.zeros_like(self.cell)).gap)
 
     def check_comparable(self) -> None:
         if not self.is_comparable():
@@ -182,8 +212,24 @@ class Cells:
         sums = sums[: -self.n_classes].reshape(*self.shape, -1)
         return sums[..., self.compared], sums.sum(2, keepdims=True)
 
+    def marks(self, predicted: np.ndarray) -> sparse.csr_array:
+        """Return, as (rows, compared classes), 1 where a row is given the class."""
+        entries = np.ones(len(predicted)), predicted, np.arange(len(predicted) + 1)
+        return sparse.csr_array(entries, shape=(len(predicted), self.n_classes))[:, self.compared]
+
     def rates(self, predicted: np.ndarray) -> Rates:
         """Count coded predictions."""
+        rates = self.rates_of_rows(predicted)
+        if self.people is None:
+            return rates
+        marks, n_groups = self.marks(predicted), self.shape[1]
+        people = Clustering.of(self.people.jackknife(marks), rates.rate, rates.size)
+        if n_groups <= _MOST_CORRELATED_GROUPS:
+            people = replace(people, correlation=self.people.correlations(marks, n_groups))
+        return replace(rates, people=people)
+
+    def rates_of_rows(self, predicted: np.ndarray) -> Rates:
+        """Count coded predictions, as if rows were independent."""
         hits, mass = self.sums(predicted, self.weight)
         hit_squares, squares = self.sums(predicted, self.square)
         with np.errstate(invalid="ignore", divide="ignore"):

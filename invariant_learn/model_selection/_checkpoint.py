@@ -29,7 +29,7 @@ class Checkpoint:
         settings = [
             sklearn.get_config()[key] for key in ("enable_metadata_routing", "transform_output")
         ]
-        data = spec.X, spec.y, spec.groups, spec.sample_weight
+        data = spec.X, spec.y, spec.groups, spec.sample_weight, spec.people
         scorers = {n: None if is_default_scorer(s) else s for n, s in spec.scorers.items()}
         self.shared = digest((versions, settings, data, scorers, spec.train_score))
         self.models = [digest(spec.model(i)) for i in range(len(spec.candidates))]

@@ -38,6 +38,7 @@ class SearchSpec:
     y: Any
     groups: Any
     sample_weight: Any
+    people: np.ndarray | None
     splits: list[Split]
     scorers: dict[str, Any]
     train_score: bool
@@ -72,7 +73,9 @@ class _Member:
         self.spec, self.outcome, self.split = spec, Outcome(pair), spec.splits[pair[1]]
         self.model = spec.model(pair[0])
         X, y, groups, weight = spec.rows(self.split.train)
-        self.stages = fitting(self.model, X, y, {"groups": groups, "sample_weight": weight})
+        people = None if spec.people is None else spec.people[self.split.train]
+        metadata = {"groups": groups, "sample_weight": weight, "people": people}
+        self.stages = fitting(self.model, X, y, metadata)
         self.job: Job | None = None
 
     def advance(self) -> None:

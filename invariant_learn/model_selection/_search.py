@@ -32,7 +32,7 @@ from .._data.randomness import as_seed
 from . import _results, _running, _scoring
 from ._members import Outcome, Pair, SearchSpec
 from ._rules import NAMED, RefitRule, make_rule
-from ._splits import make_splits, search_inputs
+from ._splits import make_splits, people_cv, search_inputs
 
 
 def _delegate(name: str) -> Any:
@@ -148,7 +148,7 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
     checkpoint: str | PathLike[str] | None = None
     verbose: int = 1
 
-    __metadata_request__fit: ClassVar = {"groups": True, "split_groups": True}
+    __metadata_request__fit: ClassVar = {"groups": True, "split_groups": True, "people": True}
     __metadata_request__score: ClassVar = {"groups": True, "sample_weight": True}
     _parameter_constraints: ClassVar = {
         "estimator": "no_validation",
@@ -183,6 +183,8 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         groups: Any = None,
         split_groups: Any = None,
         sample_weight: Any = None,
+        *,
+        people: Any = None,
     ) -> Self:
         """Run the search.
 
@@ -196,15 +198,21 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
             The groups to split by, if they are not that attribute.
         sample_weight : array-like, optional
             For the estimators and scorers that take it.
+        people : array-like, optional
+            Whose each row is, for the estimators that take it. Unless there are other groups to
+            split by, the search splits by these, by default into five folds.
 
         Returns
         -------
         self
         """
         validate(self)
-        X, y, groups, split_groups, weight = search_inputs(
-            self.estimator, X, y, groups, split_groups, sample_weight
+        X, y, groups, split_groups, weight, people = search_inputs(
+            self.estimator, X, y, groups, split_groups, sample_weight, people
         )
+        cv = self.cv
+        if people is not None and split_groups is None:
+            split_groups, cv = people, people_cv(cv, groups, people)
         scorers, continuous = (
             self._scorers(),
             wrapping.setting_of(self.estimator, "continuous", "auto"),
@@ -218,7 +226,8 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
             y=y,
             groups=groups,
             sample_weight=weight,
-            splits=make_splits(self.cv, X, y, groups, split_groups, continuous, share),
+            people=people,
+            splits=make_splits(cv, X, y, groups, split_groups, continuous, share),
             scorers=scorers,
             train_score=self.return_train_score,
             raise_errors=self.error_score == "raise",
@@ -259,7 +268,7 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
             found["best_score_"] = results[f"mean_test_{rule.metrics[0]}"][index]
         if self.refit is not False:
             start, model = perf_counter(), spec.model(index)
-            routing.fit(model, X, y, {"groups": groups, "sample_weight": weight})
+            routing.fit(model, X, y, {"groups": groups, "sample_weight": weight, "people": people})
             found |= {"best_estimator_": model, "refit_time_": perf_counter() - start}
         commit(self, **found)
         return self

@@ -116,11 +116,11 @@ def test_a_quantity_scores_one_minus_r2_and_its_order_counts():
 
 def test_the_interval_of_r2_counts_people_and_not_rows():
     rng, person, covered = np.random.default_rng(0), np.arange(600) // 10, []
-    for seed in range(60):
+    for _ in range(200):
         signal, error = rng.normal(size=(2, 60))[:, person]
-        found = r_squared(signal + error, signal, person, seed)
+        found = r_squared(signal + error, signal, person)
         covered.append(found.low <= 0.5 <= found.high)
-    assert np.mean(covered) > 0.85
+    assert np.mean(covered) >= 0.93
 
 
 def test_one_attribute_does_not_hide_among_the_combinations():

@@ -1,7 +1,7 @@
 """An upper bound on every attacker of discrete codes."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.stats.contingency import crosstab
@@ -31,8 +31,11 @@ class Certificate:
     label_observed, label_bound : float or None
         ``observed`` and ``bound`` for a release of the label alone, if ``y`` was given. Codes
         that keep the label cannot do better.
+    about : str
+        Whom the bound is about, which is always "these people".
     """
 
+    about: ClassVar[str] = "these people"
     bound: float
     chance: float
     observed: float
@@ -55,7 +58,8 @@ class Certificate:
             f"more than {np.ceil(1000 * self.bound) / 10:.1f}% of the time (chance "
             f"{self.chance:.1%}).\n{label}From {self.n_rows:,} rows, {self.n_codes:,} codes and "
             f"{self.n_groups:,} groups. Assumes independent rows not used in fit, these groups, "
-            "and one row at a time."
+            "and one row at a time.\nThe bound is about more rows of these people, and not about "
+            "new people."
         )
 
 
