@@ -2,6 +2,7 @@
 
 python examples/benchmarks/regression.py heart     # heart rate, hiding the wearer
 python examples/benchmarks/regression.py crime     # a continuous attribute, beside fairlearn
+python examples/benchmarks/regression.py fair      # the gap between groups' predictions
 python examples/benchmarks/regression.py several   # sex, age, height and weight on MotionSense
 """
 
@@ -23,7 +24,7 @@ from sklearn.model_selection import cross_val_score, train_test_split
 from sklearn.preprocessing import scale
 
 from invariant_learn import AFLRegressor, APMClassifier, APMRegressor
-from invariant_learn.metrics import invariance_report
+from invariant_learn.metrics import fairness_gap, group_errors, invariance_report
 
 Rows = Iterator[dict[str, Any]]
 
@@ -43,10 +44,32 @@ def heart(args: argparse.Namespace) -> Rows:
             yield {"model": name, "R2": model.score(X[known], y[known]), "wearer named": leak}
 
 
-def crime(args: argparse.Namespace) -> Rows:
-    """The forest learns from the training rows, or from test rows: the higher R2 counts."""
+def communities(args: argparse.Namespace) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """Return the features, the rate of violent crime, and the share of Black residents."""
     table = pd.read_csv(args.data / "communities_crime.csv.gz").iloc[:, 5:].dropna(axis=1)
     y, share = (table.pop(name).to_numpy() for name in ("ViolentCrimesPerPop", "racepctblack"))
+    return table, y, share
+
+
+def fair(args: argparse.Namespace) -> Rows:
+    """The groups are the communities above and below the median share, on test rows."""
+    X, y, share = communities(args)
+    groups = np.where(share > np.median(share), "high", "low")
+    for seed in range(args.repeats):
+        train, test = train_test_split(np.arange(len(y)), train_size=0.7, random_state=seed)
+        for lambda_ in (0, 1, 4, 16):
+            model = APMRegressor(lambda_, conditional=False, **args.training, random_state=seed)
+            predicted = model.fit(X.iloc[train], y[train], groups[train]).predict(X.iloc[test])
+            scored = y[test], predicted, groups[test]
+            found = {"model": f"APMRegressor({lambda_})", "R2": r2_score(*scored[:2])}
+            found["gap"] = fairness_gap(*scored, constraint="distribution")
+            errors = group_errors(*scored)[["bias", "error"]].unstack()
+            yield found | {", ".join(names): value for names, value in errors.items()}
+
+
+def crime(args: argparse.Namespace) -> Rows:
+    """The forest learns from the training rows, or from test rows: the higher R2 counts."""
+    table, y, share = communities(args)
     for seed in range(args.repeats):
         train, test = train_test_split(np.arange(len(y)), train_size=0.7, random_state=seed)
         X = ((table - table.iloc[train].mean()) / table.iloc[train].std()).to_numpy()
@@ -132,12 +155,13 @@ def several(args: argparse.Namespace) -> Rows:
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("what", choices=["heart", "crime", "several"])
+    options.add_argument("what", choices=["heart", "crime", "fair", "several"])
     options.add_argument("--repeats", type=int, default=4, help="folds or random splits")
     args = options.parse_args()
     args.training = {"max_epochs": 1} if args.quick else {}
     args.repeats = 1 if args.quick else args.repeats
-    rows = pd.DataFrame({"heart": heart, "crime": crime, "several": several}[args.what](args))
+    jobs = {"heart": heart, "crime": crime, "fair": fair, "several": several}
+    rows = pd.DataFrame(jobs[args.what](args))
     print(rows.groupby("model", sort=False).mean().round(3).to_string())
 
 

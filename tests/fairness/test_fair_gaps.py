@@ -130,6 +130,7 @@ def test_the_interval_covers_the_gap_of_a_rule_tuned_on_the_same_rows(n_groups, 
 def test_the_rows_that_a_promise_asks_for_are_enough_and_not_lavish():
     def candidates(n):
         names = {"classes": np.arange(2), "groups": np.arange(2), "n_rows": n}
+        names |= {"n_people": 0, "dependence": ""}
         predicted, group = np.arange(n) // 2 % 2, np.arange(n) % 2
         rates = Cells.of(*PARITY, predicted, group, 2).rates(predicted)
         return Candidates.of([rates], [1], [1], strata=PARITY[0], compared=PARITY[1], **names)
