@@ -120,11 +120,11 @@ class CohortSynthesizer(Saved, BaseEstimator):
         """
         validate(self)
         columns = reading.learn_columns(X, groups, self.group_column, type(self).__name__)
-        table, people, _ = reading.read(X, y, groups, columns)
+        table, people, groups = reading.read(X, y, groups, columns)
         settings = self._settings(table, columns.names is not None)
         if self.epsilon is not None:
             raise NotImplementedError("epsilon is not available yet.")
-        model = CohortModel.learn(table, people, settings)
+        model = CohortModel.learn(table, people, groups, settings)
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         given |= {"time_column": settings.time_column, "person_columns": settings.person_columns}
         commit(

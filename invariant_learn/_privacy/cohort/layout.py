@@ -1,0 +1,145 @@
+"""Which columns describe a person and which a row, and the way from floats to released rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..._base.warnings import warn_data
+from ..table.collecting import Collector
+from ..table.column import Column
+from ..table.rules.enforcing import enforce
+from ..table.schema import ReleaseSchema
+from .series import Series
+from .settings import Settings
+from .times import Ordered, TimeType
+from .variables import Variables
+
+_TOLERANCE = 0.01  # the share of the real rows that may break a rule, as slips of recording do
+_STEADY = 0.95  # the share of the people for whom a column that is found constant is so
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The schema, and the positions of the time and the constants among its encoded columns."""
+
+    schema: ReleaseSchema
+    constants: list[int]
+    time: int | None
+    time_type: TimeType | None
+
+    @classmethod
+    def learn(
+        cls, sample: pd.DataFrame, series: Series, times: np.ndarray, of: Ordered, participants: Iterable[Any], settings: Settings
+    ) -> tuple["Layout", np.ndarray]:
+        """Describe some of the ordered rows, and return them encoded."""
+        time = None
+        if of.kind is not None:
+            time = sample.columns.get_loc(settings.time_column)
+            sample.isetitem(time, of.kind.kind.decode(times).array)
+        schema = ReleaseSchema.learn(
+            sample,
+            series.people,
+            settings.min_people,
+            rules=settings.rules,
+            identifiers=settings.identifiers,
+            names=participants,
+            tolerance=_TOLERANCE,
+            plain=[] if time is None else [time],
+            keeps_people=True,
+        )
+        if of.kind is not None:  # its values are the timeline's to protect
+            schema.columns[time] = Column(of.kind.kind, (of.times.min(), of.times.max()))
+        constants = _constants(schema, sample, series, time, settings)
+        spans = [s for s in schema.spans if s.start in constants or s.end not in constants]
+        self = cls(replace(schema, spans=spans), constants, time, of.kind)
+        return self, self.schema.encode(sample)
+
+    @property
+    def width(self) -> int:
+        return len(self.schema.discrete)
+
+    @property
+    def varying(self) -> list[int]:
+        return [i for i in range(self.width) if i not in self.constants and i != self.time]
+
+    def variables(
+        self, matrix: np.ndarray, people: np.ndarray, least: int, columns: list[int]
+    ) -> Variables:
+        """Describe some encoded columns, the gaps first, and then any further ones of a matrix."""
+        own = self.schema.columns
+        columns = sorted(columns, key=lambda i: i < len(own))
+        return Variables.learn(
+            matrix,
+            people,
+            least,
+            [*columns, *range(self.width, matrix.shape[1])],
+            discrete=np.flatnonzero(self.schema.discrete).tolist(),
+            nominal=[i for i, c in enumerate(own) if not getattr(c.kind, "ordered", True)],
+            flags={i: flag for flag, i in enumerate(self.schema.gapped, len(own))},
+        )
+
+    def release(self, drawn: np.ndarray, series: Series) -> tuple[pd.DataFrame, Series]:
+        """Return drawn rows as a table, without any that no mending lets keep the rules."""
+        columns, rules = self.schema.columns, self.schema.rules
+        for i, column in enumerate(columns):
+            if column.limits is not None:  # a value that too few have to be learned
+                drawn[np.isnan(drawn[:, i]), i] = self.schema.limits[0, i]
+        fixed = [i for i in [*self.constants, self.time] if i is not None and i < len(columns)]
+        times = None if self.time is None else drawn[:, self.time].copy()
+        self.schema.settle(drawn, fixed)
+        if ruled := [i for i in fixed if any(i in rule.columns for rule in rules)]:
+            # Mending is by row, so a person's first row has its way, and the others follow.
+            wanted = series.firsts(drawn[:, ruled])[series.people]
+            wanted[np.isnan(drawn[:, ruled])] = np.nan
+            kept = np.ones(len(drawn), dtype=bool)
+            if times is not None and self.time in ruled:
+                start = wanted[:, ruled.index(self.time)]
+                kept = times > start
+                start[kept] = times[kept]
+            drawn[:, ruled] = wanted
+            enforce(drawn, columns, rules, fixed)
+            kept &= ((drawn[:, ruled] == wanted) | np.isnan(wanted)).all(1)
+            kept[series.starts], drawn[:, ruled] = True, wanted
+            drawn, series = drawn[kept], series.keep(kept)
+        if times is not None and self.time not in ruled:
+            drawn[:, self.time] = times[kept] if ruled else times
+        table = Collector(self.schema, len(drawn))
+        table.put(slice(None), drawn)
+        frame = table.frame()
+        if self.time_type is not None and self.time_type.pattern is not None:
+            frame[self.time] = self.time_type.as_text(frame[self.time])
+        return frame, series
+
+
+def _constants(
+    schema: ReleaseSchema, sample: pd.DataFrame, series: Series, time: int | None, settings: Settings
+) -> list[int]:
+    """Return the encoded columns that do not change within a person."""
+    floats, names = schema.floats(sample), sample.columns.tolist()
+    steady = [i for i in range(floats.shape[1]) if i != time and _is_steady(floats[:, i], series)]
+    if settings.person_columns is not None:
+        stated = [names.index(name) for name in settings.person_columns]
+        if changing := [names[i] for i in stated if _changes(floats[:, i], series).any()]:
+            warn_data(
+                f"person_columns names {changing}, which change within some people. Each "
+                "person's first value is taken."
+            )
+        steady = stated + [i for i in steady if i >= len(names)]
+    return sorted(steady)
+
+
+def _changes(values: np.ndarray, series: Series) -> np.ndarray:
+    return np.fmin.reduceat(values, series.starts) < np.fmax.reduceat(values, series.starts)
+
+
+def _is_steady(values: np.ndarray, series: Series) -> bool:
+    """Say whether a column is constant, and not just mostly at one value as a rare event is."""
+    changes, several = _changes(values, series), series.counts(values) > 1
+    if not changes.any():
+        return bool(several.any() or series.lengths.max() == 1)
+    others = pd.Series(series.firsts(values[:, None])[several & ~changes, 0]).value_counts()
+    unusual = others.iloc[1:].sum()
+    return bool(changes.sum() <= (1 - _STEADY) * (changes.sum() + unusual))

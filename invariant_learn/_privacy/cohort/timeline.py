@@ -1,0 +1,205 @@
+"""The times at which rows can lie, and what a time says about a row.
+
+A time is a whole slot and a remainder. The slots are the study's own grid, or else even steps. A
+person moves through them by gaps, which are measured so that no time passes in the hours and
+weekdays that have no rows, and little in those that have few.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..._data.people import count_people, reach
+from .series import Series
+
+_ON_GRID = 0.98  # the share of the rows at times that several people have
+_MOST_KNOTS, _FIRST_VISITS = 16, 10
+
+
+class Places(NamedTuple):
+    """For each row: its slot, its person's first, how many of their rows are before it, and all."""
+
+    slot: np.ndarray
+    first: np.ndarray
+    turn: np.ndarray
+    length: np.ndarray
+
+    @classmethod
+    def of(cls, series: Series, slots: np.ndarray, rows: np.ndarray) -> "Places":
+        people = series.people[rows]
+        starts = series.starts[people]
+        return cls(slots[rows], slots[starts], rows - starts, series.lengths[people])
+
+    def take(self, rows: np.ndarray | slice) -> "Places":
+        return Places(*(each[rows] for each in self))
+
+    @property
+    def progress(self) -> np.ndarray:
+        """From about -1 at a person's first row to about 1 at their last."""
+        return ((2 * self.turn + 1) / self.length - 1).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The slots, how much time passes in each part of a week, and the course's knots."""
+
+    per_unit: float  # times are whole numbers of ticks, and so many are in one of their unit
+    step: float  # the ticks in a slot
+    grid: np.ndarray | None  # the tick of each slot, if they are not even steps
+    week: np.ndarray  # the time that has passed at even points of a week, from 0 to 1
+    week_slots: float
+    last: float
+    cycles: np.ndarray  # rows of a length in ticks, and how many of it make a cycle
+    knots: np.ndarray
+    elapsed_knots: np.ndarray
+
+    @classmethod
+    def learn(cls, times: np.ndarray, series: Series, day: float | None, least: int) -> "Timeline":
+        """Describe times that are in order for each person."""
+        per_unit, people = _ticks_per_unit(times), series.people
+        ticks, later = np.rint(times * per_unit), series.index > 0
+        gaps = np.diff(ticks, prepend=0)[later]
+        gaps = gaps[gaps > 0] if gaps.any() else np.ones(1)
+        day = day and day * per_unit
+        step = float(np.gcd.reduce(np.append(gaps, day or 0).astype(np.int64)))
+        if day and np.quantile(gaps, 0.1) > day / 2:  # a date, and a time of that day
+            step = day
+        grid, none = _shared_grid(ticks, series, least), np.zeros(0)
+        cycles = _cycles(ticks, day, per_unit, np.median(gaps))
+        self = cls(per_unit, step, grid, np.array([0.0, 1.0]), 1.0, np.inf, cycles, none, none)
+        slots = self.split(times)[0]
+        if day and grid is None and np.ptp(ticks) >= 7 * day:
+            regular = np.mean(np.rint(gaps / step) == 1) > 0.5
+            week = _week(slots, people, day / step, regular, least)
+            self = replace(self, week=week, week_slots=7 * day / step)
+        first = slots[series.starts]
+        n_knots = int(np.clip(len(first) // 4, 2, 8)) if np.ptp(first) else 0
+        return replace(
+            self,
+            last=np.floor((reach(slots, people, least) or (0, 0))[1]),
+            knots=_knots(slots, n_knots),
+            elapsed_knots=_knots(slots - first[people], _MOST_KNOTS),
+        )
+
+    def split(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slot and the remainder of each time."""
+        ticks = np.rint(times * self.per_unit)
+        if self.grid is None:
+            return np.divmod(ticks, self.step)
+        slots = np.searchsorted(self.grid[:-1] / 2 + self.grid[1:] / 2, ticks)
+        return slots.astype(float), np.zeros(len(ticks))
+
+    def join(self, slots: np.ndarray, remainders: np.ndarray) -> np.ndarray:
+        remainders = np.rint(np.nan_to_num(remainders)).clip(0, self.step - 1)
+        return (self._ticks(slots) + remainders) / self.per_unit
+
+    def gaps(self, places: Places, following: np.ndarray) -> np.ndarray:
+        """Return how much time passes until the following slots, and NaN after a last row."""
+        gaps = self._passed(following + 0.5) - self._passed(places.slot + 0.5)
+        return np.where(places.turn + 1 < places.length, gaps.round(3), np.nan)
+
+    def after(self, slots: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """Return the slots that are about so much later, and at least one."""
+        gaps = np.nan_to_num(gaps)
+        if len(self.week) == 2:
+            return slots + np.maximum(np.rint(gaps), 1)
+        passed = np.maximum(self._passed(slots + 0.5) + gaps, self._passed(slots + 1) + 1e-3)
+        weeks, part = np.divmod(passed / self.week_slots, 1)
+        within = np.interp(part, self.week, self._week_points)
+        return np.maximum(np.floor(weeks * self.week_slots + within), slots + 1)
+
+    def basis(self, places: Places) -> np.ndarray:
+        """Return the functions of time of which a course is made."""
+        ticks = self._ticks(places.slot)
+        parts = [
+            _hats(places.slot, self.knots),
+            _hats(places.slot - places.first, self.elapsed_knots),
+            places.turn[:, None] == np.arange(_FIRST_VISITS),
+            *((ticks // each % count)[:, None] == np.arange(count) for each, count in self.cycles),
+        ]
+        return np.hstack(parts, dtype=np.float32)
+
+    def room(self, places: Places) -> np.ndarray:
+        """Return measures of how many rows are to come, and of the slots left for them."""
+        left = places.length - 1 - places.turn
+        spare = np.maximum(self.last - places.slot - left, 0)
+        shares = 1 / (1 + left), 1 / (1 + spare), spare / (1 + spare + left), places.progress
+        return np.column_stack(shares).astype(np.float32)
+
+    @cached_property
+    def _week_points(self) -> np.ndarray:
+        return np.linspace(0, self.week_slots, len(self.week))
+
+    def _passed(self, slots: np.ndarray) -> np.ndarray:
+        weeks, within = np.divmod(slots, self.week_slots)
+        return (weeks + np.interp(within, self._week_points, self.week)) * self.week_slots
+
+    def _ticks(self, slots: np.ndarray) -> np.ndarray:
+        if self.grid is None:
+            return slots * self.step
+        return self.grid[slots.clip(0, len(self.grid) - 1).astype(int)]
+
+
+def _ticks_per_unit(times: np.ndarray) -> float:
+    """Return the power of ten that makes the times whole, or as nearly as floats can count."""
+    most = int(np.floor(np.log10(2.0**48 / max(np.abs(times).max(), 1e-3))))
+    most = most if most < 0 or (times % 1).any() else 0
+    some = times[:: max(1, len(times) // 100_000)]
+    for digits in range(most):
+        scaled = some * 10.0**digits
+        if np.array_equal((np.rint(scaled) / 10.0**digits).astype("f4"), some.astype("f4")) and (
+            np.abs(scaled - np.rint(scaled)).max() < 1e-3
+        ):
+            return 10.0**digits
+    return 10.0**most
+
+
+def _shared_grid(ticks: np.ndarray, series: Series, least: int) -> np.ndarray | None:
+    """Return the times that enough people have, if people mostly go from each to the next."""
+    codes, distinct = pd.factorize(ticks, sort=True)
+    shared = count_people(codes, series.people, len(distinct)) >= least
+    if shared[codes].mean() < _ON_GRID:
+        return None
+    moves = np.diff(shared.cumsum()[codes], prepend=0)[series.index > 0]
+    return distinct[shared] if np.sum(moves == 1) >= np.sum(moves > 1) else None
+
+
+def _cycles(ticks: np.ndarray, day: float | None, unit: float, gap: float) -> np.ndarray:
+    """Return the hours and weekdays. Plain numbers may count days, hours or minutes."""
+    if day:
+        cycles = [(day, 7)] + [(day / 24, 24)] * bool((ticks % day).any())
+    else:
+        cycles = [(unit, 7), (unit, 24), (24 * unit, 7), (60 * unit, 24)]
+        spans = [(each * count, (each, count)) for each, count in cycles]
+        cycles = [cycle for span, cycle in spans if 2 * gap < span < np.ptp(ticks) / 1.5]
+    return np.array(cycles).reshape(-1, 2)
+
+
+def _week(
+    slots: np.ndarray, people: np.ndarray, per_day: float, regular: bool, least: int
+) -> np.ndarray:
+    """Return `Timeline.week`. Between regular rows all open hours count alike."""
+    parts = int(np.gcd(round(per_day), 24))
+    cells = (slots // (per_day / parts) % (7 * parts)).astype(int)
+    weights = np.ones(1)
+    for codes, size in ((cells // parts, 7), (cells % parts, parts)):
+        backed = count_people(codes, people, size) >= least
+        own = np.where(regular, 1, np.bincount(codes, minlength=size))
+        weights = np.outer(weights, own * backed if backed.any() else np.ones(size)).ravel()
+    return np.append(0, weights.cumsum() / weights.sum())
+
+
+def _knots(values: np.ndarray, count: int) -> np.ndarray:
+    some = values[:: max(1, len(values) // 100_003)]
+    return np.unique(np.quantile(some, np.linspace(0.01, 0.99, count), method="nearest"))
+
+
+def _hats(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """Return the weights with which values lie between knots."""
+    if not len(knots):
+        return np.zeros((len(values), 0), dtype=np.float32)
+    position = np.interp(values, knots, np.arange(len(knots))).astype(np.float32)
+    return np.maximum(0, 1 - np.abs(position[:, None] - np.arange(len(knots), dtype=np.float32)))
