@@ -118,7 +118,10 @@ class Chain:
         row = np.zeros((n_rows, 2 * size), dtype=np.float32, order="F")
         deviations, noise = row[:, 1::2], draws.normal(size, n_rows)
         if self.refined is not None:
-            trunk, picks = self.refined.trunk(context.wide(slice(None))), draws.uniform(size, n_rows)
+            trunk, picks = (
+                self.refined.trunk(context.wide(slice(None))),
+                draws.uniform(size, n_rows),
+            )
         for j, variable in enumerate(self.variables.each):
             mean = means[:, j] + deviations[:, :j] @ self.on_row[:j, j]
             spread = np.exp(log_spreads[:, j])

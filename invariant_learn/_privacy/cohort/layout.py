@@ -32,7 +32,13 @@ class Layout:
 
     @classmethod
     def learn(
-        cls, sample: pd.DataFrame, series: Series, times: np.ndarray, of: Ordered, participants: Iterable[Any], settings: Settings
+        cls,
+        sample: pd.DataFrame,
+        series: Series,
+        times: np.ndarray,
+        of: Ordered,
+        participants: Iterable[Any],
+        settings: Settings,
     ) -> tuple["Layout", np.ndarray]:
         """Describe some of the ordered rows, and return them encoded."""
         time = None
@@ -115,7 +121,11 @@ class Layout:
 
 
 def _constants(
-    schema: ReleaseSchema, sample: pd.DataFrame, series: Series, time: int | None, settings: Settings
+    schema: ReleaseSchema,
+    sample: pd.DataFrame,
+    series: Series,
+    time: int | None,
+    settings: Settings,
 ) -> list[int]:
     """Return the encoded columns that do not change within a person."""
     floats, names = schema.floats(sample), sample.columns.tolist()

@@ -51,7 +51,9 @@ class CohortModel:
     names: list[Any]
 
     @classmethod
-    def learn(cls, table: pd.DataFrame, people: np.ndarray, groups: pd.DataFrame, settings: Settings) -> "CohortModel":
+    def learn(
+        cls, table: pd.DataFrame, people: np.ndarray, groups: pd.DataFrame, settings: Settings
+    ) -> "CohortModel":
         least, rng = settings.min_people, np.random.default_rng(settings.seed)
         check_enough_people(people, least)
         time = None if settings.time_column is None else table[settings.time_column]
@@ -127,12 +129,16 @@ class CohortModel:
             )
             chosen = self.of_rows.choose(*self._summarise(drawn), n_people)
             kept = np.isin(series.people, chosen)
-            yield Drawn(people.take(chosen), Series(series.lengths[chosen]), scores[kept], slots[kept])
+            yield Drawn(
+                people.take(chosen), Series(series.lengths[chosen]), scores[kept], slots[kept]
+            )
             return
         each = int(np.clip(_BATCH_VALUES / len(self.of_people.target) / n_people, 1, most))
         people = self.persons.sample(n_people * each, draws)
         if each > 1:
-            people = people.take(self.of_people.choose(people.scores, people.scores[:, :0], n_people))
+            people = people.take(
+                self.of_people.choose(people.scores, people.scores[:, :0], n_people)
+            )
         for part in np.array_split(np.arange(n_people), -(-n_people // max(room, 1))):
             yield self._with_rows(people.take(part), draws)
 

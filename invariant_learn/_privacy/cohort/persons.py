@@ -52,7 +52,9 @@ class PersonModel:
         noise = min(_NOISE * len(variables.each) / n_people, _MOST_NOISE)
         chain = Chain.learn(variables, scores, context, rows, copies, noise)
         if n_people >= FEWEST_FOR_NETWORK:
-            chain = replace(chain, refined=chain.refinement(scores, context, rows, real, rng, settings))
+            chain = replace(
+                chain, refined=chain.refinement(scores, context, rows, real, rng, settings)
+            )
         start, length = (quantity(pd.Series(c), real[:n_people], least)[0] for c in known.T[width:])
         self = cls(chain, width, traits.shape[1], start, length)
         return self, self._people(matrix, scores.mean)

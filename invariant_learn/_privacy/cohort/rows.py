@@ -152,7 +152,7 @@ class RowModel:
         rng: np.random.Generator,
         settings: Settings,
     ) -> "RowModel":
-        """Fit to some rows of ``people``, each of whom is a draw of the traits of a ``real`` one."""
+        """Fit to rows of ``people``, each of whom is a draw of the traits of a ``real`` one."""
         series, copies = Series(people.lengths), len(real) // len(np.unique(real))
         basis = course.basis(places)
         expected = course.expected(basis, places, people.traits[series.people])

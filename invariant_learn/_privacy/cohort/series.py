@@ -71,7 +71,7 @@ class Series:
             yield starts[: np.searchsorted(ends, -step)] + step
 
     def thinned(self, most_rows: int, least: int, rng: np.random.Generator) -> np.ndarray:
-        """Return the positions of about so many rows: of random people, in runs if they are long."""
+        """Return the positions of about so many rows: of random people, and in runs if long."""
         if self.lengths.sum() <= most_rows:
             return np.arange(self.lengths.sum())
         shortest = min(256, most_rows // max(100, 2 * least) + 1)
