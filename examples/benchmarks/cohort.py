@@ -62,8 +62,11 @@ STUDIES = {
 }
 
 
-def trial(n_people: int, rng: np.random.Generator) -> pd.DataFrame:
-    """Make up a trial with visits about every month, missed tests, and drop-out of the sicker."""
+def trial(n_people: int, rng: np.random.Generator, effect: float = 14) -> pd.DataFrame:
+    """Make up a trial with visits about every month, missed tests, and drop-out of the sicker.
+
+    In a year, the treatment lowers the systolic pressure by ``effect``.
+    """
     age, treated = rng.normal(58, 11, n_people).round(), rng.integers(2, size=n_people)
     site, frail = rng.choice([*"ABC"], n_people, p=[0.5, 0.3, 0.2]), rng.normal(size=n_people)
     visits = (rng.geometric(0.07 * np.exp(0.5 * frail).clip(0, 9)) + 1).clip(max=12)
@@ -83,12 +86,13 @@ def trial(n_people: int, rng: np.random.Generator) -> pd.DataFrame:
     table["day"] = waits.groupby(who).cumsum()
     years = table["day"].to_numpy() / 365
     pressure = 0.3 * (age[who] - 58) + 7 * frail[who] + 6 * own() + 6 * drift()
-    pressure += (4 * own() - 14 * treated[who]) * years
+    pressure += (4 * own() - effect * treated[who]) * years
     table["systolic"] = (140 + pressure).round()
     table["diastolic"] = (84 + 0.4 * pressure + 5 * own() + 3 * drift()).round()
     marker = np.exp(0.5 * frail[who] + 0.4 * own() + 0.4 * np.exp(0.3 * own()) * drift())
     table["marker"] = np.where(rng.random(len(who)) < 0.15, np.nan, marker.round(2))
-    table["symptoms"] = rng.poisson(np.exp(0.3 + 0.5 * frail[who] - 0.8 * treated[who] * years))
+    relief = effect / 17.5 * treated[who] * years
+    table["symptoms"] = rng.poisson(np.exp(0.3 + 0.5 * frail[who] - relief))
     return table
 
 

@@ -83,6 +83,13 @@ def column_names(names: Any) -> list[Any]:
     return [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
 
 
+def unused(name: Any, taken: Any) -> Any:
+    """Return a name with as many underscores after it as make it new."""
+    while name in taken:
+        name = f"{name}_"
+    return name
+
+
 def is_text(column: pd.Series) -> bool:
     """Say whether a column holds categories rather than quantities."""
     if column.dtype != object:

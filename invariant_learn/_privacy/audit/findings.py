@@ -11,7 +11,7 @@ from ..._stats.intervals import wilson
 
 USE, RISK = "use", "risk"
 LEAK, SLIGHT, CLEAR, UNCLEAR = "leak", "slight", "none found", "too few to tell"
-MEASURED, NOT_TESTED = "measured", "not tested"
+MEASURED, DIFFERS, NOT_TESTED = "measured", "differs", "not tested"
 STANDS_OUT = "The mean is low, but somebody stands out."
 
 _PERMUTATIONS = 100

@@ -12,11 +12,15 @@ from ..._data.people import is_personal, turns
 from ..._data.tables import column_names, to_pandas
 from ..._version import __version__
 from . import copies, layout, linking, resemblance
+from .analysis import Analysis, as_analysed, check_analysis, compare_estimates
 from .encoding import codes
 from .findings import Finding, untested
 from .holdout import MOST_PEOPLE, on_outsiders
+from .lookalikes import lookalikes
 from .membership import TABLES_A_ROUND
+from .panels import read_panels
 from .result import ReleaseAudit, checksum
+from .structure import structure
 from .study import Study, frame_of, read, split_off
 from .values import own_values
 
@@ -36,6 +40,8 @@ def audit_release(
     remake: Callable[[np.ndarray], tuple[Any, ...]] | None = None,
     n_remakes: int = 12,
     synthetic: bool | None = None,
+    time_column: Any = None,
+    analysis: Analysis | None = None,
     attributes: Any = None,
     min_people: int = 3,
     random_state: Any = 0,
@@ -69,6 +75,14 @@ def audit_release(
     synthetic : bool, optional
         Whether the rows are invented. If they are, and nothing ties them to real people, the tests
         of naming are left out. By default the audit says what the table appears to be.
+    time_column : column name or position, optional
+        What puts a person's rows in order. By default they are taken in the table's order.
+    analysis : callable, optional
+        Your own analysis, which is run on both tables: see ``estimates``. It takes a DataFrame
+        with the label and the people as columns, named as in ``released``, or else "y" and
+        "person". It returns a number, a dict or Series of them, a fitted statsmodels result, or
+        (estimate, low, high) in place of a number or as a DataFrame's three columns. Where it
+        gives no interval, it is run on 50 halves of the people for one.
     attributes : list of column names of ``real``, or DataFrame, optional
         What should not be inferred of a person. By default, up to 12 columns of ``real`` that are
         constant for a person, released or not.
@@ -97,8 +111,14 @@ def audit_release(
         raise ValueError(f"synthetic must be True, False or None, not {synthetic!r}.")
     if remake is not None and not callable(remake):
         raise ValueError("remake must be a function from positions of rows to (table, labels).")
+    check_analysis(analysis)
     rng = np.random.default_rng(random_state)
-    study = read(real, released, y, groups, released_y, released_groups, pseudonyms)
+    study = read(real, released, y, groups, released_y, released_groups, pseudonyms, synthetic)
+    panels = read_panels(study, time_column, rng)
+    estimates = None
+    if analysis is not None:
+        tables = as_analysed(study, real, (y, released_y), (groups, pseudonyms))
+        estimates = compare_estimates(analysis, *tables, rng)
     outsiders = None if holdout is None else study.like_real(*_parts(holdout, y, groups, study))
     most = int(np.clip(_SAMPLE_VALUES / study.real.table.shape[1], 2000, 20_000))
     personal = _personal(study, most, rng)
@@ -116,9 +136,11 @@ def audit_release(
     findings = [
         accuracy,
         *likeness,
+        *structure(panels, rng),
         *([] if invented else _naming(study, rng)),
         *membership,
         *copies.copies(study, columns, rng),
+        *([] if synthetic and study.pseudonyms is None else lookalikes(panels, rng)),
         *own_values(study, personal),
         *([] if invented else linking.attributes(study, sensitive, rng)),
     ]
@@ -140,6 +162,7 @@ def audit_release(
         notes,
         pictures,
         synthetic=None if synthetic is None else bool(synthetic),
+        estimates=estimates,
         settings=settings,
         checksum=checksum(frame_of(released, "released")),
         date=date.today().isoformat(),

@@ -103,7 +103,14 @@ def _texts(values: Any, name: str, n_rows: int) -> np.ndarray:
 
 
 def read(
-    real: Any, released: Any, y: Any, groups: Any, released_y: Any, owners: Any, pseudonyms: Any
+    real: Any,
+    released: Any,
+    y: Any,
+    groups: Any,
+    released_y: Any,
+    owners: Any,
+    pseudonyms: Any,
+    synthetic: bool | None,
 ) -> Study:
     by_name = hasattr(real, "columns") and hasattr(released, "columns")
     real, released = frame_of(real, "real"), frame_of(released, "released")
@@ -157,9 +164,12 @@ def read(
     notes, kind = [], None if owners is None else "people"
     if owners is None and pseudonyms is not None:
         owners, kind = known.get_indexer(_texts(pseudonyms, "pseudonyms", len(released))), "people"
-        if (owners < 0).any():
+        if (owners < 0).any() or (synthetic and _count_up(pseudonyms)):
             owners, kind = pd.factorize(pseudonyms)[0], "pseudonyms"
-    origin = _origins(real, released, None if classes is None else classes[labels], told)
+    # Other people follow the real ones in the day, and by chance in what is constant for a person.
+    rows = np.arange(len(released))
+    rows = _first(rows, owners) if kind == "pseudonyms" else rows
+    origin = _origins(real, released, None if classes is None else classes[labels], told, rows)
     if origin is not None and kind != "people":
         owners, kind = people[origin], "people"
         notes.append(
@@ -188,6 +198,12 @@ def read(
         person_names,
         notes,
     )
+
+
+def _count_up(pseudonyms: np.ndarray) -> bool:
+    """Say whether people are just numbered as they come, which real people may be too."""
+    names = pd.unique(pseudonyms).tolist()
+    return names in (list(range(len(names))), list(range(1, len(names) + 1)))
 
 
 def _first(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -225,7 +241,9 @@ def _check_types(real: pd.DataFrame, released: pd.DataFrame) -> None:
             )
 
 
-def _origins(real: pd.DataFrame, released: pd.DataFrame, labels: Any, told: Any) -> Any:
+def _origins(
+    real: pd.DataFrame, released: pd.DataFrame, labels: Any, told: Any, rows: np.ndarray
+) -> Any:
     """Return the real row that each released one stands for, if the tables show that they pair up.
 
     Were a shuffled table read by position, every attack on it would fail, and it would look safe.
@@ -233,7 +251,7 @@ def _origins(real: pd.DataFrame, released: pd.DataFrame, labels: Any, told: Any)
     candidates = [np.arange(len(real))] if len(real) == len(released) else []
     if real.index.is_unique and not released.index.equals(pd.RangeIndex(len(released))):
         candidates.insert(0, real.index.get_indexer(released.index))
-    rows = np.unique(np.linspace(0, len(released) - 1, 2000).astype(int))
+    rows = rows[np.unique(np.linspace(0, len(rows) - 1, 2000).astype(int))]
     for origin in candidates:
         if (origin < 0).any():
             continue

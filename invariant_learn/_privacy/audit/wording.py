@@ -6,6 +6,7 @@ from math import isnan
 from .copies import EXACT, NEAR
 from .findings import CLEAR, LEAK, MEASURED, NOT_TESTED, RISK, SLIGHT, STANDS_OUT, UNCLEAR, Finding
 from .linking import SOURCES, naming_test
+from .lookalikes import NEAR_PEOPLE, STRETCHES
 from .membership import FOUND, MEMBERSHIP
 from .values import OWN_VALUES
 
@@ -64,6 +65,10 @@ def _claim(finding: Finding) -> str:
         return f"a person who took part was told from one who did not {value} of the time"
     if test in (EXACT, NEAR):
         return f"{value} of the released rows are {test.lower()} of real ones"
+    if test == NEAR_PEOPLE:
+        return f"{value} of the released people are near copies of real ones"
+    if test == STRETCHES:
+        return f"{value} of the released people have a stretch of a real person's series"
     if test == OWN_VALUES:
         return f"{value} of the people have a released label or value that is theirs alone"
     how, _, attribute = test.partition(": ")

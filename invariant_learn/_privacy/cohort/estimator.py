@@ -18,8 +18,11 @@ from ..._base.sklearn_api import COUNT, GROUP_COLUMN, POSITIVE, RANDOM_STATE, va
 from ..._base.warnings import quiet
 from ..._data.columns import Columns
 from ..._data.randomness import Draws, draw_seed
+from ..._data.tables import unused
 from ..._training.devices import choose_device
-from ..audit.run import audit_release
+from ..audit.analysis import Analysis, check_analysis
+from ..audit.result import signed
+from ..audit.shape import warn_if_few_people
 from ..release import Release
 from . import publishing, reading
 from .model import CohortModel
@@ -159,35 +162,41 @@ class CohortSynthesizer(Saved, BaseEstimator):
             raise ValueError(f"n_people must be a positive integer, not {n_people!r}.")
         table, people = self._model.sample(int(n_people), Draws(random_state), bool(self.verbose))
         table.columns = self._names
-        table.insert(0, reading.unused(reading.PERSON, self._names), people)
+        table.insert(0, unused(reading.PERSON, self._names), people)
         return table
 
-    def release(self, X: Any, y: Any = None, groups: Any = None) -> Release:
+    def release(
+        self, X: Any, y: Any = None, groups: Any = None, *, analysis: Analysis | None = None
+    ) -> Release:
         """Return as many invented people as the study has, and their audit.
 
         Parameters
         ----------
         X, y, groups
             As they were given to ``fit``. Only the audit reads them.
+        analysis : callable, optional
+            Your own analysis, for the audit to run on both tables. See `metrics.audit_release`.
 
         Returns
         -------
         Release
         """
         check_is_fitted(self)
-        real, people, _ = reading.read(X, y, groups, self._columns)
+        check_analysis(analysis)
+        real, people, ids = reading.read(X, y, groups, self._columns)
         if real.shape[1] != len(self._names):
             raise ValueError("Pass y to both fit and release, or to neither.")
         table, settings = self.sample(self._model.n_people), self._fitted_with
         person, time = table.columns[0], settings["time_column"]
-        audit = partial(
-            audit_release, real, groups=people, pseudonyms=person, min_people=settings["min_people"]
-        )
+        if settings["epsilon"] is None:
+            warn_if_few_people(self._model.n_people, real.shape[1])
+        options = {"min_people": settings["min_people"], "analysis": analysis}
+        audit = partial(publishing.audit, real, ids, person, time_column=time, **options)
         remake = partial(_remake, clone(self), settings, real, people)
         constants = getattr(self, "person_columns_", settings["person_columns"])
         return Release(
             table,
-            partial(audit, table, remake=remake),
+            lambda: signed(audit(table, remake=remake), table, (), settings),
             description=publishing.description(self._model.n_people, person, time, constants),
             audit_edited=audit,
         )
@@ -223,10 +232,11 @@ def _remake(
     real: pd.DataFrame,
     people: np.ndarray,
     rows: np.ndarray,
-) -> tuple[pd.DataFrame, None]:
+) -> tuple[pd.DataFrame, None, pd.Series]:
     """Invent as many people as some of the rows have, from those alone, for the audit."""
     model = clone(template)
     vars(model).update(settings, group_column=None, verbose=0, device="cpu")
     with quiet():  # the user has had them
         model.fit(real.iloc[rows], groups=people[rows])
-    return model.sample(len(np.unique(people[rows]))), None
+    table = model.sample(len(np.unique(people[rows])))
+    return table.iloc[:, 1:], None, table.iloc[:, 0]

@@ -1,8 +1,23 @@
-"""What the recipient of invented people is told."""
+"""What comes with a table of invented people: its audit, and what its recipient is told."""
 
 from typing import Any
 
+import pandas as pd
+
+from ..audit.result import ReleaseAudit
+from ..audit.run import audit_release
 from ..deposit import Description
+
+
+def audit(
+    real: pd.DataFrame, groups: Any, person: Any, table: pd.DataFrame, **options: Any
+) -> ReleaseAudit:
+    """Audit a table of invented people. Only one that can be remade is as the model made it."""
+    pseudonyms = person if person in table.columns else None
+    synthetic = True if "remake" in options else None
+    return audit_release(
+        real, table, groups=groups, pseudonyms=pseudonyms, synthetic=synthetic, **options
+    )
 
 
 def description(

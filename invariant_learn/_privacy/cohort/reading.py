@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..._data.columns import Columns
 from ..._data.inputs import read_inputs
-from ..._data.tables import as_table, column_names, take
+from ..._data.tables import as_table, column_names, take, unused
 from ..._data.targets import as_columns
 from ..surrogate.reading import label_name
 from ..table.checks import people_of
@@ -61,10 +61,3 @@ def named(given: Any, parameter: str, table: pd.DataFrame, has_names: bool) -> l
             f"columns are {table.columns[:20].tolist()}."
         )
     return names
-
-
-def unused(name: Any, taken: Any) -> Any:
-    """Return a name with as many underscores after it as make it new."""
-    while name in taken:
-        name = f"{name}_"
-    return name

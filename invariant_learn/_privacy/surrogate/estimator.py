@@ -31,6 +31,7 @@ from ..._data.randomness import draw_seed
 from ..._data.tables import Table, take
 from ..._data.targets import as_columns
 from ..._training.devices import choose_device
+from ..audit.analysis import Analysis, check_analysis
 from ..audit.result import signed
 from ..audit.run import audit_release
 from ..audit.shape import warn_if_few_people
@@ -258,6 +259,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         *,
         pseudonyms: bool = False,
         rows_per_person: int | str = "auto",
+        analysis: Analysis | None = None,
     ) -> Release:
         """Return a table to publish, and its audit.
 
@@ -272,11 +274,14 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
             Beside pseudonyms, the number of rows of each label names a person. "equal" gives
             everybody the mean number of each label, and at least one. An integer caps a person's
             rows, and leaves their mix of labels. "auto" is "equal" with pseudonyms, else "all".
+        analysis : callable, optional
+            Your own analysis, for the audit to run on both tables. See `metrics.audit_release`.
 
         Returns
         -------
         Release
         """
+        check_analysis(analysis)
         count = reading.rows_per_person(rows_per_person, pseudonyms)
         table, labels, people = self._read(X, y, groups, "are left out")
         labelled = y is not None or self._strata.centres is None
@@ -305,12 +310,8 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         given = None if y is None else as_columns(y, "y", len(people)).iloc[:, 0].to_numpy()
         told = given if y is not None else labels if labelled else None
         remake = partial(publishing.remake, clone(self), settings, count, table, told, people)
-        options = {
-            "released_groups": owners,
-            "remake": remake,
-            "synthetic": True,
-            "min_people": settings["min_people"],
-        }
+        always = {"min_people": settings["min_people"], "analysis": analysis}
+        options = {"released_groups": owners, "remake": remake, "synthetic": True, **always}
         promises = publishing.guarantees(
             self._strata.balance == 1,
             labelled and y is None,
@@ -333,9 +334,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
             released,
             lambda: signed(audit(), released, promises, settings | asked),
             description=description,
-            audit_edited=partial(
-                publishing.audit_edited, table, given, people, named, settings["min_people"]
-            ),
+            audit_edited=partial(publishing.audit_edited, table, given, people, named, **always),
         )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from ..._base.warnings import quiet
 from ..._data import randomness
 from ..._data.people import pairs, turns
-from ..._data.tables import Table, take
+from ..._data.tables import Table, take, unused
 from ..audit.result import ReleaseAudit
 from ..audit.run import audit_release
 from ..deposit import Description
@@ -50,10 +50,7 @@ def joined(features: pd.DataFrame, added: Iterable[pd.Series]) -> pd.DataFrame:
     """Return the features and further columns, whose names get underscores until they are new."""
     table = features.copy(deep=False)
     for column in added:
-        name = column.name
-        while name in table.columns:
-            name = f"{name}_"
-        table = pd.concat([table, column.rename(name)], axis=1)
+        table = pd.concat([table, column.rename(unused(column.name, table.columns))], axis=1)
     return table
 
 
@@ -77,12 +74,12 @@ def remake(
 
 
 def audit_edited(
-    X: Table, y: Any, people: np.ndarray, named: dict[str, Any], least: int, table: pd.DataFrame
+    X: Table, y: Any, people: np.ndarray, named: dict[str, Any], table: pd.DataFrame, **options: Any
 ) -> ReleaseAudit:
     """Audit a table that the user has changed. ``named`` has the columns that were added to X's."""
     added = {argument: table[name] for argument, name in named.items() if name in table.columns}
     features = table.drop(columns=[column.name for column in added.values()])
-    return audit_release(X, features, y, people, min_people=least, **added)
+    return audit_release(X, features, y, people, **options, **added)
 
 
 def guarantees(
