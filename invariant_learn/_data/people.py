@@ -6,6 +6,8 @@ Here ``people`` is always an integer code for each row.
 import numpy as np
 import pandas as pd
 
+_TIGHT = 0.05  # of a column's range: a person whose values span less has nearly one value
+
 
 def cells(keys: np.ndarray) -> list[np.ndarray]:
     """Return the positions of the rows of each key, in order of key and of position."""
@@ -28,8 +30,9 @@ def count_people(codes: np.ndarray, people: np.ndarray, size: int = 0) -> np.nda
 def reach(values: np.ndarray, people: np.ndarray, least: int) -> tuple[float, float] | None:
     """Return limits that ``least`` people reach or pass, or None if so many have no value.
 
-    A limit is a value that so many people share, or else lies between two values. Where too few
-    people's ranges overlap, both are one point near the middle, which itself may be somebody's.
+    A limit is a value that so many people share, or else lies between two values, and between
+    two people if each has nearly one value. Where too few people's
+    ranges overlap, both are one point near the middle, which itself may be somebody's.
     """
     present = ~np.isnan(values)
     order = np.argsort(values[present], kind="stable")
@@ -44,10 +47,20 @@ def reach(values: np.ndarray, people: np.ndarray, least: int) -> tuple[float, fl
 
 
 def _lower_limit(ordered: np.ndarray, people: np.ndarray, least: int) -> float:
-    value = ordered[np.argmax(people == pd.unique(people)[least - 1])]
+    first = pd.unique(people)
+    value = ordered[np.argmax(people == first[least - 1])]
     start, end = np.searchsorted(ordered, value), np.searchsorted(ordered, value, "right")
     if len(pd.unique(people[start:end])) >= least:
         return float(value)
+    own = ordered[people == first[least - 1]]
+    top, middle = own[9 * len(own) // 10], ordered[[len(ordered) // 20, -len(ordered) // 20]]
+    if 0 < top - value < _TIGHT * (middle[1] - middle[0]):  # their home, say: go on to a gap
+        stop = np.argmax(people == first[2 * least]) + 1 if len(first) > 2 * least else None
+        later = ordered[np.searchsorted(ordered, top) : stop]
+        later = later if len(first) > least else ordered[max(start - 1, 0) : start + 1]
+        if len(gaps := np.diff(later)) and gaps.any():
+            at = np.argmax(gaps >= min(2 * (top - value), gaps.max()))
+            return _between(later[at], later[at + 1])
     return _between(value, ordered[end if end < len(ordered) else start - 1])
 
 

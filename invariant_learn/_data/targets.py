@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from sklearn.exceptions import DataConversionWarning
 
 from .._base.warnings import warn, warn_data
@@ -44,7 +46,24 @@ def as_columns(values: Any, name: str, n_rows: int, *, complete: bool = True) ->
         )
     if np.isinf(frame.select_dtypes("floating").to_numpy(dtype=float, na_value=0)).any():
         raise ValueError(f"Input {name} contains infinity. Drop those rows.")
+    if name in ("groups", "people"):
+        frame = frame.copy(deep=False)
+        for i in range(frame.shape[1]):
+            frame.isetitem(i, _spelled_once(frame.iloc[:, i]))
     return frame.infer_objects()
+
+
+def _spelled_once(ids: pd.Series) -> pd.Series:
+    """Let 7 stand for "7" and "007" too where both occur, as after joining two files."""
+    if not is_text(ids) or not infer_dtype(distinct := np.asarray(ids.unique())).startswith(
+        "mixed"
+    ):
+        return ids
+    known = {value: value for value in distinct if isinstance(value, Real)}
+    texts = [value for value in distinct if isinstance(value, str)]
+    read = zip(texts, pd.to_numeric(texts, errors="coerce").tolist(), strict=True)
+    same = {text: known[number] for text, number in read if number in known}
+    return ids.astype(object).map(lambda value: same.get(value, value)) if same else ids
 
 
 def warn_if_misaligned(*columns: Any) -> None:

@@ -127,7 +127,8 @@ class Release(Saved):
             else f"{edits} This audit is of the table as it is now. It does not cover what takes "
             "the method that made the table, such as who took part, and no guarantee holds."
         )
-        return replace(audit, findings=tuple(findings), guarantees=(), notes=(note, *audit.notes))
+        promises: dict[str, Any] = {"guarantees": (), "synthetic": None, "bound": None}
+        return replace(audit, findings=tuple(findings), notes=(note, *audit.notes), **promises)
 
     def _first_audit(self) -> ReleaseAudit:
         assert self._make_audit is not None  # only a pickle has none, and it has an audit

@@ -11,6 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from invariant_learn._data.people import even_weights, reach
 from invariant_learn._privacy.table import marginal
+from invariant_learn.exceptions import PrivacyWarning
 
 from .test_surrogate import quick, system  # noqa: F401
 
@@ -78,7 +79,9 @@ def test_every_type_comes_back_as_itself():
     assert (out["zoned"] == out["zoned"].dt.normalize()).all()
     means = out.groupby("object")["z"].mean()
     assert means["low"] + 0.7 < means["mid"] < means["high"] - 0.7
-    assert quick().fit(X, Y, USER).release(X, Y, USER).audit.leaks == ()
+    with pytest.warns(PrivacyWarning, match="15 people are too few for 28 columns"):
+        release = quick().fit(X, Y, USER).release(X, Y, USER)
+    assert release.audit.leaks == ()
 
 
 def test_arrow_and_polars():

@@ -8,6 +8,7 @@ from scipy.stats import ks_2samp
 
 from ..._data.people import count_people, reach
 from ..._data.tables import MISSING, category_names, positions
+from ..table.identifiers import ADDRESS, Names
 from .encoding import is_quantity, quantities
 from .findings import MEASURED, USE, Finding, untested
 from .study import CodedTable
@@ -18,7 +19,7 @@ _BINS, _CATEGORIES = 16, 8
 
 
 def compare(
-    real: CodedTable, released: CodedTable, least: int
+    real: CodedTable, released: CodedTable, least: int, person_names: np.ndarray
 ) -> tuple[list[Finding], np.ndarray, dict[str, Any]]:
     """Return the findings, each column's distance, and the pictures as plain data."""
     numeric = [i for i in range(real.table.shape[1]) if is_quantity(real.table.iloc[:, i])]
@@ -44,10 +45,15 @@ def compare(
         ),
     ]
     shown = np.sort(np.argsort(-distances, kind="stable")[:MOST_PICTURED])
-    columns = []
+    columns, names = [], Names(person_names.tolist())
     for i in shown:
         pair = real.table.iloc[:, i], released.table.iloc[:, i]
-        bars = (_histogram if i in numeric else _categories)(*pair, real.people, least)
+        if pair[1].nunique() < 2:  # it was blanked, or says nothing
+            bars = {"bars": None}
+        elif i in numeric:
+            bars = _histogram(*pair, real.people, least)
+        else:
+            bars = _categories(*pair, real.people, least, names)
         gaps = [float(column.isna().mean()) for column in pair]
         columns.append({"name": str(pair[0].name), "distance": distances[i], "gaps": gaps, **bars})
     kept = np.flatnonzero(np.isin(numeric, shown))
@@ -102,6 +108,9 @@ def _histogram(
         return {"bars": None}
     step = 10 ** np.floor(np.log10((limits[1] - limits[0]) / 4))
     low, high = np.ceil(limits[0] / step - 1e-9) * step, np.floor(limits[1] / step + 1e-9) * step
+    spans = pd.Series(ours).groupby(people).agg(["min", "max"])
+    if ((spans["min"] <= high) & (spans["max"] >= low)).sum() < least:
+        return {"bars": None}
     whole = bool((ours[~np.isnan(ours)] % 1 == 0).all())
     count = int(high - low + 1) if whole and 1 <= high - low < 2 * _BINS else _BINS
     edges = np.linspace(low, high, count + 1)[1:-1]
@@ -113,12 +122,15 @@ def _histogram(
 
 
 def _categories(
-    real: pd.Series, released: pd.Series, people: np.ndarray, least: int
+    real: pd.Series, released: pd.Series, people: np.ndarray, least: int, participants: Names
 ) -> dict[str, Any]:
+    """Return bars for common values that were released, and hold no name or address."""
     codes, values = pd.factorize(category_names(real))
     common = np.argsort(-np.bincount(codes), kind="stable")
     common = common[(count_people(codes, people)[common] >= least) & (values[common] != MISSING)]
-    names = pd.Index(values[common[:_CATEGORIES]], dtype=object)
+    names = pd.Index(values[common], dtype=object)
+    names = names[names.isin(category_names(released))][:_CATEGORIES]
+    names = names[~(participants.are_in(names) | names.str.contains(ADDRESS).astype(bool))]
     if not len(names):
         return {"bars": None}
     bins = [positions(column, names) for column in (real, released)]

@@ -109,24 +109,41 @@ class ReleaseAudit(Saved):
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str | None:
         """Write one self-contained page with no scripts, or return it if there is no path."""
-        sizes = self.n_released, self.n_rows, self.n_people
-        text = page.render(self.findings, sizes, self.guarantees, self.notes, self._pictures)
+        text = page.render(self._contents())
         if path is None:
             return text
         Path(path).expanduser().write_text(text, encoding="utf-8")
         return None
 
+    def _contents(self) -> wording.Contents:
+        settings = ", ".join(f"{name}={value}" for name, value in self.settings.items())
+        record = {"Date": self.date, "Version": self.version, "Settings": settings}
+        return wording.Contents(
+            self.findings,
+            self.n_rows,
+            self.n_released,
+            self.n_people,
+            self.guarantees,
+            self.notes,
+            self._pictures,
+            self.synthetic,
+            self.bound,
+            self.estimates,
+            record | {"Checksum of the table": self.checksum},
+        )
+
     def __repr__(self) -> str:
         def bullets(lines: Any) -> str:
             return "\n".join(textwrap.fill(f"- {s}", 100, subsequent_indent="  ") for s in lines)
 
+        contents = self._contents()
         made = [f for f in self.findings if f.verdict != NOT_TESTED]
         rows = [wording.figures(f) | {"verdict": f.verdict} for f in made]
-        sizes = f"The {self.n_rows:,} real rows were taken to be from {self.n_people:,} people."
         parts = [
-            f"{wording.headline(self.findings)[1]}\n{sizes}\n"
-            + bullets(wording.summary(self.findings)),
+            f"{wording.headline(contents)[1]}\n{contents.sizes}",
+            *(f"{a.question} {a.short}\n{bullets(a.reasons)}" for a in wording.answers(contents)),
             pd.DataFrame(rows, [f.test for f in made]).to_string(),
+            *([] if self.estimates is None else [f"Your analysis:\n{self.estimates.to_string()}"]),
         ]
         for title, lines in (
             ("Guaranteed", self.guarantees),

@@ -20,6 +20,7 @@ from .lookalikes import lookalikes
 from .membership import TABLES_A_ROUND
 from .panels import read_panels
 from .result import ReleaseAudit, checksum
+from .rules import broken_rules
 from .structure import structure
 from .study import Study, frame_of, read, split_off
 from .values import own_values
@@ -125,7 +126,7 @@ def audit_release(
     sensitive = _attributes(study, attributes, personal)
 
     samples = study.real.sample(most, rng), study.released.sample(most, rng)
-    likeness, distances, pictures = resemblance.compare(*samples, min_people)
+    likeness, distances, pictures = resemblance.compare(*samples, min_people, study.person_names)
     # A column that was blanked or drawn afresh would put every row far from its original.
     telling = ((distances < 0.5) | copies.spelled_alike(study)) & ~study.real.table.columns.isin(
         personal
@@ -136,12 +137,13 @@ def audit_release(
     findings = [
         accuracy,
         *likeness,
+        broken_rules(*samples, min_people),
         *structure(panels, rng),
         *([] if invented else _naming(study, rng)),
         *membership,
         *copies.copies(study, columns, rng),
         *([] if synthetic and study.pseudonyms is None else lookalikes(panels, rng)),
-        *own_values(study, personal),
+        own_values(study, frame_of(real, "real").index),
         *([] if invented else linking.attributes(study, sensitive, rng)),
     ]
     if sensitive.empty and not invented:

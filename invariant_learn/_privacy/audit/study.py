@@ -53,6 +53,7 @@ class Study:
     owners: str | None  # released.people are real "people", mere "pseudonyms", or not known
     pseudonyms: np.ndarray | None
     person_names: np.ndarray
+    published: list[pd.DataFrame]  # the released table as it came, and columns that came beside it
     notes: list[str]
 
     def person_codes(self, groups: Any) -> np.ndarray:
@@ -114,6 +115,12 @@ def read(
 ) -> Study:
     by_name = hasattr(real, "columns") and hasattr(released, "columns")
     real, released = frame_of(real, "real"), frame_of(released, "released")
+    beside = {"released_y": released_y, "pseudonyms": pseudonyms}
+    whole = [released] + [
+        as_columns(values, name, len(released)).reset_index(drop=True)
+        for name, values in beside.items()
+        if not isinstance(values, str | None)
+    ]
     real, y = split_off(real, y, "y")
     real, groups = split_off(real, groups, "groups")
     inputs = read_inputs(real, y, groups, columns="The audit", needs=("groups",))
@@ -164,7 +171,7 @@ def read(
     notes, kind = [], None if owners is None else "people"
     if owners is None and pseudonyms is not None:
         owners, kind = known.get_indexer(_texts(pseudonyms, "pseudonyms", len(released))), "people"
-        if (owners < 0).any() or (synthetic and _count_up(pseudonyms)):
+        if (owners < 0).any() or (synthetic and counts_up(pseudonyms)):
             owners, kind = pd.factorize(pseudonyms)[0], "pseudonyms"
     # Other people follow the real ones in the day, and by chance in what is constant for a person.
     rows = np.arange(len(released))
@@ -196,11 +203,12 @@ def read(
         kind,
         pseudonyms,
         person_names,
+        whole,
         notes,
     )
 
 
-def _count_up(pseudonyms: np.ndarray) -> bool:
+def counts_up(pseudonyms: np.ndarray) -> bool:
     """Say whether people are just numbered as they come, which real people may be too."""
     names = pd.unique(pseudonyms).tolist()
     return names in (list(range(len(names))), list(range(1, len(names) + 1)))

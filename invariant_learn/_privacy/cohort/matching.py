@@ -50,6 +50,7 @@ class Moments:
     knots: list[np.ndarray]  # for each summary, values and their ranks
     pairs: np.ndarray
     target: np.ndarray
+    spreads: np.ndarray  # among the real people
     weights: np.ndarray
 
     @classmethod
@@ -60,17 +61,20 @@ class Moments:
         worth = _PAIRS[kinds[pairs[0]], kinds[pairs[1]]]
         most = min(_MOST_PAIRS, _PAIRS_A_PERSON * len(summaries))
         kept = np.argsort(-worth, kind="stable")[:most]
-        self = cls(knots, pairs[:, kept], np.zeros(1), np.ones(1))
+        self = cls(knots, pairs[:, kept], np.zeros(1), np.ones(1), np.ones(1))
         parts = np.array_split(np.arange(len(sums)), -(-len(sums) // 4096))
-        target = sum(self._terms(summaries[p], sums[p]).sum(0, dtype=float) for p in parts)
+        terms = (self._terms(summaries[part], sums[part]).astype(float) for part in parts)
+        target, square = np.sum([[t.sum(0), (t**2).sum(0)] for t in terms], axis=0) / len(sums)
         worths = [[_MEAN] * len(knots), [_SQUARE] * len(knots), worth[kept]]
         worths.append([_TOTAL] * sums.shape[1])
-        return cls(knots, self.pairs, np.divide(target, len(sums)), np.concatenate(worths))
+        spreads = np.sqrt((square - target**2).clip(0))
+        return cls(knots, self.pairs, target, spreads, np.concatenate(worths))
 
     def choose(self, summaries: np.ndarray, sums: np.ndarray, n_people: int) -> np.ndarray:
         """Return the sorted positions of so many of the candidates, one from each run of them."""
         errors = self._terms(summaries, sums) - self.target.astype(np.float32)
-        sizes = np.sqrt(np.mean(errors**2, 0))
+        # What only a rare real person has, no candidate can give, and it must not be chased.
+        sizes = np.maximum(np.sqrt(np.mean(errors**2, 0)), self.spreads)
         errors *= np.sqrt(self.weights) / np.where(sizes > 1e-6, sizes, np.inf)
         errors = errors.reshape(n_people, len(errors) // n_people, -1)
         halves, chosen = np.einsum("ijk,ijk->ij", errors, errors) / 2, np.zeros(n_people, dtype=int)

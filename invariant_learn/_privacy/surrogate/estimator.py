@@ -270,6 +270,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
             y, ``keep="label"`` releases the predicted label and ``keep="signal"`` none.
         pseudonyms : bool, default=False
             Add a column of fresh random names, for a recipient who must group rows by person.
+            They support no test between people: `CohortSynthesizer` does.
         rows_per_person : "auto", "all", "equal" or int, default="auto"
             Beside pseudonyms, the number of rows of each label names a person. "equal" gives
             everybody the mean number of each label, and at least one. An integer caps a person's
@@ -287,6 +288,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         labelled = y is not None or self._strata.centres is None
         kept = np.flatnonzero(labels >= 0) if labelled else np.arange(len(labels))
         warn_if_few_people(len(np.unique(people[kept])), table.shape[1], len(self._strata.labels))
+        reading.warn_of_false_findings(labels[kept], people[kept], bool(pseudonyms))
         assigned = self._assign(table, labels, people)[kept]
         rows, new_labels, owners = publishing.choose_rows(labels[kept], people[kept], count)
         strata = np.where(rows < 0, self._strata.draw(new_labels), assigned[rows])

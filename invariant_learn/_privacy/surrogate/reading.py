@@ -5,12 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ..._base.warnings import warn_data, warn_privacy
-from ..._data.people import count_people
-from ..._data.targets import encode_labels, positions_in
+from ..._base.warnings import warn_data, warn_privacy, warn_result
+from ..._data.people import count_people, is_personal
+from ..._data.targets import as_columns, encode_labels, is_fractional, positions_in
 from ..table.checks import check_enough_people
 
 _MOST_CORRELATIONS = 2**27
+_NO_LABEL = (
+    "If y is a quantity, release it as a column of X, with y=pd.qcut(y, 4, labels=False, "
+    "duplicates='drop') as the label, or use CohortSynthesizer, which takes any y."
+)
 
 
 def check_size(n_strata: int, n_columns: int) -> None:
@@ -30,6 +34,8 @@ def backed_labels(
             "keep='label' requires y to be passed, but the target y is None. For a table with no "
             "label, use keep='signal'."
         )
+    if y is not None and is_fractional(as_columns(y, "y", len(people)).to_numpy()):
+        raise ValueError(f"Unknown label type: continuous. y must hold classes. {_NO_LABEL}")
     codes, classes = (np.zeros_like(people), None) if y is None else encode_labels(y, len(people))
     check_enough_people(people, least)
     if classes is None:
@@ -38,13 +44,13 @@ def backed_labels(
     if not backed.any():
         raise ValueError(
             f"No label in y is shared by min_people={least} people, so each would name its "
-            "people. Merge or bin the labels, or leave y out and use keep='signal'."
+            f"people. Merge the labels. {_NO_LABEL}"
         )
     if not backed.all():
         warn_privacy(
             f"Fewer than {least} people have the labels {classes[~backed][:10].tolist()}, which "
             "would name them. Nothing is learned from those rows, and release leaves them out. "
-            "To keep them, merge them into another label."
+            f"To keep them, merge them into another label. {_NO_LABEL}"
         )
     return np.where(backed, backed.cumsum() - 1, -1)[codes], classes[backed]
 
@@ -69,6 +75,21 @@ def known_labels(y: Any, n_rows: int, classes: np.ndarray | None, fate: str) -> 
             f"fit. Their {(positions[codes] < 0).sum():,} rows {fate}."
         )
     return positions[codes]
+
+
+def warn_of_false_findings(labels: np.ndarray, people: np.ndarray, pseudonyms: bool) -> None:
+    """Warn where a recipient is likely to take rows for people."""
+    concerns = [
+        "The rows under a pseudonym are no more alike than any others." * pseudonyms,
+        "The label is constant for a person, and the table has no people: its rows are "
+        "independent, and a pseudonym gets rows of every label."
+        * is_personal(labels.astype(float), people),
+    ]
+    if any(concerns):
+        warn_result(
+            f"{' '.join(filter(None, concerns))} So a test between people on this table will often "
+            "find an effect that is not there. For such analyses, use CohortSynthesizer."
+        )
 
 
 def label_name(y: Any) -> Any:

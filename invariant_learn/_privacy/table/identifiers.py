@@ -1,7 +1,7 @@
 """Recognise the columns that identify, and the values that hold a participant's name."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,37 @@ from ..._data.people import count_people
 from ..._data.tables import category_names, is_text
 
 _ID_NAME = re.compile(r"(^|[\W_])(id|ID|Id)$|[a-z](Id|ID)$|^index$|^Unnamed: 0$")
-_ADDRESS = re.compile(r"[^@\s]{1,64}@[\w.-]{1,255}\.[A-Za-z]{2,24}")
+ADDRESS = re.compile(r"[^@\s]{1,64}@[\w.-]{1,255}\.[A-Za-z]{2,24}")
 _WORD = re.compile(r"[^\W_]+")
 _EARLIEST_TIME = 10**8  # rising numbers beyond this are more likely seconds since 1970
 _LONG_NUMBER = 4  # from so many digits, a number in a text is not a participant's by chance
+_MOST_WORDS = 8  # the start of a longer text stands for it
+
+Words = tuple[str, ...]
+
+
+def forms_of(text: str) -> set[Words]:
+    """Return the words of a text, apart and joined, without case or punctuation."""
+    words = tuple(_WORD.findall(text.casefold()))[:_MOST_WORDS]
+    return {words, ("".join(words),)} if words else set()
+
+
+def _runs(text: str, lengths: Collection[int]) -> Iterator[Words]:
+    words = tuple(_WORD.findall(text.casefold()))
+    return (words[at : at + n] for n in lengths for at in range(len(words)))
+
+
+def found_in(sought: set[Words], texts: Iterable[str]) -> set[Words]:
+    """Return those runs of whole words that some text holds."""
+    lengths = set(map(len, sought))
+    return sought.intersection(run for text in texts for run in _runs(text, lengths))
 
 
 class Names:
     """The participants' names or numbers, to be looked for in other values."""
 
     def __init__(self, names: Iterable[Any] = ()) -> None:
-        self.words: set[tuple[str, ...]] = set()
+        self.words: set[Words] = set()
         self.add(names)
 
     def add(self, names: Iterable[Any]) -> None:
@@ -32,20 +52,15 @@ class Names:
             finest = max(zip(*names, strict=True), key=lambda part: len(set(part)))
             names = [*finest, *(" ".join(map(str, name)) for name in names)]
         for name in category_names(pd.Series(names, dtype=object).dropna()):
-            words = tuple(_WORD.findall(name.casefold()))
-            text = "".join(words)
+            text = "".join(_WORD.findall(name.casefold()))
             shortest = _LONG_NUMBER if text.isdigit() else 3 if text.isalpha() else 2
             if len(text) >= shortest:
-                self.words.add(words)
+                self.words |= forms_of(name)
 
     def are_in(self, texts: Sequence[str]) -> np.ndarray:
         """Say which texts hold a whole name, in any case and with any punctuation."""
-        lengths, found = {len(name) for name in self.words}, np.zeros(len(texts), dtype=bool)
-        for i, text in enumerate(texts if lengths else ()):
-            words = tuple(_WORD.findall(text.casefold()))
-            runs = (words[at : at + n] for n in lengths for at in range(len(words)))
-            found[i] = not self.words.isdisjoint(runs)
-        return found
+        lengths = set(map(len, self.words))
+        return np.array([not self.words.isdisjoint(_runs(t, lengths)) for t in texts], dtype=bool)
 
 
 def is_identifier(values: pd.Series, people: np.ndarray, least: int, names: Names) -> bool:
@@ -55,7 +70,7 @@ def is_identifier(values: pd.Series, people: np.ndarray, least: int, names: Name
         codes[np.asarray(values.isna())] = -1
         behind = count_people(codes, people, len(texts))
         # Whatever the groups say, an address is somebody's.
-        if np.mean([bool(_ADDRESS.fullmatch(text)) for text in texts[:100]]) > 0.5:
+        if np.mean([bool(ADDRESS.fullmatch(text)) for text in texts[:100]]) > 0.5:
             return True
         return 0 < behind.max() < least and np.mean(behind[codes[codes >= 0]] == 1) > 0.5
     kind = describe(values)

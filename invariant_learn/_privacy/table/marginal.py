@@ -11,6 +11,7 @@ from ..._data.people import count_people, reach
 
 EDGE = 5.0  # the curves end this many standard deviations out
 _PILE = 0.01  # the share of the rows from which a value is kept exactly
+_FAR = 10  # usual gaps between values
 _FEW_VALUES = 32  # up to so many, each is kept exactly
 _CUTS = np.array([0.003, 0.01, 0.025, *np.linspace(0.05, 0.95, 19), 0.975, 0.99, 0.997])
 
@@ -25,12 +26,19 @@ def learn(
     mass = np.bincount(codes, weights)
     piled = count_people(codes, people, len(distinct)) >= least
     if not discrete and len(distinct) > _FEW_VALUES:
-        piled &= mass >= _PILE * mass.sum()
+        piled &= (mass >= _PILE * mass.sum()) | _stand_out(distinct, np.bincount(codes))
     rest = ~piled[codes]
     spread = None if discrete else _spread(values[rest], people[rest], weights[rest], least)
     if spread is None and not piled.any():
         return None
     return _merge(distinct[piled], mass[piled], spread, weights[rest].sum())
+
+
+def _stand_out(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Mark the values that are far commoner than their neighbours, or lie far from both."""
+    around = np.convolve(np.pad(counts, 2, "reflect"), [0.25, 0.25, 0, 0.25, 0.25], "valid")
+    gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
+    return (counts >= 3 * around + 2) | (np.minimum(gaps[1:], gaps[:-1]) > _FAR * np.median(gaps))
 
 
 def _spread(
@@ -49,7 +57,11 @@ def _spread(
         return np.array([low, low]), np.array([0.0, 1.0])
     below = np.concatenate([[0], weights.cumsum() / weights.sum()])
     first, last = np.searchsorted(ordered, low), np.searchsorted(ordered, high, "right")
-    ends = np.searchsorted(ordered, ordered[np.searchsorted(below, _CUTS) - 1], "right")
+    ends = np.searchsorted(below, _CUTS)
+    changes = np.flatnonzero(np.diff(people, append=-1)) + 1
+    if 4 * len(changes) < len(people):  # each has nearly one value, and a bend there would show it
+        ends = changes[np.searchsorted(changes, ends).clip(max=len(changes) - 1)]
+    ends = np.searchsorted(ordered, ordered[ends - 1], "right")
     cuts = [first]
     for end in ends[(ends > first) & (ends < last)]:
         if _has_people(people[cuts[-1] : end], least) and _has_people(people[end:last], least):

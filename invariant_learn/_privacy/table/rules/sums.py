@@ -175,6 +175,10 @@ def _under_number(
             column, left = int(parts[i]), room - values[i]
             if column in members or np.mean(left < -margin) > rows.tolerance:
                 continue
+            if (
+                bound > _NATURAL_BOUNDS[1] and np.isin(values[i], (0, 1)).all()
+            ):  # a flag fits anywhere
+                continue
             centred = room - room.mean()
             crowds = rows.directions[column] @ centred > 3 * centred.std()
             fills = np.sum(np.abs(left) <= margin) > np.sum(np.abs(room) <= margin) + rows.least
