@@ -37,7 +37,7 @@ def reach(values: np.ndarray, people: np.ndarray, least: int) -> tuple[float, fl
     present = ~np.isnan(values)
     order = np.argsort(values[present], kind="stable")
     values, people = values[present][order], people[present][order]
-    if len(pd.unique(people)) < least:
+    if not has_people(people, least):
         return None
     low, high = (
         _lower_limit(values, people, least),
@@ -46,11 +46,21 @@ def reach(values: np.ndarray, people: np.ndarray, least: int) -> tuple[float, fl
     return (low, high) if low <= high else (0.6 * low + 0.4 * high,) * 2
 
 
+def _first_people(people: np.ndarray, count: int) -> list[int]:
+    """Return at least so many people, or all, in the order in which they first occur."""
+    early = list(dict.fromkeys(people[: 16 * count].tolist()))
+    return early if len(early) >= count else pd.unique(people).tolist()
+
+
+def has_people(people: np.ndarray, least: int) -> bool:
+    return len(set(people[: 4 * least].tolist())) >= least or len(set(people.tolist())) >= least
+
+
 def _lower_limit(ordered: np.ndarray, people: np.ndarray, least: int) -> float:
-    first = pd.unique(people)
+    first = _first_people(people, 2 * least + 1)
     value = ordered[np.argmax(people == first[least - 1])]
     start, end = np.searchsorted(ordered, value), np.searchsorted(ordered, value, "right")
-    if len(pd.unique(people[start:end])) >= least:
+    if has_people(people[start:end], least):
         return float(value)
     own = ordered[people == first[least - 1]]
     top, middle = own[9 * len(own) // 10], ordered[[len(ordered) // 20, -len(ordered) // 20]]
@@ -110,7 +120,9 @@ def even_weights(people: np.ndarray, least: int) -> np.ndarray:
 def is_personal(values: np.ndarray, people: np.ndarray) -> bool:
     """Say whether floats are constant for nearly every person, and differ among people."""
     present = ~np.isnan(values)
-    each = pd.Series(values[present]).groupby(people[present]).agg(["min", "max", "size"])
-    each = each[each["size"] > 1]
-    steady = each["min"] == each["max"]
-    return bool(steady.mean() >= 0.9 and each["min"][steady].nunique() > 1)
+    values, people = values[present], pd.factorize(people[present])[0]
+    sizes = np.bincount(people)
+    some = np.empty(len(sizes))
+    some[people] = values
+    steady = (np.bincount(people, values != some[people], len(sizes)) == 0) & (sizes > 1)
+    return bool(steady.sum() >= 0.9 * (sizes > 1).sum() and len(np.unique(some[steady])) > 1)

@@ -174,7 +174,7 @@ def test_use_and_membership_come_from_people_who_were_held_out():
         return X.iloc[rows], 1 - Y[rows]
 
     found = figures(shuffled(X, remake=copy))
-    assert [len(people) for people in seen] == [8] * 12
+    assert [len(people) for people in seen] == [8] * 6  # after which the leak is plain
     assert not set.intersection(*seen[:3])
     assert found.iloc[0]["value"] < 0.05 < 0.95 < found.iloc[0]["control"]
     assert found.loc["Membership", "value"] > 0.8

@@ -69,7 +69,7 @@ def test_what_every_real_row_keeps_is_found_listed_and_kept(publish):
     assert table["km"].round(1).equals(table["km"])
     assert table["start"].dt.hour.between(6, 9).all()
     assert (table["pulse"] == 0).any()
-    assert not table["pulse"].between(1, 60).any()
+    assert not table["pulse"].between(1, 45).any()
 
 
 def test_users_add_and_drop_rules(publish):

@@ -1,6 +1,6 @@
 """The tests that need people who took no part: use on new people, and membership."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from .study import CodedTable, Study
 
 ACCURACY = "Accuracy on real people who were held out"
 MOST_PEOPLE = 600
+_FIRST_LOOK, _PLAIN_AUC = 6, 0.96  # more tables than these could add little to such a leak
 _FOREST_ROWS, _ROWS, _VALUES = 12_000, (12_000, 60_000), 2**20
 
 
@@ -40,21 +41,28 @@ def on_outsiders(
     remake: Callable[..., Any] | None,
     n_remakes: int,
     rng: np.random.Generator,
-) -> tuple[Finding, list[Finding], bool]:
-    """Return the findings of accuracy and of membership, and whether the release was remade."""
-    why = "It takes people who had no part in the release. Pass holdout= or remake=."
-    plays = [] if outsiders is None else [_held_out(study, outsiders, rng)]
-    if remake is not None:
-        try:
-            plays.append(_remade(study, remake, n_remakes, rng))
-        except ValueError as error:  # its message may quote the data, so it stays off the page
-            why = "The release could not be made again from two thirds of the people."
-            warn_privacy(f"{why} {error}")
+) -> tuple[Finding, list[Finding], int]:
+    """Return the findings of accuracy and of membership, and how often the release was remade."""
+    why, plays, n_made = (
+        "It takes people who had no part in the release. Pass holdout= or remake=.",
+        [],
+        0,
+    )
+    if outsiders is not None:
+        holdouts, game = _held_out(study, outsiders, rng)
+        plays.append((holdouts, list(membership(game, rng))))
+    try:
+        for holdouts, game in () if remake is None else _remade(study, remake, n_remakes, rng):
+            found = list(membership(game, rng))
+            if len(game.tables) == n_remakes or found[0].value >= _PLAIN_AUC:
+                plays, n_made = [*plays, (holdouts, found)], len(game.tables)
+                break
+    except ValueError as error:  # its message may quote the data, so it stays off the page
+        why = "The release could not be made again from two thirds of the people."
+        warn_privacy(f"{why} {error}")
     if not plays:
-        return untested(ACCURACY, why, USE), [untested(MEMBERSHIP, why)], False
-    accuracy = _accuracy(plays[0][0], rng)
-    found = max((list(membership(game, rng)) for _, game in plays), key=_gravity)
-    return accuracy, found, len(plays) > (outsiders is not None)
+        return untested(ACCURACY, why, USE), [untested(MEMBERSHIP, why)], 0
+    return _accuracy(plays[0][0], rng), max((found for _, found in plays), key=_gravity), n_made
 
 
 def _gravity(findings: list[Finding]) -> tuple[bool, bool, float]:
@@ -96,8 +104,11 @@ def _some_people(rows: CodedTable, most: int, rng: np.random.Generator) -> Coded
 
 def _remade(
     study: Study, remake: Callable[..., Any], n_remakes: int, rng: np.random.Generator
-) -> tuple[list[Holdout], Game]:
-    """Leave out each third of the people in turn. The attacker gets two fifths of all rows."""
+) -> Iterator[tuple[list[Holdout], Game]]:
+    """Leave out each third of the people in turn. The attacker gets two fifths of all rows.
+
+    Yield the game after the first few tables, and after all.
+    """
     real = study.real
     chosen = rng.permutation(len(study.person_names))[:MOST_PEOPLE]
     if len(chosen) < TABLES_A_ROUND:
@@ -108,6 +119,7 @@ def _remade(
     held = spare | (np.bincount(place)[place] == 1)  # of someone with one row, it has that one
     thirds = [rng.permutation(len(chosen)) % TABLES_A_ROUND for _ in range(n_remakes // 3)]
     inside = np.array([third != k for third in thirds for k in range(TABLES_A_ROUND)])
+    known = replace(real.take(rows[held]), people=place[held])
     holdouts, tables, grouped = [], [], True
     for taking_part in inside:
         source = np.sort(rows[taking_part[place] & ~spare])
@@ -121,8 +133,8 @@ def _remade(
         if len(holdouts) < TABLES_A_ROUND:
             outsiders = real.take(rows[~taking_part[place]])
             holdouts.append(Holdout(tables[-1], real.take(source), outsiders))
-    known = replace(real.take(rows[held]), people=place[held])
-    return holdouts, Game(known, tables, inside, grouped)
+        if len(tables) in (_FIRST_LOOK, n_remakes):
+            yield holdouts, Game(known, tables, inside[: len(tables)], grouped)
 
 
 def _accuracy(holdouts: list[Holdout], rng: np.random.Generator) -> Finding:

@@ -134,8 +134,10 @@ def _stretches(panels: Panels, rng: np.random.Generator) -> list[Finding]:
 def _bends(panel: Panel, columns: np.ndarray) -> np.ndarray:
     """Count the values of each row that a line through the two rows before does not give."""
     values = pd.DataFrame(panel.values[:, columns])
-    bent = values.ffill().diff().diff().abs().to_numpy() > _TOUCHING
-    return (bent & values.notna().to_numpy()).sum(1) * (panel.follows & np.roll(panel.follows, 1))
+    bent = values.ffill().diff().diff().abs().to_numpy(dtype=float) > _TOUCHING
+    return (bent & ~np.isnan(panel.values[:, columns])).sum(1) * (
+        panel.follows & np.roll(panel.follows, 1)
+    )
 
 
 def _firsts(panel: Panel, length: int) -> np.ndarray:

@@ -32,6 +32,7 @@ figure svg{width:100%;display:block}figcaption b{color:#1c2530}
 .ends{display:flex;justify-content:space-between;color:#55616e}
 @media screen and (max-width:44em){thead,td:empty{display:none}table,tbody{display:block}
 tr{display:flex;flex-wrap:wrap;gap:.2em 1em;padding:.6em 0;border-bottom:1px solid #e3e7eb}
+.answers{grid-template-columns:1fr}
 td{border:0;padding:0}td[title]::before{content:attr(title) " ";color:#55616e}}
 @media print{body{font-size:11px;margin:0}details::details-content{content-visibility:visible}}
 """

@@ -17,6 +17,10 @@ _MOST_VALUES, _MOST_COLUMNS = 2**22, 128  # of each table
 _FEWEST_PEOPLE = 200  # long series are thinned rather than have fewer
 _BLOCK = 64  # rows that stay together when a series is thinned
 _CATEGORIES, _SHARED_BY = 8, 3  # the commonest of a column, if so many people have them
+NO_PEOPLE = (
+    "The release has lost its people: no column says which rows belong together, so it supports "
+    "no analysis of people or of time. If one does, name it in pseudonyms=."
+)
 
 
 @dataclass(frozen=True)
@@ -68,15 +72,14 @@ def released_people(study: Study) -> np.ndarray | None:
     return None if study.owners is None else study.released.people
 
 
-def read_panels(study: Study, time_column: Any, rng: np.random.Generator) -> Panels | str:
+def read_panels(
+    study: Study, time_column: Any, synthetic: bool, rng: np.random.Generator
+) -> Panels | str:
     """Return a sample of the people of both tables, or the reason why there is none."""
     real_time, released_time = _time_columns(study, time_column)
     people = released_people(study)
-    if people is None:
-        return (
-            "The release has lost its people: no column says which rows belong together, so it "
-            "supports no analysis of people or of time. If one does, name it in pseudonyms=."
-        )
+    if people is None or (synthetic and study.pseudonyms is None):
+        return NO_PEOPLE
     columns = np.flatnonzero([name != time_column for name in study.real.table.columns])
     columns = np.sort(rng.permutation(columns)[:_MOST_COLUMNS])
     most = _MOST_VALUES // max(len(columns), 8)

@@ -73,6 +73,7 @@ def audit_release(
         method releases after seeing only those. A third item, if any, is the table's pseudonyms.
     n_remakes : int, default=12
         How often ``remake`` is called: a multiple of 3. Fewer give a rougher membership figure.
+        It stops at 6 if those show nearly everybody who took part.
     synthetic : bool, optional
         Whether the rows are invented. If they are, and nothing ties them to real people, the tests
         of naming are left out. By default the audit says what the table appears to be.
@@ -115,7 +116,7 @@ def audit_release(
     check_analysis(analysis)
     rng = np.random.default_rng(random_state)
     study = read(real, released, y, groups, released_y, released_groups, pseudonyms, synthetic)
-    panels = read_panels(study, time_column, rng)
+    panels = read_panels(study, time_column, bool(synthetic), rng)
     estimates = None
     if analysis is not None:
         tables = as_analysed(study, real, (y, released_y), (groups, pseudonyms))
@@ -142,7 +143,7 @@ def audit_release(
         *([] if invented else _naming(study, rng)),
         *membership,
         *copies.copies(study, columns, rng),
-        *([] if synthetic and study.pseudonyms is None else lookalikes(panels, rng)),
+        *lookalikes(panels, rng),
         own_values(study, frame_of(real, "real").index),
         *([] if invented else linking.attributes(study, sensitive, rng)),
     ]
@@ -150,11 +151,11 @@ def audit_release(
         why = "No real column is constant for a person. Pass attributes= to test some."
         findings.append(untested("Inference of other attributes", why))
     sizes = len(study.real), len(study.released), len(study.person_names)
-    notes = _notes(study, n_remakes * remade, 0 if invented else len(personal), attributes)
+    notes = _notes(study, remade, 0 if invented else len(personal), attributes)
     settings = {
         "min_people": str(min_people),
         "holdout": "none" if outsiders is None else f"{outsiders.people.max() + 1:,} people",
-        "n_remakes": str(n_remakes) if remade else "none",
+        "n_remakes": str(remade or "none"),
         "random_state": str(random_state) if isinstance(random_state, Integral) else "no number",
     }
     return ReleaseAudit(

@@ -35,7 +35,7 @@ _UNTIMED = "A person's rows were taken in the table's order. Pass time_column= f
 _FEWEST_PEOPLE = 6  # so that each half has a correlation
 _STAGES, _SPLITS, _SPLIT_VALUES = 12, 5, 2**20
 _TIMES_CONTROL, _TELLING_ERROR = 2, 0.05  # an error above both is reported as a difference
-_LOST_SHARE, _TELLING_SHARE = 0.25, 0.05  # of the real share of variance; and of all variance
+_LOST_SHARE, _TELLING_SHARE = 0.25, 0.02  # of the real share of variance; and of all variance
 
 
 def structure(panels: Panels | str, rng: np.random.Generator) -> list[Finding]:

@@ -189,7 +189,10 @@ class CohortSynthesizer(Saved, BaseEstimator):
         table, settings = self.sample(self._model.n_people), self._fitted_with
         person, time = table.columns[0], settings["time_column"]
         if settings["epsilon"] is None:
-            warn_if_few_people(self._model.n_people, real.shape[1])
+            # Between people and within them, which is as many statistics as two labels have.
+            warn_if_few_people(
+                self._model.n_people, real.shape[1], 1 + (len(real) > people.max() + 1)
+            )
         options = {"min_people": settings["min_people"], "analysis": analysis}
         audit = partial(publishing.audit, real, ids, person, time_column=time, **options)
         remake = partial(_remake, clone(self), settings, real, people)

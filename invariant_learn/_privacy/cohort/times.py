@@ -33,7 +33,7 @@ class TimeType:
             return cls(kind := Category.of(column)), kind.encode(column)
         if is_text(column) and column.notna().any():
             pattern = guess_datetime_format(str(column.dropna().iloc[0]))
-            dates = pd.to_datetime(column, format=pattern or "%F", errors="coerce", utc=False)
+            dates = pd.to_datetime(column, format=pattern or "%Y-%m-%d", errors="coerce")
             if pattern is None or (dates.isna() & column.notna()).any():
                 raise ValueError(
                     f"time_column={column.name!r} holds text that is not dates of one format. "

@@ -86,15 +86,13 @@ class Generator:
     ) -> list[np.ndarray]:
         """Move the strata's correlations so that those of the whole table come out right.
 
-        Ties, skew and blurring all shift them. Each stratum moves as far as it has a say.
+        Ties, skew, blurring and rules all shift them. Each stratum moves as far as it has a say.
         """
         sizes = np.maximum(shares * _TRIAL_ROWS, 50).astype(int)
-        parts = [
-            self.draw(i, rng.standard_normal((size, len(wanted)))).clip(*schema.limits)
-            for i, size in enumerate(sizes)
-        ]
-        trial = np.vstack(parts)
-        error = wanted - _associations(trial, (shares / sizes).repeat(sizes))
+        parts = [self.draw(i, rng.standard_normal((n, len(wanted)))) for i, n in enumerate(sizes)]
+        released = schema.unsettled(schema.settle(np.vstack(parts)))
+        error = wanted - _associations(released, (shares / sizes).repeat(sizes))
+        trial = np.vstack(parts := [part.clip(*schema.limits) for part in parts])
         error[~np.isfinite(error)] = 0
         spreads = np.nan_to_num([_divide(part.std(0), trial.std(0)) for part in parts])
         error /= (spreads.T**2 * shares) @ spreads**2 + 0.02
@@ -162,13 +160,23 @@ def _associations(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     present = ~np.isnan(rows) * np.sqrt(weights)[:, None]
     together = present.T @ present
     for ranked in (False, True):
-        values = np.nan_to_num(pd.DataFrame(rows).rank().to_numpy() if ranked else rows)
+        values = np.nan_to_num(_ranks(rows) if ranked else rows)
         values -= _divide(weights @ values, together.diagonal())
         values *= present
         values /= np.abs(values).max(0).clip(1e-300)
         found += _correlations(_divide(values.T @ values, together)) / 2
     varies = np.fmax.reduce(rows) > np.fmin.reduce(rows)
     return np.where(np.outer(varies, varies), found.clip(-1, 1), np.nan)
+
+
+def _ranks(rows: np.ndarray) -> np.ndarray:
+    """Return what pandas' ``rank`` does, in a third of the time."""
+    found = np.full(rows.shape[::-1], np.nan)
+    for own, values in zip(found, np.ascontiguousarray(rows.T), strict=True):
+        present = ~np.isnan(values)
+        _, codes, counts = np.unique(values[present], return_inverse=True, return_counts=True)
+        own[present] = (counts.cumsum() - (counts - 1) / 2)[codes]
+    return found.T
 
 
 def _moment_matched(noise: np.ndarray) -> np.ndarray:

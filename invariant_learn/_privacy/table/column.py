@@ -11,6 +11,8 @@ from ..._data.kinds import NANOSECONDS, SECOND, Boolean, Category, ColumnType, N
 from ..._data.tables import numbers
 from . import cycles
 
+_FOLD = 0.2  # of its excess, a draw beyond a limit comes back inside. More would thin the tails
+
 
 @dataclass
 class Column:
@@ -58,7 +60,8 @@ class Column:
             low, high = self.warp(np.array(self.limits, dtype=float))
             beyond = ((drawn < low) & self.mirrors[0]) | ((drawn > high) & self.mirrors[1])
             drawn = drawn.copy()
-            drawn[beyond] = mirrored(drawn[beyond], low, high)
+            ends = drawn[beyond].clip(low, high)
+            drawn[beyond] = mirrored(ends + _FOLD * (drawn[beyond] - ends), low, high)
         if self.cycle is not None:
             drawn = cycles.unwarp(drawn, self.cycle, self.scale)
         return self.snap(drawn)

@@ -7,7 +7,7 @@ It is held as a curve from a standard normal to the column's values: an array of
 import numpy as np
 from scipy.special import ndtri
 
-from ..._data.people import count_people, reach
+from ..._data.people import count_people, has_people, reach
 
 EDGE = 5.0  # the curves end this many standard deviations out
 _PILE = 0.01  # the share of the rows from which a value is kept exactly
@@ -22,10 +22,11 @@ def learn(
     """Return the curve, or None if fewer than ``least`` people are behind any of the values."""
     order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
     values, people, weights = values[order], people[order], weights[order]
-    distinct, codes = np.unique(values, return_inverse=True)
+    new = np.diff(values, prepend=np.nan) != 0
+    distinct, codes = values[new], new.cumsum() - 1
     mass = np.bincount(codes, weights)
     piled = count_people(codes, people, len(distinct)) >= least
-    if not discrete and len(distinct) > _FEW_VALUES:
+    if not discrete and len(distinct) > _FEW_VALUES and piled.any():
         piled &= (mass >= _PILE * mass.sum()) | _stand_out(distinct, np.bincount(codes))
     rest = ~piled[codes]
     spread = None if discrete else _spread(values[rest], people[rest], weights[rest], least)
@@ -63,9 +64,11 @@ def _spread(
         ends = changes[np.searchsorted(changes, ends).clip(max=len(changes) - 1)]
     ends = np.searchsorted(ordered, ordered[ends - 1], "right")
     cuts = [first]
-    for end in ends[(ends > first) & (ends < last)]:
-        if _has_people(people[cuts[-1] : end], least) and _has_people(people[end:last], least):
+    for end in ends[(ends > first) & (ends < last)].tolist():
+        if has_people(people[cuts[-1] : end], least):
             cuts.append(end)
+    while len(cuts) > 1 and not has_people(people[cuts[-1] : last], least):
+        cuts.pop()
     inner = np.array(cuts[1:], dtype=int)
     points = np.concatenate([[low], ordered[inner - 1] / 2 + ordered[inner] / 2, [high]])
     shares = below[[*cuts, last]]
@@ -74,10 +77,6 @@ def _spread(
     slopes = np.array([middle - low, high - middle]) / max((z[-1] - z[0]) / 2, 0.5)
     tails = points[[0, -1]] + slopes * (np.array([-EDGE, EDGE]) - z[[0, -1]])
     return np.concatenate([tails[:1], points, tails[1:]]), np.concatenate([[0], shares, [1]])
-
-
-def _has_people(people: np.ndarray, least: int) -> bool:
-    return len(set(people[: 8 * least].tolist())) >= least or len(set(people.tolist())) >= least
 
 
 def _probit(shares: np.ndarray) -> np.ndarray:
@@ -99,8 +98,8 @@ def _merge(
     before += piled[np.searchsorted(piles, points)]
     after += piled[np.searchsorted(piles, points, "right")]
     shares, values = np.concatenate([before, after]) / after.max(), np.tile(points, 2)
-    shares, values = np.unique(np.column_stack([shares, values]), axis=0).T
-    return np.vstack([_probit(shares), np.sort(values)])
+    points = np.unique(shares + 1j * values)  # sorts pairs, and far quicker than along an axis
+    return np.vstack([_probit(points.real), np.sort(points.imag)])
 
 
 def scores(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -116,7 +116,10 @@ class ReleaseSchema:
 
     def encode(self, part: Any) -> np.ndarray:
         """Return rows from `take` as a model learns them."""
-        values = self.floats(part)
+        return self.unsettled(self.floats(part))
+
+    def unsettled(self, values: np.ndarray) -> np.ndarray:
+        """Turn rows as `settle` gives them, in place, into those that a model learns."""
         bases = [span.base(values[:, span.start].copy(), self.columns) for span in self.spans]
         for i, column in enumerate(self.columns):
             if column.cycle is not None:

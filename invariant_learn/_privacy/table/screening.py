@@ -170,8 +170,9 @@ def _decimals(distinct: np.ndarray, counts: np.ndarray, dtype: Any) -> int | Non
     """Return the fewest decimals that nearly all values have, or None if they are not rounded."""
     sizes = np.abs(distinct)
     error = sizes * (1.2e-7 if "32" in str(dtype) else 1e-14)
+    usual = np.median(error)
     for decimals in range(_MOST_DECIMALS + 1):
-        if 20 * np.median(error) > 10.0**-decimals:  # any float would pass
+        if 20 * usual > 10.0**-decimals:  # any float would pass
             break
         rounded = np.abs(distinct - distinct.round(decimals)) <= error
         if counts[rounded].sum() >= 0.99 * counts.sum() and rounded.mean() > 0.8:

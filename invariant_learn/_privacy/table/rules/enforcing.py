@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Collection, Sequence
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
@@ -133,11 +134,16 @@ class _Sum:
             self._move(values, 0, self.excess(values))
         excess = self._needed(values)
         if self.rule.relation == "<" or not (self.is_equality or self.steps.min()):
-            excess *= 2  # mirrored, as the real rows have no pile on the bound
+            excess *= 1.1  # a little past it, as the real rows have no pile on the bound
         # In proportion to the distance from the lowest value, so that a pile there stays.
         lows, highs, slopes = self.lows[:, None], self.highs[:, None], self.slopes[:, None]
         room = np.minimum(values - lows, np.where(excess * slopes < 0, highs - values, np.inf))
         room = np.nan_to_num(room * np.abs(slopes)) * free[:, None]
+        if self.rule.is_order:  # a narrow column that gave way to a wide one would get wild values
+            spreads = np.nan_to_num(pd.DataFrame(batch[:, :_SPARE_ROWS].T).std()) * np.abs(
+                self.slopes
+            )
+            room = (room > 0) * (spreads[:, None] + 1e-12) ** 2
         for i, share in enumerate(room / room.sum(0).clip(1e-300)):
             self._move(values, i, excess * share)
         for i in np.lexsort((self.lows - self.highs, -self.steps)):  # the finest takes the rest

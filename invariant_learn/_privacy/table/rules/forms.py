@@ -77,9 +77,8 @@ class Lookup:
         keys, values = self.read(table)
         known = pd.notna(keys) & pd.notna(values)
         rows = pd.DataFrame({"key": keys, "value": values, "person": people})[known]
-        codes = pd.factorize(rows["key"])[0]
-        shared = count_people(codes, people[known])[codes] >= least
-        ranged = keys.dtype != object and not self.part and shared.sum() < _COVERED * len(shared)
+        shared = are_shared(pd.factorize(rows["key"])[0], people[known], least)
+        ranged = keys.dtype != object and not self.part and not shared
         if not ranged:
             behind = rows.groupby(["key", "value"])["person"].nunique()
             behind = behind[behind >= least].sort_values(ascending=False, kind="stable")
@@ -111,6 +110,12 @@ class Lookup:
 
 
 Rule = Linear | Lookup
+
+
+def are_shared(codes: np.ndarray, people: np.ndarray, least: int) -> bool:
+    """Say whether nearly all rows that have a code have one that enough people share."""
+    shared = count_people(codes, people)[codes[codes >= 0]] >= least
+    return bool(shared.sum() >= _COVERED * len(shared))
 
 
 def precision_of(dtypes: Any) -> float:

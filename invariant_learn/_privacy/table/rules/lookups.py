@@ -8,7 +8,7 @@ import pandas as pd
 
 from ...._data.people import pairs
 from .evidence import Evidence
-from .forms import CALENDAR, Linear, Lookup, calendar, comparable
+from .forms import CALENDAR, Linear, Lookup, are_shared, calendar, comparable
 
 _MOST_BINS, _MOST_KEYS = 32, 2
 _MARGIN = 3  # further log odds, as the entries are fitted to the same rows
@@ -37,6 +37,10 @@ def lookups(rows: Evidence, known: list[Linear]) -> list[Lookup]:
     for column, part, key in sorted(keys, key=lambda entry: (entry[2].max(), entry[0])):
         targets = _repeated(rows, by_row, key, np.flatnonzero(sizes > 1), modes)
         if not part and rows.families[column] != "text" and sizes[column] > 2:
+            if targets and not are_shared(
+                key, rows.people, rows.least
+            ):  # then only bins can follow
+                targets &= set(few.tolist())
             targets |= _binned(rows, by_row, column, few, sizes)
         above = {column}
         while more := {source for own in above for source in sources[own]} - above:

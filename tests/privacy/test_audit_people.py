@@ -1,0 +1,81 @@
+"""The audit of people and time: their structure, copies of them, and the user's own analysis."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from invariant_learn._privacy.audit import structure
+from invariant_learn._privacy.audit.analysis import compare_estimates
+from invariant_learn._privacy.audit.lookalikes import NEAR_PEOPLE, STRETCHES
+from invariant_learn.exceptions import ResultWarning
+from invariant_learn.metrics import audit_release
+
+from .test_cohort import diary
+
+
+def study(seed):
+    table = diary(50, 30, seed)
+    return table.assign(pulse=np.random.default_rng(seed).normal(70, 5, len(table)))
+
+
+REAL = study(0).eval("person = person + 100")
+
+
+def audited(table, **options):
+    return audit_release(REAL, table, groups="person", time_column="day", synthetic=True, **options)
+
+
+def verdicts(table):
+    return audited(table).to_frame().set_index("test")["verdict"]
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_other_real_people_keep_the_structure_and_are_no_copies(seed):
+    assert set(verdicts(study(seed))) == {"measured", "none found", "not tested"}
+
+
+def test_rows_dealt_out_among_people_have_lost_them():
+    table = study(1)
+    table["person"] = table.groupby("day")["person"].transform(np.random.default_rng(0).permutation)
+    audit = audited(table)
+    found = audit.to_frame().set_index("test")["verdict"]
+    assert found[structure.VARIANCE] == found[structure.LAG] == "differs"
+    assert "Analyses of rows, and not of people" in repr(audit)
+
+
+def test_the_real_people_with_a_little_noise_are_flagged():
+    rng, table = np.random.default_rng(0), REAL.eval("person = person - 100")
+    for name in "steps", "sleep", "pulse":
+        table[name] += rng.normal(0, 0.1 * table[name].std(), len(table))
+    assert set(verdicts(table)[[NEAR_PEOPLE, STRETCHES]]) == {"leak"}
+
+
+def test_one_copied_stretch_is_flagged():
+    table, series = study(1), ["steps", "sleep", "pulse"]
+    rows = [t.index[t["person"] == t["person"].mode()[0]][:14] for t in (table, REAL)]
+    table.loc[rows[0] + 5, series] = REAL.loc[rows[1], series].to_numpy()
+    found = verdicts(table)
+    assert (found[STRETCHES], found[NEAR_PEOPLE]) == ("leak", "none found")
+
+
+def test_the_users_analysis_is_shown_for_both_tables():
+    audit = audited(
+        study(1).eval("pulse = pulse + 9"),
+        analysis=lambda t: {"<pulse>": t["pulse"].mean(), "own": (1, 0, 2)},
+    )
+    pulse, own = audit.estimates.itertuples()
+    assert pulse.real_low < 70 < pulse.real_high < pulse.released_low < 79 < pulse.released_high
+    assert own[1:] == (1, 0, 2) * 2
+    assert "&lt;pulse&gt;" in audit.to_html()
+    with pytest.warns(ResultWarning, match="not on the released one"):
+        audited(study(1).drop(columns="age"), analysis=lambda t: t["age"].mean())
+
+
+def test_its_intervals_count_people_and_not_rows():
+    rng, people, held = np.random.default_rng(0), np.arange(30).repeat(20), []
+    for _ in range(20):
+        tables = [(pd.DataFrame({"x": rng.normal(size=30)[people]}), people) for _ in range(2)]
+        found = compare_estimates(lambda t: t["x"].mean(), *tables, rng).iloc[0]
+        held += [found[f"{side}_low"] < 0 < found[f"{side}_high"] for side in ("real", "released")]
+        assert found["real_high"] - found["real_low"] < 1.4
+    assert np.mean(held) >= 0.875
