@@ -60,6 +60,20 @@ STUDIES = {
     ),
     "trial": Study("day", "treated", ["age", "site", "treated"], [("diastolic", "systolic")]),
 }
+# What a protocol would say of each column, for differential privacy.
+FLAG, DAY = [0, 1], (0, 1440)
+DOMAINS: dict[str, dict[str, Any]] = {
+    "nhanes_days": {"day": (1, 7), "age": (0, 100), "female": FLAG, "white": FLAG}
+    | dict.fromkeys(["wear_minutes", "sedentary_minutes", "mvpa_minutes"], DAY)
+    | dict.fromkeys(["sedentary_bouts", "mvpa_bouts"], (0, 144)),
+    "icu_hours": {"hour": (0, 47), "age": (0, 100), "height": (100, 230), "weight": (20, 300)}
+    | {"icu_type": ["cardiac surgery", "coronary", "medical", "surgical"]}
+    | {"male": FLAG, "died": FLAG, "gcs": (3, 15), "temp": (30, 43), "fio2": (0.2, 1)}
+    | {"hr": (0, 250), "resp": (0, 80), "urine": (0, 3000)}
+    | {"sbp": (0, 300), "map": (0, 250), "dbp": (0, 200)},
+    "trial": {"day": (0, 730), "age": (18, 100), "site": [*"ABC"], "treated": FLAG}
+    | {"systolic": (70, 240), "diastolic": (40, 140), "marker": (0.0, 30.0), "symptoms": (0, 30)},
+}
 
 
 def trial(n_people: int, rng: np.random.Generator, effect: float = 14) -> pd.DataFrame:

@@ -170,20 +170,21 @@ def test_a_release_has_an_audit_of_people_and_a_deposit(tmp_path):
 
 
 def test_the_audit_flags_a_model_that_has_learned_its_people_by_heart(monkeypatch):
-    rng, who = np.random.default_rng(0), np.arange(60).repeat(3)
+    rng, who = np.random.default_rng(0), np.arange(24).repeat(3)
     real, others = (
-        pd.DataFrame(rng.normal(size=(60, 8))[who]).add_prefix("x").assign(person=who + start)
+        pd.DataFrame(rng.normal(size=(24, 24))[who]).add_prefix("x").assign(person=who + start)
         for start in (100, 200)
     )
 
     def leaks():
-        table = fitted(real, None).sample(60)
+        table = fitted(real, None).sample(48)
         audit = audit_release(real, table, groups="person", holdout=others, synthetic=True)
         return {finding.test for finding in audit.leaks}
 
     assert "Near copies of people" not in leaks()
     monkeypatch.setattr(persons, "FEWEST_FOR_NETWORK", 0)
-    for name, value in {"HELD_OUT": 0, "PATIENCE": 1000, "MOST_STEPS": 1500}.items():
+    monkeypatch.setattr(persons, "_NOISE", 0)
+    for name, value in {"HELD_OUT": 0, "MOST_STEPS": 800, "_DECAY": 0, "_RATE": 0.01}.items():
         monkeypatch.setattr(network, name, value)
     assert {"Near copies of people", "Membership"} <= leaks()
 

@@ -1,6 +1,7 @@
 """The cohort synthesizer's scikit-learn contract."""
 
-from dataclasses import KW_ONLY, dataclass, fields
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -14,18 +15,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..._base.fitted import commit
 from ..._base.saving import Saved
-from ..._base.sklearn_api import COUNT, GROUP_COLUMN, POSITIVE, RANDOM_STATE, validate
-from ..._base.warnings import quiet
+from ..._base.sklearn_api import COUNT, GROUP_COLUMN, POSITIVE, RANDOM_STATE, fraction, validate
+from ..._base.warnings import quiet, warn_privacy
 from ..._data.columns import Columns
 from ..._data.randomness import Draws, draw_seed
 from ..._data.tables import unused
 from ..._training.devices import choose_device
 from ..audit.analysis import Analysis, check_analysis
-from ..audit.result import signed
+from ..audit.result import ReleaseAudit, signed
 from ..audit.shape import warn_if_few_people
 from ..release import Release
+from ..table import checks
 from . import publishing, reading
 from .model import CohortModel
+from .private import forecast
+from .private.budget import Budget
+from .private.domain import declare
+from .private.model import PrivateModel
 from .settings import Settings
 
 
@@ -34,8 +40,8 @@ class CohortSynthesizer(Saved, BaseEstimator):
     """Invent people who are like those of a study, each with a course over time.
 
     An invented person has constant columns, a level and spread of their own, gaps and drop-out,
-    and stands for no real one. The fitted model is as private as the table: publish with
-    ``release``, and read its audit. See docs/anonymize.md.
+    and stands for no real one. Without ``epsilon``, the fitted model is as private as the table:
+    publish with ``release``, and read its audit. See docs/anonymize.md.
 
     Parameters
     ----------
@@ -47,12 +53,18 @@ class CohortSynthesizer(Saved, BaseEstimator):
     rules, identifiers, min_people
         As for `SurrogateAnonymizer`.
     epsilon : float, optional
-        The budget of differential privacy.
+        Gives (epsilon, delta) differential privacy for adding or removing one person with all
+        their rows. It covers the fitted model, which may then be shared, and all its samples.
+        Every further fit spends again. Only stated ``rules`` hold. See docs/privacy.md.
+    delta : float, default=1e-6
+    domain : dict, optional
+        With ``epsilon``, each column's range as a tuple, or its possible values as a list. Never
+        take them from the data. A value outside is clipped or dropped.
     group_column : str, int or list, optional
         Take the people from these columns of a DataFrame, in place of ``groups``. Each
         combination counts as a person, so name no visit or session.
     random_state : int or numpy random generator, optional
-        Seeds ``fit`` alone. ``sample`` takes a seed of its own.
+        Seeds ``fit`` alone, and never the noise of ``epsilon``. ``sample`` takes a seed of its own.
     verbose : int, default=0
         Show progress bars.
     device : str or torch.device, default="auto"
@@ -61,7 +73,17 @@ class CohortSynthesizer(Saved, BaseEstimator):
     Attributes
     ----------
     n_people_ : int
-        How many real people are behind the model.
+        How many real people are behind the model. With ``epsilon`` it has noise.
+    person_columns_, rules_ : list
+        The columns that are constant for a person, and the rules that every row keeps.
+    budget_ : DataFrame
+        With ``epsilon``, each measurement's share of the budget, its rho of zero-concentrated
+        privacy, and the scale of its noise in sensitivities.
+    bound_ : (float, float)
+        With ``epsilon``, the best AUC that any attacker of membership can reach, and the share of
+        the participants that one can find at 1% false alarms.
+    guarantee_ : str
+        With ``epsilon``, all that in words.
     n_features_in_, feature_names_in_
         The columns seen in fit, without the groups.
 
@@ -81,6 +103,8 @@ class CohortSynthesizer(Saved, BaseEstimator):
     identifiers: Any = "auto"
     min_people: int = 3
     epsilon: float | None = None
+    delta: float = 1e-6
+    domain: Mapping[Any, Any] | None = None
     group_column: Any = None
     random_state: Any = None
     verbose: int = 0
@@ -89,10 +113,12 @@ class CohortSynthesizer(Saved, BaseEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "time_column": [str, Integral, None],
         "person_columns": GROUP_COLUMN,
-        "rules": "no_validation",
-        "identifiers": "no_validation",
+        "rules": checks.RULES,
+        "identifiers": checks.IDENTIFIERS,
         "min_people": [COUNT],
         "epsilon": [POSITIVE, None],
+        "delta": [fraction("neither")],
+        "domain": [Mapping, None],
         "group_column": GROUP_COLUMN,
         "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
@@ -101,7 +127,7 @@ class CohortSynthesizer(Saved, BaseEstimator):
     _saved: ClassVar = {
         **dict.fromkeys(["_names", "_fitted_with"], Any),
         "_columns": Columns,
-        "_model": CohortModel,
+        "_model": CohortModel | PrivateModel,
     }
     __metadata_request__fit: ClassVar = {"groups": True}
 
@@ -125,9 +151,14 @@ class CohortSynthesizer(Saved, BaseEstimator):
         columns = reading.learn_columns(X, groups, self.group_column, type(self).__name__)
         table, people, groups = reading.read(X, y, groups, columns)
         settings = self._settings(table, columns.names is not None)
+        model: CohortModel | PrivateModel
         if self.epsilon is not None:
-            raise NotImplementedError("epsilon is not available yet.")
-        model = CohortModel.learn(table, people, groups, settings)
+            domain = declare(self.domain, table.columns.tolist(), columns.names is not None)
+            model = PrivateModel.learn(table, people, domain, self._budget(), settings)
+        else:
+            if self.domain is not None:
+                warn_privacy("domain is not used without epsilon, and this model is not private.")
+            model = CohortModel.learn(table, people, groups, settings)
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         given |= {"time_column": settings.time_column, "person_columns": settings.person_columns}
         commit(
@@ -168,7 +199,7 @@ class CohortSynthesizer(Saved, BaseEstimator):
     def release(
         self, X: Any, y: Any = None, groups: Any = None, *, analysis: Analysis | None = None
     ) -> Release:
-        """Return as many invented people as the study has, and their audit.
+        """Return ``n_people_`` invented people, and their audit, which is not private.
 
         Parameters
         ----------
@@ -196,13 +227,51 @@ class CohortSynthesizer(Saved, BaseEstimator):
         options = {"min_people": settings["min_people"], "analysis": analysis}
         audit = partial(publishing.audit, real, ids, person, time_column=time, **options)
         remake = partial(_remake, clone(self), settings, real, people)
-        constants = getattr(self, "person_columns_", settings["person_columns"])
-        return Release(
-            table,
-            lambda: signed(audit(table, remake=remake), table, (), settings),
-            description=publishing.description(self._model.n_people, person, time, constants),
-            audit_edited=audit,
-        )
+        known = self._model.attributes()
+        guarantee = known.get("guarantee_")
+
+        def make_audit() -> ReleaseAudit:
+            promises = () if guarantee is None else (guarantee,)
+            made = signed(audit(table, remake=remake), table, promises, settings)
+            return replace(made, bound=known.get("bound_"))
+
+        about = known["n_people_"], person, time, known["person_columns_"], guarantee
+        description = publishing.description(*about)
+        return Release(table, make_audit, description=description, audit_edited=audit)
+
+    def forecast(self, n_people: int, n_columns: int, error: float = 0.05) -> pd.Series:
+        """Say what the noise of ``epsilon`` will do. This needs no data, and spends nothing.
+
+        Parameters
+        ----------
+        n_people, n_columns : int
+            The study's shape. More rows of the same people do not help.
+        error : float, default=0.05
+            The error that you could accept.
+
+        Returns
+        -------
+        Series
+            "distribution_error" is a column's mean Kolmogorov-Smirnov distance, "correlation_error"
+            the noise in a correlation between people, and "people_needed" brings both to ``error``.
+            They are rough, and the model's own error comes on top.
+        """
+        validate(self)
+        if self.epsilon is None:
+            raise ValueError("forecast is about the noise of epsilon. Set epsilon.")
+        if not (n_people >= 1 and n_columns >= 1 and 0 < error < 1):
+            raise ValueError("n_people and n_columns must be positive, and error between 0 and 1.")
+        noise = self._budget().noise
+        found = {
+            "distribution_error": forecast.distribution_error(noise, n_people, n_columns),
+            "correlation_error": forecast.correlation_error(noise, n_people, n_columns),
+            "people_needed": forecast.people_needed(noise, error, n_columns),
+        }
+        return pd.Series(found, dtype=object)
+
+    def _budget(self) -> Budget:
+        assert self.epsilon is not None
+        return Budget.of(float(self.epsilon), float(self.delta))
 
     def _settings(self, table: pd.DataFrame, has_names: bool) -> Settings:
         time = reading.named(self.time_column, "time_column", table, has_names)

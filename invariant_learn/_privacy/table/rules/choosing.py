@@ -52,8 +52,8 @@ def choose_rules(
             return rules
         except ImpossibleRulesError as error:
             spare = [rule for rule in error.rules if rule not in stated]
-            culprits = [rule for rule in spare if not _can_hold(columns, [*stated, rule])] or spare
-            if not culprits or not _can_hold(columns, stated):
+            culprits = [rule for rule in spare if not can_hold(columns, [*stated, rule])] or spare
+            if not culprits or not can_hold(columns, stated):
                 raise ValueError(
                     f"The rules {[rule_text(rule, names) for rule in stated]} cannot all hold "
                     f"among the values that {least} people are behind. Drop or correct one."
@@ -88,7 +88,7 @@ def _same(found: Rule, stated: Rule) -> bool:
     return type(found) is type(stated) and set(found.columns) == set(stated.columns)
 
 
-def _can_hold(columns: list[Column], rules: list[Rule]) -> bool:
+def can_hold(columns: list[Column], rules: list[Rule]) -> bool:
     try:
         check(columns, rules)
     except ImpossibleRulesError:

@@ -1,0 +1,128 @@
+"""The private model of a cohort. All of it comes from what was declared, and from noisy sums."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from ...._base.warnings import warn_result
+from ...._data.randomness import Draws
+from ...table.rules.choosing import can_hold, check_kinds, split_auto
+from ...table.rules.enforcing import check
+from ...table.rules.forms import Lookup, Rule
+from ...table.rules.text import parse_rules
+from ...table.schema import ReleaseSchema
+from ..layout import Layout
+from ..series import Series
+from ..settings import Settings
+from . import fitting, forecast, vectors
+from .budget import SHARES, Budget
+from .copula import Copula
+from .domain import Declared
+from .measurements import Measurements
+from .vectors import Shape, Statistic
+
+_BATCH_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class PrivateModel:
+    budget: Budget
+    shape: Shape
+    copula: Copula
+    rules: list[Rule]
+    n_people: int  # with noise
+    names: list[Any]
+
+    @classmethod
+    def learn(
+        cls,
+        table: pd.DataFrame,
+        people: np.ndarray,
+        domain: list[Declared],
+        budget: Budget,
+        settings: Settings,
+    ) -> "PrivateModel":
+        names = table.columns.tolist()
+        time = None if settings.time_column is None else names.index(settings.time_column)
+        stated = settings.person_columns
+        constants = None if stated is None else sorted({names.index(name) for name in stated})
+        rules = _declared_rules(settings, domain, names)  # any refusal comes before any spending
+        real = Measurements(table, people, domain, time, budget)
+        (count,), count_noise = real.measure("people", vectors.COUNT)
+        n_people = max(count, count_noise, 1)
+
+        def measure(name: str, statistic: Statistic) -> tuple[np.ndarray, float]:
+            noisy, noise = real.measure(name, statistic)
+            bar.update()
+            return noisy / n_people, noise / n_people
+
+        with tqdm(desc="Measuring", total=len(SHARES) - 1, disable=not settings.verbose) as bar:
+            shape = fitting.fit_shape(measure, domain, constants, time)
+            if not can_hold(
+                [own.column for own in shape.domain], rules
+            ):  # not on the coarser steps
+                shape = Shape(domain, shape.constants, time)
+            found = fitting.fit_histograms(measure, shape)
+            copula = fitting.fit_copula(measure, shape, found, settings.seed)
+        gapped = [i for i, own in found.items() if own.gaps]
+        final = [own.with_gaps() if i in gapped else own for i, own in enumerate(shape.domain)]
+        _warn_if_noise(budget, n_people, len(names))
+        shape = Shape(final, shape.constants, time)
+        return cls(budget, shape, copula, rules, max(round(count), 1), names)
+
+    def sample(self, n_people: int, draws: Draws, verbose: bool) -> tuple[pd.DataFrame, np.ndarray]:
+        """Return rows, and the person of each."""
+        shape, people = self.shape, self.copula.people(n_people, draws)
+        schema = ReleaseSchema([own.column for own in shape.domain], self.rules)
+        layout = Layout(schema, shape.constants, shape.time, None)
+        batch = self.copula.lengths(shape, people).cumsum() * len(shape.sizes) // _BATCH_VALUES
+        tables, lengths = [], []
+        for part in tqdm(np.unique(batch), desc="Inventing", disable=not verbose):
+            ticks, series = self.copula.rows(shape, people[batch == part], draws)
+            floats = [own.floats(t) for own, t in zip(shape.domain, ticks.T, strict=True)]
+            drawn = np.column_stack([*floats, np.isnan(ticks[:, schema.gapped])])
+            table, series = layout.release(drawn, series)
+            tables.append(table)
+            lengths.append(series.lengths)
+        return pd.concat(tables, ignore_index=True), Series(np.concatenate(lengths)).people
+
+    def attributes(self) -> dict[str, Any]:
+        """Return the estimator's public results."""
+        return {
+            "n_people_": self.n_people,
+            "person_columns_": [self.names[i] for i in self.shape.constants],
+            "rules_": ReleaseSchema([], self.rules).rule_texts(self.names),
+            "budget_": self.budget.spent(),
+            "guarantee_": self.budget.guarantee(),
+            "bound_": (self.budget.best_auc, self.budget.most_found),
+        }
+
+
+def _declared_rules(settings: Settings, domain: list[Declared], names: list[Any]) -> list[Rule]:
+    """Return the stated rules. None is looked for, as that would read the rows."""
+    if listed := split_auto(settings.identifiers)[1]:
+        raise ValueError(f"With epsilon, drop the identifiers {listed} from X.")
+    rules, columns = parse_rules(split_auto(settings.rules)[1], names), [d.column for d in domain]
+    if any(isinstance(rule, Lookup) for rule in rules):
+        raise ValueError(
+            "With epsilon, a rule such as 'code -> name' would take its table from the data. Drop "
+            "the second column from X, and add it to the sample with Series.map."
+        )
+    check_kinds(rules, columns, names)
+    check(columns, rules)
+    return rules
+
+
+def _warn_if_noise(budget: Budget, n_people: float, n_columns: int) -> None:
+    error = forecast.distribution_error(budget.noise, n_people, n_columns)
+    if error > forecast.MOSTLY_NOISE:
+        needed = forecast.people_needed(budget.noise, 0.05, n_columns)
+        warn_result(
+            f"At epsilon={budget.epsilon:g}, this model is mostly noise: expect a column's "
+            f"cumulative shares to be off by {error:.2f}. An error of 0.05 takes about {needed:,} "
+            "people, or else fewer columns or a larger epsilon. Another fit spends again, so ask "
+            "forecast() first."
+        )
