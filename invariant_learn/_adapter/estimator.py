@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.fitted import commit
 from .._base.routing import takes_weights
 from .._base.sklearn_api import ESTIMATOR, GROUP_COLUMN, RANDOM_STATE
-from .._base.warnings import quiet, warn_result
+from .._base.warnings import warn_result
 from .._base.wrapper import Recipe, Wrapper
 from .._base.wrapping import regresses, within
 from .._data import targets
@@ -24,6 +24,7 @@ from .._data.people import cells
 from .._data.preprocessing import Preprocessor
 from .._data.randomness import as_seed
 from .._data.tables import to_pandas
+from .._network.folds import fit_folds
 from .calibration import calibrate
 from .episodes import USES
 from .evidence import Support
@@ -74,6 +75,11 @@ class GroupAdapter(Wrapper):
         The default is the ``group_column`` of ``estimator``, unless ``fit`` gets other groups.
     random_state : int or numpy random generator, optional
         Seeds the rehearsals. ``estimator`` has its own seed, and prediction is not random.
+    n_jobs : int, optional
+        Processes for the folds' fits, as in scikit-learn. Within one, the folds of this
+        package's networks train as a stack.
+    verbose : int, default=0
+        Above 0, show the progress of the fits and the rehearsals.
 
     Attributes
     ----------
@@ -106,6 +112,8 @@ class GroupAdapter(Wrapper):
     n_folds: int = field(default=3, kw_only=True)
     group_column: Any = field(default=None, kw_only=True)
     random_state: Any = field(default=None, kw_only=True)
+    n_jobs: int | None = field(default=None, kw_only=True)
+    verbose: int = field(default=0, kw_only=True)
 
     # Requested by default, so that switching routing on is all that a user has to do.
     __metadata_request__fit: ClassVar = {"groups": True}
@@ -117,6 +125,8 @@ class GroupAdapter(Wrapper):
         "n_folds": [Integral],
         "group_column": GROUP_COLUMN,
         "random_state": RANDOM_STATE,
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
     }
     _saved: ClassVar = Wrapper._saved | {
         "_preprocessor": Preprocessor,
@@ -151,9 +161,9 @@ class GroupAdapter(Wrapper):
         self._check_limits(recipe)
         rows = np.flatnonzero(recipe.inputs.counted)
         rng = np.random.default_rng(as_seed(self.random_state))
-        inner, parts = recipe.fit(rows), split(recipe, self.n_folds, rng)
-        with quiet():  # the fit on all rows gives the warnings that concern the user's data
-            folds = [Fold(held, others, recipe.fit(others)) for held, others in parts]
+        parts = split(recipe, self.n_folds, rng)
+        inner, models = fit_folds(recipe, rows, [p[1] for p in parts], self.n_jobs, self.verbose)
+        folds = [Fold(*part, model) for part, model in zip(parts, models, strict=True)]
         learned: dict[str, Any] = {} if recipe.regression else {"classes_": inner.classes}
         if recipe.regression and folds:
             learned["_residuals"] = Residuals.learn(inner, recipe, folds, rng)

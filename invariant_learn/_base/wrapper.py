@@ -106,33 +106,35 @@ class Recipe:
         """Return the model of these rows."""
         if self.frozen:
             return Inner(self.estimator, self.labels.values)
-
-        def cut(values: Any) -> Any:
-            shape = (len(values),) if isinstance(values, list) else getattr(values, "shape", ())
-            whole = len(rows) == self.inputs.n_rows or shape[:1] != (self.inputs.n_rows,)
-            return values if whole else take_rows(values, rows)
-
-        def fitted(y: np.ndarray) -> Any:
-            model, keywords = clone(self.estimator), {k: cut(v) for k, v in self.keywords.items()}
-            metadata = {"groups": cut(self._its_groups()), "sample_weight": cut(self.inputs.weight)}
-            metadata["people"] = cut(self.inputs.people)
-            routing.fit(model, cut(self.X), y, metadata, **keywords)
-            return model
-
-        if self.regression:
-            return Inner(fitted(self.labels.values[self.labels.codes[rows]]))
-        present, codes = np.unique(self.labels.codes[rows], return_inverse=True)
-        classes = self.labels.values[present]
+        inner, (X, y, metadata) = self.unfitted(rows)
+        keywords = {name: self._cut(value, rows) for name, value in self.keywords.items()}
         try:
-            return Inner(fitted(classes[codes]), classes)
+            routing.fit(inner.model, X, y, metadata, **keywords)
         except ValueError as error:
             # XGBoost takes only the labels 0 to k - 1. The final model's must stand for them all.
-            lacking = len(rows) == self.inputs.counted.sum() and len(present) < len(
-                self.labels.values
-            )
-            if "Invalid classes" not in str(error) or lacking:
+            final = len(rows) == self.inputs.counted.sum()
+            lacking = final and len(inner.classes) < len(self.labels.values)
+            if "Invalid classes" not in str(error) or lacking or self.regression:
                 raise
-        return Inner(fitted(codes), classes)
+            inner = Inner(clone(self.estimator), inner.classes)
+            routing.fit(inner.model, X, positions_in(inner.classes, y), metadata, **keywords)
+        return inner
+
+    def unfitted(self, rows: np.ndarray) -> tuple[Inner, tuple[Any, np.ndarray, dict[str, Any]]]:
+        """Return a new model for these rows, and the X, y and metadata to fit it on."""
+        codes, values = self.labels.codes[rows], self.labels.values
+        classes = np.empty(0) if self.regression else values[np.unique(codes)]
+        given = {"sample_weight": self.inputs.weight, "people": self.inputs.people}
+        given["groups"] = self._its_groups()
+        metadata = {name: self._cut(values, rows) for name, values in given.items()}
+        arguments = self._cut(self.X, rows), values[codes], metadata
+        return Inner(clone(self.estimator), classes), arguments
+
+    def _cut(self, values: Any, rows: np.ndarray) -> Any:
+        """Return these rows of whatever has a value for each row, and anything else whole."""
+        shape = (len(values),) if isinstance(values, list) else getattr(values, "shape", ())
+        whole = len(rows) == self.inputs.n_rows or shape[:1] != (self.inputs.n_rows,)
+        return values if whole else take_rows(values, rows)
 
     def _its_groups(self) -> Any:
         """Return the groups, or their codes if some are missing or a splitter needs one column."""

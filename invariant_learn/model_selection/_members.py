@@ -11,10 +11,10 @@ import numpy as np
 from sklearn.base import clone
 
 from .._base.sklearn_api import take_rows
+from .._network.steps import fitting
 from .._training.stack import Job, Paused, train_stack
 from ..metrics import InvarianceScorer
 from ._scoring import score
-from ._steps import fitting
 
 Pair = tuple[int, int]  # (candidate, split)
 

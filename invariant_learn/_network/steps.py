@@ -1,4 +1,4 @@
-"""Fit a candidate in stages, so that its network can train in a stack."""
+"""Fit a model in stages, so that its network can train in a stack."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,8 +7,8 @@ from sklearn.pipeline import Pipeline
 
 from .._base.routing import addressed, fit
 from .._base.wrapping import steps_of, within
-from .._network.base import can_stage
 from .._training.stack import Job
+from .base import can_stage
 
 
 def fitting(model: Any, X: Any, y: Any, metadata: dict[str, Any]) -> Iterator[Job]:
