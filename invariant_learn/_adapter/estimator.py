@@ -79,7 +79,7 @@ class GroupAdapter(Wrapper):
         Processes for the folds' fits, as in scikit-learn. Within one, the folds of this
         package's networks train as a stack.
     verbose : int, default=0
-        Above 0, show the progress of the fits and the rehearsals.
+        Above 0, show the progress of the fits.
 
     Attributes
     ----------

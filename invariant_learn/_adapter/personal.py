@@ -15,6 +15,7 @@ from .._data.tables import as_array, to_pandas
 from .evidence import Support
 from .export import ClassifierExport
 from .points import UNLABELLED, Points
+from .regression.export import RegressorExport
 from .regression.process import Posterior
 from .weighting import Weighting
 
@@ -162,7 +163,7 @@ class PersonalClassifier(ClassifierExport, Personal):
         return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
 
 
-class PersonalRegressor(Personal):
+class PersonalRegressor(RegressorExport, Personal):
     """One person's regressor, as ``GroupAdapter.adapt`` returns it.
 
     It predicts each row on its own, and changes only through ``update``. Only rows with a label

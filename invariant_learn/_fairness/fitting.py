@@ -1,5 +1,6 @@
 """Cross-fit the models, and measure the rules that can be built on them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,8 +59,10 @@ class Probabilities:
     final: np.ndarray
 
     @classmethod
-    def of(cls, recipe: Recipe, model: Inner, fold: np.ndarray) -> "Probabilities":
-        """Fit a model without each fold. ``model`` was fitted on them all, or is frozen."""
+    def of(
+        cls, recipe: Recipe, model: Inner, partials: Iterable[Inner], fold: np.ndarray
+    ) -> "Probabilities":
+        """Ask ``model``, which was fitted on all folds or is frozen, and those without each."""
         (y, classes), known, n_folds = recipe.labels, recipe.groups.codes >= 0, fold.max() + 1
         unseen, seen, final = np.zeros((3, len(fold), len(classes)))
 
@@ -68,8 +71,7 @@ class Probabilities:
                 out[rows] = model.probabilities(take_rows(recipe.X, rows), classes)
 
         fill(final, model, known)
-        for k in range(n_folds):
-            partial = recipe.fit(np.flatnonzero((fold >= 0) & (fold != k)))
+        for k, partial in enumerate(partials):
             fill(unseen, partial, fold == k)
             fill(seen, partial, (fold + 1) % n_folds == k)
         frozen = recipe.frozen or any(isinstance(p, FrozenEstimator) for p in within(model.model))

@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ from .._base.wrapper import Recipe, Wrapper
 from .._base.wrapping import within
 from .._data.randomness import as_seed
 from .._data.targets import warn_if_group_is_a_column
+from .._network.folds import fit_folds
 from .._stats.rates import compared_by
 from .choice import DEFAULT_LEVEL
 from .export import FairExport
@@ -70,6 +72,10 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
         and may be left out at prediction. The default is the estimator's own, if it has one.
     random_state : int, RandomState or None, default=None
         Seeds the folds, the model of the groups, and parts of the estimator that have no seed.
+    n_jobs : int, optional
+        Processes for the folds' fits, as in `GroupAdapter`.
+    verbose : int, default=0
+        Above 0, show the progress of the fits.
 
     Attributes
     ----------
@@ -109,6 +115,8 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
     prefit: bool = False
     group_column: Any = None
     random_state: Any = None
+    n_jobs: int | None = None
+    verbose: int = 0
 
     __metadata_request__fit: ClassVar = {"groups": True, "people": True}
     _parameter_constraints: ClassVar = GapTarget._target_constraints | {
@@ -117,6 +125,8 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
         "prefit": ["boolean"],
         "group_column": GROUP_COLUMN,
         "random_state": RANDOM_STATE,
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
     }
     _saved: ClassVar = {"groups_": Any, "_membership": Membership, "_rules": Rules}
     _saved |= Wrapper._saved | GapTarget._target_saved
@@ -146,8 +156,10 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
         fold = folds_of(recipe, unit, self.cv, random)
         recipe = recipe if recipe.frozen else self._prepared(recipe, params, random)
 
-        inner = recipe.fit(np.flatnonzero(fold >= 0))
-        found = Probabilities.of(recipe, inner, fold)
+        others = [np.flatnonzero((fold >= 0) & (fold != k)) for k in range(fold.max() + 1)]
+        rows = np.flatnonzero(fold >= 0)
+        inner, partial = fit_folds(recipe, rows, others, self.n_jobs, self.verbose)
+        found = Probabilities.of(recipe, inner, partial, fold)
         known = np.flatnonzero(recipe.groups.codes >= 0)
         last, view = inner.last_step(take_rows(recipe.X, known))
         if any(isinstance(part, ColumnTransformer | SelectorMixin) for part in within(last)):

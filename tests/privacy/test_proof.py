@@ -121,7 +121,7 @@ def test_they_catch_a_build_without_clipping(fit, monkeypatch):
         return total / UNIT + rng.normal(0, self._left[name], len(total)), self._left[name]
 
     monkeypatch.setattr(Ledger, "noisy", seeded)
-    assert lower_bound(fit, 22) > 1
+    assert lower_bound(fit, 28) > 1
 
 
 def test_they_catch_a_build_that_reads_a_range_from_the_data(fit, monkeypatch):

@@ -78,19 +78,19 @@ class Process:
     def given(self, ranks: np.ndarray, residuals: np.ndarray) -> "Posterior":
         """Return what follows from one person's labelled rows."""
         anchors = ranks * self.weights
-        covariance = self._covariance(_tensor(anchors), _tensor(anchors))
+        covariance = self.covariance(_tensor(anchors), _tensor(anchors))
         whitening = self._whitened(covariance, _tensor(np.eye(len(anchors)))).numpy()
         return Posterior(self, anchors, whitening, whitening @ residuals)
 
     def _rehearse(self, episodes: Any) -> tuple[torch.Tensor, torch.Tensor]:
         weights, present = torch.as_tensor(self.weights, device="cpu"), episodes.present[..., None]
         anchors, rows = episodes.labelled * weights, episodes.scored * weights
-        both = torch.cat([episodes.residuals[..., None], self._covariance(anchors, rows)], 2)
-        covariance = self._covariance(anchors, anchors) * present * present.mT
+        both = torch.cat([episodes.residuals[..., None], self.covariance(anchors, rows)], 2)
+        covariance = self.covariance(anchors, anchors) * present * present.mT
         both = self._whitened(covariance, both * present)
-        return self._predicted(rows, both[..., 1:], both[..., 0])
+        return self.predicted(rows, both[..., 1:], both[..., 0])
 
-    def _covariance(self, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    def covariance(self, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
         products = first @ second.mT
         squares = first.square().sum(-1)[..., None] + second.square().sum(-1)[..., None, :]
         distances = ((squares - 2 * products).clamp(min=0) + SMOOTHING).sqrt()
@@ -101,12 +101,12 @@ class Process:
         factor = torch.linalg.cholesky(covariance + noise)
         return torch.linalg.solve_triangular(factor, values, upper=False)
 
-    def _predicted(
+    def predicted(
         self, rows: torch.Tensor, covariances: torch.Tensor, residuals: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Take the covariances of the labelled rows with ``rows``, and residuals, both whitened."""
         prior = self.offset + self.local + self.linear * rows.square().sum(-1)
-        share = (covariances.square().sum(-2) / prior).clamp(LEAST_SHARE, 1)
+        share = (covariances.square().sum(-2) / prior).clamp(LEAST_SHARE, 1.0)
         mean = (covariances * residuals[..., None]).sum(-2)
         return mean * share**self.caution, (prior * (1 - share) + self.noise).sqrt()
 
@@ -125,8 +125,8 @@ class Posterior:
         process, found = self.process, []
         anchors, whitening, whitened = map(_tensor, (self.anchors, self.whitening, self.whitened))
         for rows in _tensor(ranks * process.weights).split(_BLOCK_VALUES // len(anchors)):
-            covariances = whitening @ process._covariance(anchors, rows)
-            found.append(torch.stack(process._predicted(rows, covariances, whitened)))
+            covariances = whitening @ process.covariance(anchors, rows)
+            found.append(torch.stack(process.predicted(rows, covariances, whitened)))
         correction, deviation = torch.cat(found, 1).numpy()
         return correction, deviation
 

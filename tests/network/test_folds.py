@@ -1,0 +1,39 @@
+"""A wrapper's folds give the same models stacked, one by one, and in other processes."""
+
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import LogisticRegression
+
+from invariant_learn import FairThresholdClassifier
+from invariant_learn._network import folds
+
+from ..helpers import small, table
+
+X, y, groups = table(n_classes=2)
+pytestmark = pytest.mark.filterwarnings("ignore:max_gap")
+
+
+def fitted(inner, **settings):
+    return FairThresholdClassifier(inner, max_gap=0.2, cv=3, random_state=0, **settings).fit(
+        X, y, groups
+    )
+
+
+def test_stacked_folds_are_those_fitted_one_by_one(monkeypatch):
+    sizes, train = [], folds.train_stack
+    monkeypatch.setattr(folds, "train_stack", lambda jobs: (sizes.append(len(jobs)), train(jobs)))
+    stacked = fitted(small(max_epochs=3))
+    assert sizes == [3]
+    monkeypatch.setattr(folds, "_stacks", lambda recipe: False)
+    assert_allclose(
+        stacked.decision_function(X), fitted(small(max_epochs=3)).decision_function(X), atol=1e-2
+    )
+
+
+def test_jobs_change_nothing_and_progress_is_shown(capsys):
+    alone, together = (
+        fitted(LogisticRegression()),
+        fitted(LogisticRegression(), n_jobs=2, verbose=1),
+    )
+    assert_allclose(together.decision_function(X), alone.decision_function(X))
+    assert "4/4" in capsys.readouterr().err
