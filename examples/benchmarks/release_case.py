@@ -43,6 +43,29 @@ def ours(keep: str) -> Callable[..., Steps]:
     return steps
 
 
+def diaries(n_rows: int) -> tuple[pd.DataFrame, None, np.ndarray]:
+    """Return 100 days of 20 columns for each person."""
+    rng, (people, day) = np.random.default_rng(0), np.divmod(np.arange(n_rows, dtype=np.int32), 100)
+    levels, shared = rng.normal(size=(19, people[-1] + 1)), rng.normal(size=n_rows)
+    columns = {
+        f"x{i}": own[people] + shared + rng.normal(size=n_rows) for i, own in enumerate(levels)
+    }
+    return pd.DataFrame({"day": day.astype(int)} | columns, copy=False), None, people
+
+
+def cohort(time_column: str) -> Callable[..., Steps]:
+    from invariant_learn import CohortSynthesizer
+
+    def steps(X: pd.DataFrame, y: None, people: np.ndarray) -> Steps:
+        model = CohortSynthesizer(time_column)
+        return {
+            "fit": lambda: model.fit(X, groups=people),
+            "sample": lambda: model.sample(model.n_people_),
+        }
+
+    return steps
+
+
 def sdv(distribution: str) -> Callable[..., Steps]:
     from sdv.metadata import Metadata
     from sdv.single_table import GaussianCopulaSynthesizer
@@ -64,7 +87,10 @@ def sdv(distribution: str) -> Callable[..., Steps]:
 
 def main(library: str, setting: str, n_rows: str) -> None:
     """Print the CPU seconds of each step, and the peak memory with X as a multiple of X."""
-    steps, process = {"ours": ours, "sdv": sdv}[library](setting), psutil.Process()
+    steps, process = (
+        {"ours": ours, "sdv": sdv, "cohort": cohort}[library](setting),
+        psutil.Process(),
+    )
     samples, done = [process.memory_info().rss], Event()
 
     def watch() -> None:
@@ -73,12 +99,13 @@ def main(library: str, setting: str, n_rows: str) -> None:
 
     Thread(target=watch, daemon=True).start()
     figures = {}
-    for name, step in steps(*table(int(n_rows))).items():
+    study = (diaries if library == "cohort" else table)(int(n_rows))
+    for name, step in steps(*study).items():
         start = process_time()
         step()
         figures[name] = process_time() - start
     done.set()
-    figures["peak / X"] = (max(samples) - samples[0]) / (4 * COLUMNS * int(n_rows))
+    figures["peak / X"] = (max(samples) - samples[0]) / study[0].memory_usage().sum()
     print(json.dumps(figures))
 
 

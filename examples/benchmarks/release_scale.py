@@ -19,11 +19,13 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--sdv", help="the Python of an environment that has SDV")
     options.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
+    options.add_argument("--cohort", action="store_true", help="CohortSynthesizer, on 20 columns")
     args = options.parse_args()
     cases = [
         (sys.executable, "ours", keep) for keep in ("label", "signal")[: 1 if args.quick else 2]
     ]
     cases += [(args.sdv, "sdv", "norm")] if args.sdv else []
+    cases = [(sys.executable, "cohort", "day")] if args.cohort else cases
     for n_rows in [1000] if args.quick else args.rows:
         for python, *case in cases:
             command = [python, Path(__file__).with_name("release_case.py"), *case, str(n_rows)]
