@@ -93,6 +93,7 @@ def test_the_benchmark_that_spawns_processes_runs_on_a_tiny_case(tmp_path):
     [
         ("speed.py search --repeats 1", "times as fast"),
         ("export.py", "ONNX Runtime"),
+        ("private.py epsilon", "told"),
         ("anonymization.py headline --sets watch --jobs 1", "residual_known"),
     ],
 )

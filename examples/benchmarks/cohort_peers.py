@@ -23,14 +23,15 @@ BINS = 12
 
 def mostly(real: pd.DataFrame, name: str, epsilon: float | None) -> pd.DataFrame:
     from mostlyai.engine import TabularARGN
+    from mostlyai.engine.domain import DifferentialPrivacyConfig
 
     study, options = STUDIES[name], {"verbose": 0}
     if epsilon is not None:  # a fifth protects the ranges and categories
         shares = {"max_epsilon": 0.4 * epsilon, "value_protection_epsilon": 0.1 * epsilon}
-        options["differential_privacy"] = shares | {
-            "delta": 5e-7,
-            "noise_multiplier": max(1.5, 6 / epsilon),
-        }
+        noise = max(1.5, 12 / epsilon)  # so that the budget lasts for some epochs
+        options["differential_privacy"] = DifferentialPrivacyConfig(
+            delta=5e-7, noise_multiplier=noise, **shares
+        )
     real = real.sort_values(["person", study.time])
     people = real.groupby("person", as_index=False)[study.constants].first()
     with TemporaryDirectory() as first, TemporaryDirectory() as second:

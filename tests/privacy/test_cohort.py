@@ -129,7 +129,8 @@ def test_every_type_comes_back_as_itself_without_a_time():
 
 def test_an_array_with_one_row_for_each_person():
     X = np.random.default_rng(0).multivariate_normal([0, 5], [[1, 0.8], [0.8, 1]], 150)
-    table = CohortSynthesizer().fit(X, groups=np.arange(150)).sample(150)
+    with pytest.warns(PrivacyWarning, match="pass the person as groups"):
+        table = CohortSynthesizer().fit(X, groups=np.arange(150)).sample(150)
     assert table.shape == (150, 3)
     assert table["x0"].corr(table["x1"]) == pytest.approx(np.corrcoef(X.T)[0, 1], abs=0.06)
 

@@ -15,7 +15,7 @@ from invariant_learn.exceptions import DataWarning, PrivacyWarning, ResultWarnin
 
 from .test_cohort import diary, figures
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*this model is mostly noise")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(this model is mostly noise|Nearly every row)")
 DOMAIN = {
     "day": ("2025-03-01", "2025-03-31"),
     "arm": ["control", "treated"],
@@ -107,6 +107,7 @@ def test_whatever_the_noise_every_row_is_in_the_domain_and_keeps_the_rules(seed)
         ({"domain": DOMAIN | {"age": {1, 2}}}, "Give a tuple"),
         ({"rules": ["age -> arm"]}, "would take its table from the data"),
         ({"rules": ["age >= 200"]}, "cannot all hold"),
+        ({"domain": DOMAIN | {"arm": ["250.0", "250.00"]}}, "equal as numbers"),
         ({"epsilon": 0}, "'epsilon' parameter"),
         ({"delta": 1}, "'delta' parameter"),
     ],
@@ -115,6 +116,13 @@ def test_a_refusal_comes_before_anything_is_spent(settings, message, monkeypatch
     monkeypatch.delattr(Ledger, "noisy")
     with pytest.raises(ValueError, match=message):
         private(**settings).fit(FEW)
+
+
+def test_ids_that_may_not_be_people_are_refused_or_warned_of():
+    with pytest.raises(ValueError, match="ids must all have one type"):
+        private().fit(FEW.assign(person=["07", *FEW["person"][1:]]))
+    with pytest.warns(PrivacyWarning, match="a visit or a session"):
+        private(group_column=["person", "visit"]).fit(FEW.assign(visit=FEW.index % 2))
 
 
 def test_a_domain_without_epsilon_is_not_taken_for_privacy():

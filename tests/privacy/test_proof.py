@@ -1,5 +1,7 @@
 """The proof's one assumption holds on neighbouring tables, and planted people stay hidden."""
 
+from io import StringIO
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,6 +80,25 @@ def test_no_measurement_moves_by_more_than_its_sensitivity(seed, fit, monkeypatc
             moves.append(sum(entry**2 for entry in change))
             assert moves[-1] <= UNIT**2, name
     assert max(moves) > 0.999 * UNIT**2
+
+
+@pytest.mark.parametrize(
+    ("text", "declared"),
+    [
+        ("250.0", ["250.0", "V70"]),
+        ("01", ["01", "other"]),
+        ("True", [False, True]),
+        ("20240105", ("2024-01-01", "2024-12-31")),
+        ("2024-01-05", ("2024-01-01", "2024-12-31")),
+        ("12.5", (0, 100)),
+        ("7", (0, 100)),
+    ],
+)
+@pytest.mark.parametrize("typo", ["?", "", "0.5"])
+def test_a_stranger_who_changes_a_columns_dtype_changes_nobodys_value(text, declared, typo):
+    (domain,), file = declare({"x": declared}, ["x"], True), f"x,y\n{text},0\n"
+    alone, beside = (pd.read_csv(StringIO(own))["x"] for own in (file, f"{file}{typo},0\n"))
+    assert measurements._read(alone, domain)[0] == measurements._read(beside, domain)[0]
 
 
 def test_the_noise_has_its_stated_scale_and_is_drawn_once():

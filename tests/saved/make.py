@@ -47,6 +47,10 @@ def outputs(model, X):
 
 def job_outputs(model, X, y, groups):
     """Return what must stay the same of a model that is not one network."""
+    if isinstance(model, il.CohortSynthesizer):
+        return {"table": pd.get_dummies(model.sample(12, random_state=0)).to_numpy(dtype=float)}
+    if isinstance(model, il.PersonalRegressor):
+        return {"now": model.predict_interval(X, 0.8), "more": model.update(X, y).predict(X)}
     if isinstance(model, il.GroupAdapter):
         return {
             "own": model.predict_proba(X, groups),
@@ -94,6 +98,15 @@ def jobs(narrow, X, y, groups):
     }
     models = {name: model.fit(inputs(name, X), y, groups) for name, model in models.items()}
     models["personal"] = models["adapter"].adapt(X[:20], y[:20])
+    people, frame = np.arange(len(X)) // 6, inputs("frame", X).assign(day=np.arange(len(X)) % 6)
+    target = y + people % 5
+    regressor = il.GroupAdapter(small(il.APMRegressor, **narrow), random_state=0)
+    models["personal regressor"] = regressor.fit(X, target, people).adapt(X[:6], target[:6])
+    domain = {"a": (-5.0, 20.0), "b": (-5, 20), "kind": ["up", "down"], "day": (0, 5)}
+    for name, settings in ("cohort", {}), ("private", {"epsilon": 200, "domain": domain}):
+        with patch("invariant_learn._privacy.cohort.rows.FEWEST_FOR_NETWORK", 0):
+            cohort = il.CohortSynthesizer("day", rules=["a <= b + 12"], random_state=0, **settings)
+            models[name] = cohort.fit(frame, groups=people)
     return models
 
 

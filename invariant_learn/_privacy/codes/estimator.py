@@ -41,7 +41,7 @@ class Anonymizer(NetworkEstimator):
 
     Continuous features leak however they are trained. So after training an APM encoder,
     this limits what each row can carry. Check the result with ``certify`` and
-    ``invariance_report``, and read the threat model in docs/codes.md: several rows
+    ``invariance_report``, and read the threat model in docs/anonymize.md: several rows
     known to come from one person leak more than one. To publish a table, use
     `SurrogateAnonymizer`.
 

@@ -149,16 +149,18 @@ class CohortSynthesizer(Saved, BaseEstimator):
         """
         validate(self)
         columns = reading.learn_columns(X, groups, self.group_column, type(self).__name__)
-        table, people, groups = reading.read(X, y, groups, columns)
+        table, people, ids = reading.read(X, y, groups, columns)
+        checks.warn_if_not_people(ids, people)
         settings = self._settings(table, columns.names is not None)
         model: CohortModel | PrivateModel
         if self.epsilon is not None:
+            reading.check_plain_ids(X, groups, self.group_column)
             domain = declare(self.domain, table.columns.tolist(), columns.names is not None)
             model = PrivateModel.learn(table, people, domain, self._budget(), settings)
         else:
             if self.domain is not None:
                 warn_privacy("domain is not used without epsilon, and this model is not private.")
-            model = CohortModel.learn(table, people, groups, settings)
+            model = CohortModel.learn(table, people, ids, settings)
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         given |= {"time_column": settings.time_column, "person_columns": settings.person_columns}
         commit(

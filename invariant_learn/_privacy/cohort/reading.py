@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from ..._data.columns import Columns
 from ..._data.inputs import read_inputs
-from ..._data.tables import as_table, column_names, take, unused
+from ..._data.tables import as_array, as_table, column_names, take, to_pandas, unused
 from ..._data.targets import as_columns
 from ..surrogate.reading import label_name
 from ..table.checks import people_of
@@ -48,6 +49,17 @@ def read(X: Any, y: Any, groups: Any, columns: Columns) -> tuple[pd.DataFrame, n
             name = name if isinstance(name, str) and labels.shape[1] > 1 else label_name(y)
             table[unused(name, table.columns)] = label.array
     return table, people_of(given), given.groups
+
+
+def check_plain_ids(X: Any, groups: Any, group_column: Any) -> None:
+    """Refuse ids of mixed types, among which one person's could decide who counts as the same."""
+    ids = to_pandas(groups) if group_column is None else as_table(X)[column_names(group_column)]
+    for _, column in pd.DataFrame(as_array(ids), dtype=object).items():
+        if len({infer_dtype([one]) for one in {type(v): v for v in column}.values()}) > 1:
+            raise ValueError(
+                "With epsilon, the people's ids must all have one type. Read them as text, with "
+                "pd.read_csv(..., dtype={'id': str}), and spell each in one way."
+            )
 
 
 def named(given: Any, parameter: str, table: pd.DataFrame, has_names: bool) -> list[Any]:

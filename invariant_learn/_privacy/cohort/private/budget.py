@@ -122,7 +122,7 @@ class Budget:
             f"{found:.1%} of those who did at {FALSE_ALARMS:.0%} false alarms. This covers one "
             "fit, all its samples, and whatever is made from them. Every further fit to the same "
             "people spends again. It assumes that the declared ranges, values and rules were not "
-            "taken from the data."
+            "taken from the data, and that each person's rows were prepared without the others'."
         )
 
 

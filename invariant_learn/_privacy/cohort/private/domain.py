@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
@@ -40,6 +39,8 @@ def as_number(value: Any) -> float:
 
 def as_time(value: Any) -> Any:
     """Return a value as a Timestamp or a Timedelta, also from ISO text, or None."""
+    if not np.isnan(as_number(value)):  # "20240105" must be read as 20240105 is
+        return None
     with suppress(ValueError, OverflowError):
         value = datetime.fromisoformat(value) if isinstance(value, str) else value
         if isinstance(value, _DATES + _DURATIONS) and not pd.isna(value):
@@ -101,16 +102,13 @@ class Declared:
         if value.is_nan() if isinstance(value, Decimal) else pd.isna(value):
             return np.nan
         if self.values:
-            own = self._ticks.get(value) if isinstance(value, str) else None
-            return self._ticks.get(_key(value), -np.inf) if own is None else own
+            return vars(self)["_ticks"].get(_key(value), -np.inf)
         kind = self.column.kind
         found = _seconds(as_time(value), kind) if isinstance(kind, Time) else as_number(value)
         return found if np.isfinite(found) else -np.inf
 
-    @cached_property
-    def _ticks(self) -> dict[Any, int]:
-        values = list(enumerate(self.values or ()))
-        return {_key(v): i for i, v in values} | {v: i for i, v in values if isinstance(v, str)}
+    def __post_init__(self) -> None:
+        vars(self)["_ticks"] = {_key(value): i for i, value in enumerate(self.values or ())}
 
     def outside(self, read: np.ndarray) -> np.ndarray:
         """Say which of `read`'s floats the domain does not have."""
@@ -233,6 +231,11 @@ def _choices(name: Any, given: Any) -> Declared:
     if held.empty or not all(map(pd.api.types.is_scalar, held)):
         raise ValueError(f"domain[{name!r}] must list single values that are not missing. {_HOW}")
     held = held.drop_duplicates().infer_objects()
+    if len(set(map(_key, held))) < len(held):
+        raise ValueError(
+            f"domain[{name!r}] lists values such as '1.1' and '1.10' that are equal as numbers or "
+            "dates, so how a file was read would decide between them. Put a letter before each."
+        )
     kind: Number | Time | Category
     if held.dtype.kind in "bif" and np.abs(levels := held.to_numpy(dtype=float)).max() < _LARGEST:
         kind = (Boolean if held.dtype == bool else Number)(str(held.dtype), held.dtype != float)

@@ -3,13 +3,14 @@
 import numpy as np
 
 MOSTLY_NOISE = 0.15  # the error of a distribution from which a fit warns
-# Fitted to the curves of examples/benchmarks/private.py.
-_DISTRIBUTIONS, _WORST, _CORRELATIONS = 4.0, 0.5, 1.2
+# Both errors go with the noise times the columns, over the people. The factors and the worst error
+# are fitted to the curves of examples/benchmarks/private.py.
+_DISTRIBUTIONS, _CORRELATIONS, _WORST = 1.5, 1.2, 0.65
 
 
 def distribution_error(noise: float, n_people: float, n_columns: int) -> float:
     """Return the Kolmogorov-Smirnov distance that noise adds to a column, on average."""
-    return float(_WORST / (1 + _WORST * n_people / _per_person(noise, n_columns)))
+    return float(_WORST * np.tanh(_DISTRIBUTIONS * noise * n_columns / n_people / _WORST))
 
 
 def correlation_error(noise: float, n_people: float, n_columns: int) -> float:
@@ -19,9 +20,4 @@ def correlation_error(noise: float, n_people: float, n_columns: int) -> float:
 
 def people_needed(noise: float, error: float, n_columns: int) -> int:
     """Return how many people bring both errors down to ``error``."""
-    for_distributions = _per_person(noise, n_columns) * (1 / error - 1 / _WORST)
-    return int(np.ceil(max(for_distributions, _CORRELATIONS * noise * n_columns / error)))
-
-
-def _per_person(noise: float, n_columns: int) -> float:
-    return _DISTRIBUTIONS * noise * np.sqrt(n_columns + 2)
+    return int(np.ceil(_DISTRIBUTIONS * noise * n_columns / error))
