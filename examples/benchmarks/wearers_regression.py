@@ -52,7 +52,7 @@ def split_conformal(inner: Any, X: pd.DataFrame, y: np.ndarray, people: np.ndarr
 
     train, held = next(GroupShuffleSplit(test_size=1 / 3, random_state=0).split(X, y, people))
     model = SplitConformalRegressor(clone(inner), confidence_level=0.9, prefit=False)
-    return model.fit(X.iloc[train], y[train]).conformalize(X.iloc[held], y[held])
+    return model.fit(X.to_numpy()[train], y[train]).conformalize(X.to_numpy()[held], y[held])
 
 
 def adapted(inner: Any, X: pd.DataFrame, y: np.ndarray, people: np.ndarray, seed: int) -> Rows:
@@ -66,7 +66,7 @@ def adapted(inner: Any, X: pd.DataFrame, y: np.ndarray, people: np.ndarray, seed
         for person in np.unique(people[test]):
             own, truth = X[people == person], y[people == person]
             before = np.abs(truth - model.predict(own))
-            found = [("MAPIE", truth != truth, peer.predict_interval(own)[1][..., 0])]
+            found = [("MAPIE", truth != truth, peer.predict_interval(own.to_numpy())[1][..., 0])]
             for name, known in calibrations(own, rng):
                 personal = model.adapt(own, np.where(known, truth, np.nan))
                 found.append((name, known, personal.predict_interval(own, confidence=0.9)))

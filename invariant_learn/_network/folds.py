@@ -73,4 +73,4 @@ def _train(waiting: list[tuple[Iterator[Job], Job]]) -> None:
             stacks.setdefault(job.stack_key(), []).append(job)
         for jobs in stacks.values():
             train_stack(jobs)
-        waiting[:] = [(stages, job) for stages, _ in waiting if (job := next(stages, None))]
+        waiting[:] = [(stages, later) for stages, _ in waiting if (later := next(stages, None))]

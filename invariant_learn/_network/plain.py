@@ -111,6 +111,6 @@ def plain_network(network: FittedNetwork) -> nn.Sequential:
     return nn.Sequential(parts).cpu().eval()
 
 
-def constant(values: np.ndarray) -> Tensor:
+def constant(values: np.ndarray | list[np.ndarray]) -> Tensor:
     """Return a float32 copy of an array."""
     return torch.tensor(np.array(values, dtype=np.float32))

@@ -122,8 +122,8 @@ def guess(
             stack = splits[start : start + FOLDS]
             known, unknown = zip(*(standardised(X, *split) for split in stack), strict=True)
             truths = [values[train] for train, _ in stack]
-            answers = network_answers(known, truths, unknown, n_groups, attackers.seed, device)
-            for position, own in enumerate(answers, start):
+            stacked = network_answers(known, truths, unknown, n_groups, attackers.seed, device)
+            for position, own in enumerate(stacked, start):
                 found[position] = {"linear": None, "MLP": own} | found[position]
     for own in found if attackers.given is None else ():
         # They err on different rows, so their mean often beats the best of them.
@@ -139,7 +139,7 @@ def guess(
         shares = [
             np.bincount(values[train], minlength=n_groups) / len(train) for train, _ in splits
         ]
-        prior = np.repeat(np.float32(shares), [len(test) for _, test in splits], axis=0)
+        prior = np.repeat(np.array(shares, np.float32), [len(test) for _, test in splits], axis=0)
         ratio = (1 - _SMOOTHING) * answers / np.maximum(prior, 1e-12) + _SMOOTHING
         nll = -np.log((ratio * prior)[np.arange(len(rows)), values[rows]]).mean(dtype=float)
         answers = np.log(ratio, dtype=np.float32)

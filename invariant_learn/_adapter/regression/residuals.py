@@ -13,7 +13,7 @@ from ..._base.wrapper import Inner, Recipe
 from ..._data.people import cells, even_sample
 from ..training import MOST_GROUPS, Fold
 from ..view import sample_size
-from .process import Posterior, Process
+from .process import Episodes, Posterior, Process
 from .rehearsal import KINDS, Person, draw
 from .space import Space
 from .widths import Errors, Widths
@@ -66,7 +66,7 @@ class Residuals:
         corrections, deviations = np.zeros((2, *episodes.truth.shape))
         for fold in np.unique(folds):
             process = Process.learn(draw([p for p in people if p.fold != fold], *LEARNING, rng)[0])
-            own = episodes._make(part[folds == fold] for part in episodes)
+            own = Episodes(*(part[folds == fold] for part in episodes))
             corrections[folds == fold], deviations[folds == fold] = process.rehearse(own)
         before, after = (self.scale * np.abs(episodes.truth - c) for c in (0, corrections))
         sums, size = self.sums.copy(), np.searchsorted(SIZES[1:], episodes.present.sum(1), "right")

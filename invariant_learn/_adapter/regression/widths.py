@@ -24,7 +24,8 @@ class Errors:
         quantiles = errors[np.searchsorted(shares, _LEVELS).clip(max=len(errors) - 1)]
         # The mean of n independent ranks has the variance 1 / 12n. Here people are independent.
         centred = shares - weights / 2 - 0.5
-        centred = np.interp(errors, *_tied(errors, centred, weights))
+        values, means = _tied(errors, centred, weights)
+        centred = np.interp(errors, values, means)
         n_people = len(np.unique(people))
         variance = np.square(np.bincount(people, weights * centred)).sum()
         n_effective = (1 - 1 / n_people) / max(12 * variance, 1e-12)

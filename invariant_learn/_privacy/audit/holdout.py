@@ -120,7 +120,7 @@ def _remade(
     thirds = [rng.permutation(len(chosen)) % TABLES_A_ROUND for _ in range(n_remakes // 3)]
     inside = np.array([third != k for third in thirds for k in range(TABLES_A_ROUND)])
     known = replace(real.take(rows[held]), people=place[held])
-    holdouts, tables, grouped = [], [], True
+    holdouts, tables, grouped = list[Holdout](), [], True
     for taking_part in inside:
         source = np.sort(rows[taking_part[place] & ~spare])
         made = remake(source)

@@ -62,7 +62,7 @@ def lookalikes(panels: Panels | str, rng: np.random.Generator) -> list[Finding]:
 def _whole_people(panels: Panels, rng: np.random.Generator) -> Finding:
     """Compare all that is known of people, their series alone, and their levels alone."""
     summaries = [_summaries(panel, panels.varying) for panel in (panels.real, panels.released)]
-    real, released = (np.nan_to_num(values) for values in _scaled(*summaries, bulk=0))
+    real, released = (np.nan_to_num(values) for values in _scaled(summaries[0], summaries[1], 0))
     is_level = np.arange(real.shape[1]) < len(panels.varying)
     of_series = np.append(panels.varying, np.ones((~is_level).sum(), dtype=bool))
     # What was shifted or blurred for everybody would put each copy far from its original.
@@ -221,7 +221,7 @@ def _match(real: Points, released: Points, own: Points, bends: np.ndarray, step:
         lowest.append(ratio[bends[nearest] >= _ALONE_BENDS].min(initial=1))
     # Ratios have a tail like r ** d. The control's lowest gives d, and so what chance can reach.
     power = np.log(2 * len(ratios[0]) / _LEVEL) / np.log(len(ratios[1]))
-    return Matches(*ratios, bool(lowest[0] < min(_ALONE_RATIO, lowest[1] ** power)))
+    return Matches(ratios[0], ratios[1], bool(lowest[0] < min(_ALONE_RATIO, lowest[1] ** power)))
 
 
 def _judge(test: str, matches: list[Matches], note: str) -> Finding:
@@ -239,8 +239,8 @@ def _judge(test: str, matches: list[Matches], note: str) -> Finding:
             text = f"{note.format(ratio)} {_WORST}"
             if found != LEAK and match.stands_out and ratio == min(_RATIOS):
                 found, text, significant = LEAK, f"{text} {STANDS_OUT}", True
-            worst = (float(1 - min(side.min(), 1)) for side in (match.released, match.control))
-            figures = value, *wilson(value, n), control, *worst
+            ours, theirs = (float(1 - min(s.min(), 1)) for s in (match.released, match.control))
+            figures = value, *wilson(value, n), control, ours, theirs
             finding = Finding(RISK, test, found, *figures, note=text)
             findings.append(((found == LEAK, significant * (1 + value - control)), finding))
     return max(findings, key=lambda ranked: ranked[0])[1]

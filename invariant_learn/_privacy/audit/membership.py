@@ -45,7 +45,9 @@ def membership(game: Game, rng: np.random.Generator) -> Iterator[Finding]:
         usual = _on_other_people(attackers, game.known, rng)
         calibrated = {name: raw[name] - usual[name].to_numpy() for name in usual}
     # The two see different things: how the columns go together, and each column's own shape.
-    both = sum(calibrated[n] / (calibrated[n].std() or 1) for n in ("density", "histograms"))
+    both = np.sum(
+        [calibrated[n] / (calibrated[n].std() or 1) for n in ("density", "histograms")], 0
+    )
     plain = [own for name, own in raw.items() if name not in INFORMED]
     informed = [*raw.values(), *calibrated.values(), both]
 

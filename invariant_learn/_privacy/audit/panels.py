@@ -93,7 +93,7 @@ def read_panels(
         part = CodedTable(part.table.iloc[:, columns], part.labels, part.people)
         parts.append(part)
         orders.append(order)
-    values = _numbers(*parts, labelled=study.labelled)
+    values = _numbers(parts[0], parts[1], study.labelled)
     if not values[0].shape[1]:
         return "It takes a column that both tables have, and whose real values differ."
     real, released = (Panel(v, *order) for v, order in zip(values, orders, strict=True))

@@ -201,7 +201,7 @@ def _numbers(place: pd.Series) -> np.ndarray:
     if not is_text(unpacked(place)):
         return keys(quantities(place.to_frame())[:, 0])
     texts = _texts(place)
-    whole = quantities(pd.DataFrame({"text": texts}, dtype=object))[:, 0] if len(texts) else []
+    whole: Any = quantities(pd.DataFrame({"text": texts}, dtype=object))[:, 0] if len(texts) else []
     return keys(np.append(whole, [number for text in texts for number in numbers_in(text)]))
 
 

@@ -1,7 +1,7 @@
 """Draw variables one after another, each given a context and those before it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class Chain:
     on_row: np.ndarray
     on_own: np.ndarray
     on_scale: np.ndarray
-    refined: Network | None
+    refined: Network | None = None
 
     @classmethod
     def learn(
@@ -81,8 +81,8 @@ class Chain:
             )
             intercept[j], on_own[j] = weights[0], weights[1 : n_own + 1]
             on_common[chosen, j] = weights[n_own + 1 :]
-        found = intercept, on_common[:n_shared], on_common[n_shared:], on_own, on_scale
-        return cls(variables, *(each.astype(np.float32) for each in found), refined=None)
+        found: Any = intercept, on_common[:n_shared], on_common[n_shared:], on_own, on_scale
+        return cls(variables, *(each.astype(np.float32) for each in found))
 
     def refinement(
         self,

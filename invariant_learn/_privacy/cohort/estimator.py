@@ -1,6 +1,6 @@
 """The cohort synthesizer's scikit-learn contract."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
 from numbers import Integral
@@ -227,7 +227,9 @@ class CohortSynthesizer(Saved, BaseEstimator):
                 self._model.n_people, real.shape[1], 1 + (len(real) > people.max() + 1)
             )
         options = {"min_people": settings["min_people"], "analysis": analysis}
-        audit = partial(publishing.audit, real, ids, person, time_column=time, **options)
+        audit: Callable[..., ReleaseAudit] = partial(
+            publishing.audit, real, ids, person, time_column=time, **options
+        )
         remake = partial(_remake, clone(self), settings, real, people)
         known = self._model.attributes()
         guarantee = known.get("guarantee_")

@@ -56,7 +56,7 @@ class Layout:
             plain=[] if time is None else [time],
             keeps_people=True,
         )
-        if of.kind is not None:  # its values are the timeline's to protect
+        if of.kind is not None and time is not None:  # its values are the timeline's to protect
             schema.columns[time] = Column(of.kind.kind, (of.times.min(), of.times.max()))
         constants = _constants(schema, sample, series, time, settings)
         spans = [s for s in schema.spans if s.start in constants or s.end not in constants]

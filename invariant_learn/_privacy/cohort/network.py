@@ -24,7 +24,7 @@ _TRUNK, _HEADS = 96, 640  # units shared by all variables, and those that they h
 _MOST_CHECKED = 6000
 LEAST_SPREAD = 0.003
 # For each component: its log weight, its shift, its log spread, and its pull to the last value.
-_START = [[0, 0, -4], [0.2, -0.2, 0], [-0.1, 0.05, -1.5], [0, 0, 1]]
+_START = np.array([[0, 0, -4], [0.2, -0.2, 0], [-0.1, 0.05, -1.5], [0, 0, 1]])
 
 
 class Batch(NamedTuple):

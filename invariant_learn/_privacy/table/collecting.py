@@ -28,7 +28,7 @@ class Collector:
         else:
             self.stores = [np.empty(n_rows, dtype=dtype) for dtype in dtypes]
 
-    def put(self, positions: np.ndarray, rows: np.ndarray) -> None:
+    def put(self, positions: np.ndarray | slice, rows: np.ndarray) -> None:
         if self.block is not None:
             self.block[positions] = rows[:, : len(self.columns)]
         else:

@@ -157,7 +157,7 @@ def _are_codes(
         return True
     spelled = [f"{value:.0f}" for value in distinct[:: len(distinct) // 200 + 1]]
     if distinct[-1] >= 10**5:
-        dated = np.mean([bool(_DATE.fullmatch(text)) for text in spelled]) > 0.95
+        dated = bool(np.mean([bool(_DATE.fullmatch(text)) for text in spelled]) > 0.95)
     else:  # hours and minutes, as in 1745
         clock = distinct[0] >= 0 and distinct[-1] < 2400 and (distinct % 100 < 60).all()
         dated = clock and len(np.unique(distinct // 100)) > 2 and len(distinct) > 20

@@ -47,7 +47,9 @@ class Copula:
         ticks = _ticks(shape, self.of_rows, scores)[:, :width]
         ticks[:, shape.constants] = own[:, shape.constants][series.people]
         if shape.time is not None:
-            ticks[:, shape.time] = _times(shape.sizes[shape.time], *own.T[-2:], series, draws)
+            ticks[:, shape.time] = _times(
+                shape.sizes[shape.time], own[:, -2], own[:, -1], series, draws
+            )
         return ticks, series
 
 

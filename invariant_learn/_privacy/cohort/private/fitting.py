@@ -1,7 +1,7 @@
 """Choose each measurement, and fit the copula to its noisy result. No real row is seen here."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -97,21 +97,10 @@ def fit_copula(measure: Measure, shape: Shape, found: dict[int, Histogram], seed
     own = (wanted[:size] + 0.5).clip(0.1, 0.95)  # the variance within a person
     weights = np.append(_weights(shape, of_people), _weights(shape, of_rows))
     spreads = np.sqrt(np.append(np.ones(n_own), 1 - own + own * chance)) / weights
-    pairs = {
-        "within": (
-            vectors.within,
-            np.sqrt(own) / weights[n_own:],
-            weights[n_own:],
-            chance + _WITHIN,
-        ),
-        "between": (vectors.between, spreads, weights, _BETWEEN),
-    }
-    asked = {}
-    for name, (of, scales, own_weights, variance) in pairs.items():
-        products = np.outer(own_weights, own_weights)[np.tril_indices(len(scales), -1)]
-        bound = _bound(np.sum(products**2), variance)
-        statistic = moments.statistic(partial(of, scales), len(products), bound)
-        asked[name] = statistic, _shrunk(*measure(f"{name} people", statistic), products), products
+    of_within = partial(vectors.within, np.sqrt(own) / weights[n_own:])
+    within = _Pairs.of(measure, "within", moments, of_within, weights[n_own:], chance + _WITHIN)
+    of_between = partial(vectors.between, spreads)
+    between = _Pairs.of(measure, "between", moments, of_between, weights, _BETWEEN)
 
     for _ in range(_TRIALS):
         draws = Draws(seed)
@@ -127,10 +116,8 @@ def fit_copula(measure: Measure, shape: Shape, found: dict[int, Histogram], seed
             steadiness=(copula.steadiness - _GAIN * variance).clip(0, 0.98),
             lag=(copula.lag + lag / own).clip(-0.5, 0.98) * timed,
             trend=(copula.trend + _GAIN * trend).clip(-2, 2) * timed,
-            **{
-                name: _moved(getattr(copula, name), error(statistic, target) / products)
-                for name, (statistic, target, products) in asked.items()
-            },
+            within=within.moved(copula.within, error),
+            between=between.moved(copula.between, error),
         )
     return copula
 
@@ -166,7 +153,31 @@ def _shrunk(noisy: np.ndarray, noise: float, products: np.ndarray) -> np.ndarray
     return noisy * (posterior * sizes**2 / variances).sum(0)
 
 
-def _moved(correlations: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    change = np.zeros_like(correlations)
-    change[np.tril_indices(len(change), -1)] = _GAIN * errors
-    return nearest_correlations((correlations + change + change.T).clip(-1, 1))
+@dataclass(frozen=True)
+class _Pairs:
+    """A measurement of the products of pairs of variables, each with the product of two weights."""
+
+    statistic: Statistic
+    wanted: np.ndarray
+    products: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        measure: Measure,
+        name: str,
+        moments: Moments,
+        vector: Callable[..., np.ndarray],
+        weights: np.ndarray,
+        variance: float,
+    ) -> "_Pairs":
+        products = np.outer(weights, weights)[np.tril_indices(len(weights), -1)]
+        statistic = moments.statistic(vector, len(products), _bound(np.sum(products**2), variance))
+        return cls(statistic, _shrunk(*measure(f"{name} people", statistic), products), products)
+
+    def moved(self, correlations: np.ndarray, error: Callable[..., np.ndarray]) -> np.ndarray:
+        change = np.zeros_like(correlations)
+        change[np.tril_indices(len(change), -1)] = (
+            error(self.statistic, self.wanted) / self.products
+        )
+        return nearest_correlations((correlations + _GAIN * (change + change.T)).clip(-1, 1))

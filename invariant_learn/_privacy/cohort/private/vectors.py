@@ -82,8 +82,8 @@ def form(steps: list[tuple[int, float]], unknown: list[int]) -> Statistic:
         marks = [_is_off(values[:, i], step) for i, step in steps]
         first = series.firsts(values)[series.people]
         marks += [np.abs(values[:, i] - first[:, i]) > 0 for i in unknown]
-        marks = np.reshape(marks, (-1, len(values))).T
-        return np.logical_or.reduceat(marks, series.starts) - 0.5
+        by_row = np.reshape(marks, (len(marks), len(values))).T
+        return np.logical_or.reduceat(by_row, series.starts) - 0.5
 
     size = len(steps) + len(unknown)
     return Statistic(of, size, np.sqrt(max(size, 1)) / 2)

@@ -91,10 +91,10 @@ def _mend_all(
             touched[broken] = True
             if len(broken) and turn < _PASSES:
                 free = np.array([i not in fixed or turn >= _GENTLE_PASSES for i in rule.columns])
-                where = np.ix_(at, broken)
+                where = np.ix_(np.array(at), broken)
                 part[where] = mender.mend(part[where], free | ~free.any(), turn, part[at])
         active, part = active[touched], part[:, touched]
-        values[np.ix_(used, active)] = part
+        values[np.ix_(np.array(used), active)] = part
         if not len(active):
             break
     return active

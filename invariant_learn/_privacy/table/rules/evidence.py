@@ -45,7 +45,7 @@ class Evidence:
         self.lows, self.highs = np.fmin.reduce(self.values, 1), np.fmax.reduce(self.values, 1)
         self.varying = np.flatnonzero(self.lows < self.highs)
         self.present = ~np.isnan(self.values)
-        self.complete = self.present.all(1)
+        self.complete = np.asarray(self.present.all(1))
         counts = self.present.sum(1).clip(1)
         self.means = np.nansum(self.values, 1) / counts
         ranges = np.where(self.lows < self.highs, self.highs - self.lows, 1)[:, None]
@@ -83,7 +83,7 @@ class Evidence:
 
         By default all its columns are shuffled.
         """
-        rows = self.present[rule.columns].all(0)
+        rows = np.asarray(self.present[rule.columns].all(0))
         worth = self.independent_rows(rows, np.sort(self.steadiness[rule.columns])[-2:].prod())
         if not worth or not self.holds(rule):
             return False

@@ -36,7 +36,7 @@ class Linear:
         """Return by how much the sum passes the bound, given a row of values for each column."""
         pairs = list(zip(self.weights, values, strict=True))
         left, right = (sum(abs(w) * v for w, v in pairs if w * side > 0) for side in (1, -1))
-        return left - (right + self.bound)
+        return np.asarray(left - (right + self.bound))
 
     def fails(self, values: Any, precision: float) -> np.ndarray:
         """Say which entries break it, by more than floats of this relative precision can."""

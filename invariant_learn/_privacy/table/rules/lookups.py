@@ -28,9 +28,11 @@ def lookups(rows: Evidence, known: list[Linear]) -> list[Lookup]:
         if rows.families[column] == "time":
             keys += [(column, part, pd.factorize(calendar(values, part))[0]) for part in CALENDAR]
     sizes = codes.max(1) + 1
-    modes = np.array([np.bincount(own[own >= 0], minlength=1).argmax() for own in codes])
+    modes = np.array(
+        [np.bincount(own[own >= 0], minlength=1).argmax() for own in map(np.asarray, codes)]
+    )
     few = np.flatnonzero((sizes > 1) & (sizes <= _MOST_BINS))
-    by_row, complete = np.ascontiguousarray(codes.T), (codes >= 0).all(1)
+    by_row, complete = np.ascontiguousarray(codes.T), np.asarray((codes >= 0).all(1))
     equal = {frozenset(rule.columns) for rule in known}
     sources: defaultdict[int, list[int]] = defaultdict(list)
     found = []
