@@ -61,7 +61,7 @@ def test_the_paper_runs_in_quick_mode_and_resumes(run, tmp_path):
 
     lost = results["task"] == results.query("experiment == 'table1'")["task"].iloc[0]
     results[~lost].to_csv(out / "results.csv", index=False)
-    assert "20 of 21 tasks" in run("paper/run.py", "table1", "--quick")
+    assert "20 of 21 tasks" in run("paper/run.py", "table1", "--quick", "--jobs", "1")
     assert len(pd.read_csv(out / "results.csv")) == len(results)
 
 

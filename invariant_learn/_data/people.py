@@ -64,7 +64,9 @@ def _lower_limit(ordered: np.ndarray, people: np.ndarray, least: int) -> float:
         return float(value)
     own = ordered[people == first[least - 1]]
     top, middle = own[9 * len(own) // 10], ordered[[len(ordered) // 20, -len(ordered) // 20]]
-    if 0 < top - value < _TIGHT * (middle[1] - middle[0]):  # their home, say: go on to a gap
+    tight = 0 < top - value < _TIGHT * (middle[1] - middle[0])
+    if tight and not has_people(people[start : np.searchsorted(ordered, top)], least):
+        # The stretch is the home, say, of too few people. Go on to a gap.
         stop = np.argmax(people == first[2 * least]) + 1 if len(first) > 2 * least else None
         later = ordered[np.searchsorted(ordered, top) : stop]
         later = later if len(first) > least else ordered[max(start - 1, 0) : start + 1]

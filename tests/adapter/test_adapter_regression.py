@@ -103,7 +103,7 @@ def test_a_search_over_a_network_and_the_export_of_its_personal_regressor(tmp_pa
     adapter = il.GroupAdapter(small(il.APMRegressor, max_epochs=3), n_folds=2, random_state=0)
     search = il.InvariantSearchCV(adapter, {"estimator__lambda_": [0.1]}, cv=2, verbose=0)
     adapter = search.fit(*OLD).best_estimator_
-    personal = adapter.adapt(X[:10], y[:10] + 5)
+    personal = adapter.adapt(X[:10], y[:10] + 15)
     with pytest.warns(PrivacyWarning, match="is personal data"):
         personal.to_onnx(tmp_path / "own.onnx")
     for rows in X[:1], X[:200]:

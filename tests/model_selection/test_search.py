@@ -46,7 +46,7 @@ def scores(fitted):
 def stacks(monkeypatch):
     sizes, train = [], _members.train_stack
     monkeypatch.setattr(
-        _members, "train_stack", lambda jobs: (sizes.append(len(jobs)), train(jobs))
+        _members, "train_stack", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
     )
     return sizes
 

@@ -150,7 +150,7 @@ def test_partial_fit_on_the_whole_data_is_one_epoch_of_fit():
 def test_the_stacked_search_is_grid_search(monkeypatch):
     sizes, train = [], _members.train_stack
     monkeypatch.setattr(
-        _members, "train_stack", lambda jobs: (sizes.append(len(jobs)), train(jobs))
+        _members, "train_stack", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
     )
     model = make_pipeline(StandardScaler(), small(il.APMRegressor, max_epochs=2))
     grid = {"apmregressor__lambda_": [0.1, 1], "apmregressor__loss": ["huber", "squared_error"]}

@@ -57,7 +57,7 @@ def model():
 
 
 def figures(table):
-    steps = np.log(table["steps"])
+    steps = np.log(table["steps"].clip(lower=500))
     own = steps - steps.groupby(table["person"]).transform("mean")
     means = table.assign(steps=steps).groupby("person")[["steps", "sleep"]].mean()
     return {

@@ -45,11 +45,7 @@ def _stand_out(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def _spread(
     ordered: np.ndarray, people: np.ndarray, weights: np.ndarray, least: int
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """Return some values, and the share of the rows below each. Between two are several people.
-
-    The outermost two are not read from the rows beyond the backed limits. They continue the
-    slope of the rest, as a normal's tails would.
-    """
+    """Return some values, and the share of the rows below each. Between two are several people."""
     limits = reach(ordered, people, least)
     if limits is None:
         return None
@@ -71,12 +67,15 @@ def _spread(
         cuts.pop()
     inner = np.array(cuts[1:], dtype=int)
     points = np.concatenate([[low], ordered[inner - 1] / 2 + ordered[inner] / 2, [high]])
-    shares = below[[*cuts, last]]
-    z = _probit(shares)
-    middle = np.interp(z[[0, -1]].mean(), z, points)
-    slopes = np.array([middle - low, high - middle]) / max((z[-1] - z[0]) / 2, 0.5)
-    tails = points[[0, -1]] + slopes * (np.array([-EDGE, EDGE]) - z[[0, -1]])
-    return np.concatenate([tails[:1], points, tails[1:]]), np.concatenate([[0], shares, [1]])
+    return points, below[[*cuts, last]]
+
+
+def _with_tails(points: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """Add two ends that no row gives away: they continue the slope, as a normal's tails would."""
+    ends, middle = points[[0, -1]], np.interp(z[[0, -1]].mean(), z, points)
+    slopes = np.abs(ends - middle) / max((z[-1] - z[0]) / 2, 0.5)
+    low, high = ends + slopes * (np.array([-EDGE, EDGE]) - z[[0, -1]])
+    return np.concatenate([[low], points, [high]])
 
 
 def _probit(shares: np.ndarray) -> np.ndarray:
@@ -91,10 +90,13 @@ def _merge(
 ) -> np.ndarray:
     """Return the curve of a mixture of exact values and a spread."""
     points, before, after = piles, np.zeros(len(piles)), np.zeros(len(piles))
-    if spread is not None:
-        before = np.concatenate([np.interp(piles, *spread), spread[1]]) * spread_mass
-        points, after = np.concatenate([piles, spread[0]]), before.copy()
     piled = np.concatenate([[0], mass.cumsum()])
+    if spread is not None:
+        inner, below = spread[0], spread[1] * spread_mass
+        z = _probit((below + piled[np.searchsorted(piles, inner)]) / (spread_mass + piled[-1]))
+        inner, below = _with_tails(inner, z), np.concatenate([[0], below, [spread_mass]])
+        before = np.concatenate([np.interp(piles, inner, below), below])
+        points, after = np.concatenate([piles, inner]), before.copy()
     before += piled[np.searchsorted(piles, points)]
     after += piled[np.searchsorted(piles, points, "right")]
     shares, values = np.concatenate([before, after]) / after.max(), np.tile(points, 2)

@@ -34,11 +34,13 @@ def enforce(
     """Mend rows in place. A rule moves the ``fixed`` columns only where nothing else helps."""
     for linked in _linked(rules, len(columns)):
         broken = _mend_all(drawn.T, columns, linked, fixed)
-        if len(broken):  # these take the linked columns of a row that keeps the rules
-            donors = np.delete(drawn, broken, axis=0)[: len(broken)].T
-            donors = donors if donors.size else spare_rows(columns, linked)
-            for i in {i for rule in linked for i in rule.columns}:
-                drawn[broken, i] = np.resize(donors[i], len(broken))
+        if len(broken):  # these take the values of a row that keeps the rules, but not its gaps
+            used, donors = [i for r in linked for i in r.columns], np.delete(drawn, broken, axis=0)
+            donors = donors[np.argsort(np.isnan(donors[:, used]).sum(1), kind="stable")]
+            donors = donors[: len(broken)].T if donors.size else spare_rows(columns, linked)
+            for i in set(used):
+                gaps = np.isnan(drawn[broken, i])
+                drawn[broken, i] = np.where(gaps, np.nan, np.resize(donors[i], len(broken)))
 
 
 def spare_rows(columns: list[Column], rules: list[Rule]) -> np.ndarray:
