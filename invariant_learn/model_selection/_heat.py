@@ -1,6 +1,5 @@
 """A race's qualifying heat: train every network for a while, and let the best go on from there."""
 
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ from ._dispatch import stack_size
 from ._members import SearchSpec
 
 SHARE = 0.2  # of each candidate's steps
-_QUALIFYING = 1 / 4
+# Splits, and the share of all candidates that go on. Three people alone can favour a poor one.
+STAGES = ((3, 1 / 4), (10, 1 / 8))
 _FEWEST_CANDIDATES, _FEWEST_EPOCHS = 6, 20
 
 
@@ -29,9 +29,9 @@ def has_heat(spec: SearchSpec) -> bool:
     return len(spec.candidates) >= _FEWEST_CANDIDATES and all(map(pauses, models))
 
 
-def qualified(scores: np.ndarray) -> np.ndarray:
+def qualified(scores: np.ndarray, places: int) -> np.ndarray:
     """Return the best candidates of (candidates, splits), and all that the heat cannot judge."""
     means = scores[:, np.isfinite(scores).any(0)].sum(1)
     judged = np.sort(means[np.isfinite(means)])[::-1]
-    last = judged[: ceil(_QUALIFYING * len(means))].min(initial=np.inf)
+    last = judged[:places].min(initial=np.inf)
     return np.flatnonzero(~np.isfinite(means) | (means >= last))

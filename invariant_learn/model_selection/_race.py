@@ -86,7 +86,7 @@ def not_largest_lambda(metric: str) -> Verdict:
     return verdict
 
 
-def first_splits(n_splits: int, count: int = _FIRST_SPLITS) -> np.ndarray:
+def first_splits(n_splits: int, count: int) -> np.ndarray:
     """Mixed, since neighbouring groups are often alike. Fixed, so that a search can resume."""
     return np.random.default_rng(0).permutation(n_splits)[:count]
 
@@ -105,7 +105,8 @@ def rounds(
 
     A candidate that fails must not have pushed another out. So the race starts again without
     it, on the scores that are already there, and those that it had beaten come back. So do
-    those that were not among the ``starters``.
+    those that were not among the ``starters``. It also starts again without a winner that turns
+    out to be unsteady, whose scores still count.
     """
     order, everyone = first_splits(n_splits, n_splits), np.arange(n_candidates)
     ran, failed = np.zeros((n_candidates, n_splits), bool), np.zeros(n_candidates, bool)
@@ -115,7 +116,8 @@ def rounds(
             ran[np.ix_(candidates, splits)] = True
             yield pairs
 
-    alive, done, size = everyone if starters is None else starters, 0, _FIRST_SPLITS
+    field = everyone if starters is None else starters
+    alive, done, size = field, 0, _FIRST_SPLITS
     while done < n_splits:
         done += n_splits if len(alive) == 1 else size
         yield from score(alive, order[:done])
@@ -127,15 +129,42 @@ def rounds(
         missing = np.isnan(scores) & ran & ~np.isnan(scores).all(1, keepdims=True)
         if ((failing := (missing | np.isinf(scores)).any((0, 2))) & ~failed).any():
             failed |= failing
-            alive, done, size = everyone[~failed], 0, _FIRST_SPLITS
+            field = everyone[~failed]
+            alive, done, size = field, 0, _FIRST_SPLITS
         elif done < n_splits:
             so_far = {name: table[np.ix_(alive, order[:done])] for name, table in tables.items()}
             alive = alive[_survivors(so_far, n_splits, verdict)]
             size = max(ceil(_FITS_IN_A_ROUND / len(alive)), done // 4)
+        elif appeal := _appeal(scores[0], alive, field):
+            winner, rival, split, allowed = appeal
+            yield from score(np.array([rival]), np.array([split]))
+            if next(iter(table_of().values()))[rival, split] > allowed:
+                field = field[field != winner]
+                alive, done, size = field, 0, _FIRST_SPLITS
         if failed.all():
             break
     # One that failed and still has a mean, through error_score or in another metric, may count.
     yield from score(everyone[failed.all() | (failed & ~missing.any(2).all(0))], order)
+
+
+def _appeal(
+    scores: np.ndarray, alive: np.ndarray, field: np.ndarray
+) -> tuple[int, int, int, float] | None:
+    """Return the winner, the best of the dropped, the winner's worst split, and a score.
+
+    If the dropped one exceeds that there, the winner is not as steady as its first splits were.
+    """
+    known = np.isfinite(scores)
+    shared, defined = known[field].all(0), known[alive].all(0)
+    if len(alive) == len(field) or shared.sum() < _FIRST_SPLITS or not (defined & ~shared).any():
+        return None
+    early = Standings(scores[field][:, shared], scores.shape[1])
+    winner = alive[scores[alive][:, defined].mean(1).argmax()]
+    rival = np.where(np.isin(field, alive), -np.inf, early.scores.mean(1)).argmax()
+    split = np.where(defined & ~shared, scores[winner], np.inf).argmin()
+    spread, freedom = early.spread(np.flatnonzero(field == winner)[0])
+    allowed = scores[winner, split] + t.ppf(_SURE, freedom) * spread[rival]
+    return int(winner), int(field[rival]), int(split), float(allowed)
 
 
 def _survivors(tables: dict[str, np.ndarray], n_splits: int, verdict: Verdict) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Score a search's pairs, all at once or in a race's rounds, with progress and a checkpoint."""
 
 from collections.abc import Callable, Iterable
+from itertools import product
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -40,13 +42,16 @@ class Runner:
         def verdict(standings: dict[str, _race.Standings]) -> np.ndarray:
             return rule_for(self.outcomes).verdict(standings)
 
-        starters = None
-        if for_best and _heat.has_heat(self.spec):
-            splits = _race.first_splits(self.shape[1]).tolist()
-            self._score(((c, s) for c in range(self.shape[0]) for s in splits), self.heat)
-            starters = _heat.qualified(*tables(self.heat).values())
-        for pairs in _race.rounds(*self.shape, verdict, tables, starters):
-            self._score(pairs, self.outcomes)
+        starters = np.arange(self.shape[0])
+        for count, share in _heat.STAGES if for_best and _heat.has_heat(self.spec) else ():
+            if len(starters) > (places := max(ceil(share * self.shape[0]), 2)):
+                splits = _race.first_splits(self.shape[1], count).tolist()
+                pairs = product(starters.tolist(), splits)
+                self._score([pair for pair in pairs if pair not in self.heat], self.heat)
+                (scores,) = tables(self.heat).values()
+                starters = starters[_heat.qualified(scores[starters], places)]
+        for batch in _race.rounds(*self.shape, verdict, tables, starters):
+            self._score(batch, self.outcomes)
 
     def _score(self, pairs: Iterable[Any], outcomes: Outcomes) -> None:
         share, left = _heat.SHARE if outcomes is self.heat else 1, {}

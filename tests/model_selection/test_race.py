@@ -157,6 +157,14 @@ def draws(count):
         )
 
 
+def test_a_winner_that_collapses_on_later_splits_loses_after_all():
+    for scores, _ in draws(30):
+        scores[0] = scores.max(0) + 0.02
+        scores[0, _race.first_splits(10, 10)[5:8]] -= 0.3
+        lasted, _ = simulated({"a": scores}, _race.behind_in("a", 0.01))
+        assert scores.mean(1).max() - scores.mean(1)[lasted].max() < 0.02
+
+
 def test_a_race_for_the_best_score_gives_up_little():
     regrets, shares = [], []
     for scores, _ in draws(100):
@@ -261,6 +269,17 @@ def test_the_best_of_the_heat_train_on_to_the_grids_scores(monkeypatch, tmp_path
     steps.clear()
     assert search_rates("race", checkpoint=tmp_path).best_score_ == raced.best_score_
     assert not steps
+
+
+@pytest.mark.filterwarnings("ignore:Training collapsed")
+def test_the_heat_looks_at_more_people_before_anyone_trains_on():
+    def scoring(model, X, y):  # the largest lambda leads on the first three people
+        late = X[:, 1].mean().round() == 5 * _race.first_splits(4, 4)[-1]
+        return -99 if late and model.lambda_ == 9 else model.lambda_
+
+    raced = search_rates("race", {"lambda_": range(1, 10)}, scoring=scoring)
+    assert raced.best_params_ == {"lambda_": 8}
+    assert raced.cv_results_["n_splits_scored"][-1] == 0
 
 
 @pytest.mark.filterwarnings("ignore:Training collapsed", "ignore:.* fits failed")
