@@ -78,6 +78,17 @@ def test_other_peoples_values_are_no_leak(seed):
     assert verdict(people(seed).assign(person=USER), groups=USER + 1) == "none found"
 
 
+def test_weights_to_a_tenth_are_no_leak_because_a_few_have_two_decimals():
+    rng, person = np.random.default_rng(0), np.arange(1500)
+    real, fresh = (
+        pd.DataFrame({"pulse": rng.normal(size=1500), "kg": rng.normal(80, 25, 1500).round(1)})
+        for _ in range(2)
+    )
+    real.loc[:40, "kg"] += 0.01
+    assert verdict(fresh, real, person) == "none found"
+    assert verdict(fresh.assign(kg=real["kg"]), real, person) == "leak"
+
+
 def test_a_short_name_that_is_also_an_ordinary_word_is_no_leak():
     names = np.array(["Max", *NAMES[1:]])[USER]
     assert verdict(FRESH.assign(max_pulse=1), REAL.assign(max_pulse=1), names) == "none found"

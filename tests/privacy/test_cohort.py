@@ -82,6 +82,16 @@ def test_invented_people_have_the_structure_of_the_real_ones(model):
     assert figures(table) == pytest.approx(figures(REAL), abs=0.09)
 
 
+@pytest.mark.parametrize("names", [["sit", "run", "row", "walk"], [2, 0, 3, 1]])
+def test_an_activity_keeps_its_clusters_as_the_last_column_and_as_a_code(names):
+    rng, activity = np.random.default_rng(0), np.arange(800) % 4
+    X = pd.DataFrame(6 * np.eye(4)[activity] + rng.normal(size=(800, 4)), columns=[*"abcd"])
+    table = fitted(X.assign(activity=np.take(names, activity), person=np.arange(800) // 40), None)
+    table = table.sample(20, random_state=0)
+    named = np.take(names, table[[*"abcd"]].to_numpy().argmax(1))
+    assert np.mean(named == table["activity"]) > 0.87
+
+
 def test_a_sample_repeats_only_with_a_seed_and_after_a_pickle(model):
     saved = pickle.dumps(model)
     assert b"_privacy" not in saved

@@ -80,6 +80,9 @@ class Shown:
         steps = _roundness(distinct)
         hidden = np.where(steps > 0, np.minimum(least, _COARSER * steps), least)
         steps = np.maximum(steps, hidden * ~long)
+        for decimals in range(4, 0, -1):  # a few finer numbers must not make the others look exact
+            rounded = keys(distinct.round(decimals)) == distinct
+            steps[rounded] = np.maximum(steps[rounded], 10.0**-decimals)
         if steady and long.mean() > 0.5:  # people's numbers may run on, and so lie side by side
             sample = np.setdiff1d(sample, distinct)
         sample = np.concatenate([[-np.inf] * 2, sample, [np.inf] * 2])

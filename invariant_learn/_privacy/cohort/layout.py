@@ -15,7 +15,7 @@ from ..table.schema import ReleaseSchema
 from .series import Series
 from .settings import Settings
 from .times import Ordered, TimeType
-from .variables import Variables
+from .variables import Variables, coded
 
 _TOLERANCE = 0.01  # the share of the real rows that may break a rule, as slips of recording do
 _STEADY = 0.95  # the share of the people for whom a column that is found constant is so
@@ -74,16 +74,24 @@ class Layout:
     def variables(
         self, matrix: np.ndarray, people: np.ndarray, least: int, columns: list[int]
     ) -> Variables:
-        """Describe some encoded columns, the gaps first, and then any further ones of a matrix."""
-        own = self.schema.columns
-        columns = sorted(columns, key=lambda i: i < len(own))
+        """Describe some encoded columns, and then any further ones of a matrix.
+
+        Gaps come first, and then columns of few values: quantities that are drawn given an
+        activity fall into its cluster, and an activity drawn given them would not.
+        """
+        own, discrete = self.schema.columns, self.schema.discrete
+        columns = sorted(
+            columns, key=lambda i: i < len(own) and 1 + (not discrete[i] and own[i].levels is None)
+        )
+        few = [i for i, c in enumerate(own) if c.levels is not None and len(c.levels) > 2]
+        unordered = [i for i, c in enumerate(own) if not getattr(c.kind, "ordered", True)]
         return Variables.learn(
             matrix,
             people,
             least,
             [*columns, *range(self.width, matrix.shape[1])],
-            discrete=np.flatnonzero(self.schema.discrete).tolist(),
-            nominal=[i for i, c in enumerate(own) if not getattr(c.kind, "ordered", True)],
+            discrete=np.flatnonzero(discrete).tolist(),
+            nominal=unordered + coded(matrix[:, : len(own)], sorted({*few} & {*columns})),
             flags={i: flag for flag, i in enumerate(self.schema.gapped, len(own))},
         )
 

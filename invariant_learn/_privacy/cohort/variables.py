@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr
 
 from ..._data.people import even_weights
@@ -19,6 +20,7 @@ from ..table import marginal
 FAR = 30.0  # stands for infinity, at the open end of an interval
 _NARROWEST = 0.005  # half the interval of a value that is not shared
 _MOST_SCORE = 4.0
+_GLANCE = 3000  # rows
 _MOST_QUESTIONS = 24  # the rarer categories of a column share one variable
 
 
@@ -145,6 +147,25 @@ class Variables:
             else:
                 matrix[own > 0.5, variable.column] = variable.category
         return matrix
+
+
+def coded(matrix: np.ndarray, columns: list[int]) -> list[int]:
+    """Return those columns of few numbers that stand for categories, as an activity's code does.
+
+    The other columns then differ by its value in a way that its order does not explain.
+    """
+    if not columns:
+        return []
+    ranks = pd.DataFrame(matrix[:: len(matrix) // _GLANCE + 1]).rank()
+    ranks, found = ((ranks - ranks.mean()) / ranks.std()), []
+    for column in columns:
+        own = ranks[column].dropna()
+        others = ranks.drop(columns=column).loc[own.index].fillna(0)
+        explained = others.groupby(own).transform("mean").pow(2).mean().sum()
+        by_order = others.mul(own, axis=0).mean().pow(2).sum()
+        chance = own.nunique() * others.shape[1] / max(len(own), 1)
+        found += [column] * bool(explained > 1.1 * by_order + 0.1 + 2 * chance)
+    return found
 
 
 def _asked(values: np.ndarray) -> list[float]:
