@@ -2,9 +2,9 @@
 
 from ..._base.warnings import warn_privacy
 
-# From here on the audit's best attacker passes an AUC of about 0.75 on made-up studies, and goes
-# further on real ones. See examples/benchmarks/membership.py.
-_STATISTICS_A_PERSON = 3
+# On made-up studies the audit's best attacker has an AUC of about 0.8 at half of this, and 0.97 at
+# three times. See examples/benchmarks/membership.py.
+_STATISTICS_A_PERSON = 1
 
 
 def warn_if_few_people(n_people: int, n_columns: int, n_labels: int = 1) -> None:
