@@ -13,8 +13,8 @@ from .columns import Columns
 from .tables import Table
 
 NO_GROUPS = (
-    "{owner} got no groups, and without groups it cannot do its job. Pass groups=a. In "
-    "GridSearchCV, cross_validate or a Pipeline, groups reach it only after this line:\n\n"
+    "{owner} got no groups, and without groups it cannot do its job. Pass groups=a, by name. "
+    "In GridSearchCV, cross_validate or a Pipeline, groups reach it only after this line:\n\n"
     "    sklearn.set_config(enable_metadata_routing=True)\n\n"
     "(cross_validate then takes params={{'groups': a}}). Or name a DataFrame column with "
     "group_column=, or use InvariantSearchCV; these need no setting."

@@ -33,7 +33,10 @@ class Jackknife:
 
         One person says nothing of how people differ, so then it has no ends.
         """
-        error, z = np.sqrt(self.variance), ndtri((1 + confidence) / 2)
+        error, z = (
+            np.sqrt(np.where(self.count > 1 + 1e-9, self.variance, 0)),
+            ndtri((1 + confidence) / 2),
+        )
         with np.errstate(invalid="ignore", divide="ignore"):
             half = error * stdtrit(self.freedom, (1 + confidence) / 2) * (1 + 1 / self.count)
         half = np.where(self.count > 1 + 1e-9, half, np.inf)

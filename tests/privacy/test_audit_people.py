@@ -79,3 +79,13 @@ def test_its_intervals_count_people_and_not_rows():
         held += [found[f"{side}_low"] < 0 < found[f"{side}_high"] for side in ("real", "released")]
         assert found["real_high"] - found["real_low"] < 1.4
     assert np.mean(held) >= 0.875
+
+
+def test_the_control_does_not_depend_on_how_people_are_numbered():
+    rng, person = np.random.default_rng(0), np.arange(400) // 2
+    real = pd.DataFrame({"drug": person % 2, "sbp": rng.normal(140 - 20 * (person % 2), 8)})
+    placebo = pd.DataFrame({"drug": 0, "sbp": rng.normal(140, 8, 400)})
+    found = next(
+        f for f in audit_release(real, placebo, groups=person).findings if "Distance" in f.test
+    )
+    assert found.value > 2 * found.control

@@ -50,6 +50,7 @@ def with_two_phones(table):
     [
         FRESH.set_axis(pd.Index(NAMES[USER], name="who")),
         FRESH.assign(note=np.where(USER == 3, "rang VOLUNTEER_DDD at noon", "")),
+        FRESH.assign(note=np.where(USER == 3, "Ddd, Volunteer", "")),
         FRESH.assign(note=np.where(USER == 3, "volunteerddd@example.org", "")),
         FRESH.assign(**{"pulse of Volunteer aaa": 1}),
         FRESH.assign(arm=pd.Categorical(["x"] * len(USER), ["x", NAMES[0]])),

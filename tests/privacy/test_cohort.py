@@ -9,6 +9,7 @@ from scipy.stats import truncnorm, ttest_ind
 from sklearn.base import clone
 
 from invariant_learn import CohortSynthesizer
+from invariant_learn._data.dates import parse_dates
 from invariant_learn._privacy.cohort import network, persons
 from invariant_learn._privacy.cohort.regression import truncated_moments
 from invariant_learn.exceptions import DataWarning, PrivacyWarning
@@ -90,6 +91,40 @@ def test_an_activity_keeps_its_clusters_as_the_last_column_and_as_a_code(names):
     table = table.sample(20, random_state=0)
     named = np.take(names, table[[*"abcd"]].to_numpy().argmax(1))
     assert np.mean(named == table["activity"]) > 0.87
+
+
+def test_visits_keep_their_windows_and_nobody_loses_a_baseline():
+    rng, (person, visit) = np.random.default_rng(0), np.divmod(np.arange(600), 5)
+    day = np.array([-14, 0, 28, 84, 168])[visit] + rng.integers(-4, 5, 600) * (visit != 1)
+    real = pd.DataFrame({"person": person, "visit": np.array([*"abcde"])[visit], "day": day})
+    table = fitted(real.assign(sbp=rng.normal(140, 9, 600))).sample(120, random_state=0)
+    assert table["visit"].value_counts().min() > 112
+    assert set(table.query("visit == 'b'")["day"]) == {0}
+    assert table.groupby("person")["day"].diff().min() > 0
+
+
+@pytest.mark.parametrize("rules", ["auto", []])
+def test_nights_follow_their_date(rules):
+    rng, real = np.random.default_rng(0), REAL[["person", "day"]].copy()
+    real["day"] += pd.to_timedelta(real["person"] % 40, "D")
+    real["minutes"] = rng.integers(360, 540, len(real))
+    real["bed"] = real["day"] + pd.to_timedelta(rng.integers(-120, 90, len(real)), "min")
+    real["wake"] = real["bed"] + pd.to_timedelta(real["minutes"], "min")
+    table = fitted(real.assign(weekday=real["day"].dt.day_name()), rules=rules).sample(60, 0)
+    assert len(table) > 0.9 * len(real)
+    assert (table["bed"] - table["day"]).abs().max() < pd.Timedelta(2.5, "h")
+    assert (table["wake"] - table["bed"]).dt.total_seconds().between(5.5 * 3600, 10 * 3600).all()
+
+
+@pytest.mark.parametrize("pattern", ["%d/%m/%Y", "%m/%d/%Y", "%Y-%m-%d %H:%M:%S%z"])
+@pytest.mark.parametrize("later", [-2, 21])
+def test_dates_as_text_may_begin_with_the_day_or_cross_a_change_of_clocks(pattern, later):
+    real = diary(20, 8)
+    days = (real["day"] + pd.Timedelta(later, "D")).dt.tz_localize("Europe/Berlin")
+    table = fitted(real.assign(day=days.dt.strftime(pattern))).sample(20, random_state=0)
+    gaps = pd.to_datetime(table["day"], format=pattern, utc=True).groupby(table["person"]).diff()
+    assert gaps.dropna().between(pd.Timedelta(22, "h"), pd.Timedelta(8, "D")).all()
+    assert parse_dates(days.dt.strftime(pattern))[0] == pattern
 
 
 def test_a_sample_repeats_only_with_a_seed_and_after_a_pickle(model):

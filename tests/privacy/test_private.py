@@ -11,7 +11,9 @@ from scipy.stats import norm
 
 from invariant_learn import CohortSynthesizer
 from invariant_learn._privacy.cohort.private.budget import Budget, Ledger
+from invariant_learn._privacy.cohort.private.distributions import Histogram
 from invariant_learn.exceptions import DataWarning, PrivacyWarning, ResultWarning
+from invariant_learn.metrics import audit_release
 
 from .test_cohort import diary, figures
 
@@ -47,6 +49,24 @@ def test_a_large_study_keeps_its_structure_and_its_form(model):
     ours, real = figures(table), figures(REAL)
     del ours["Sundays"], real["Sundays"]
     assert ours == pytest.approx(real, abs=0.13)
+
+
+def test_listed_visits_are_a_schedule_for_the_sample_and_the_audit():
+    visits, (person, turn) = ["screening", "baseline", "end"], np.divmod(np.arange(600), 3)
+    real = pd.DataFrame({"person": person, "day": np.take(visits, turn), "sbp": 150 - 9 * turn})
+    model = private(domain={"day": visits, "sbp": (80, 220)}).fit(real)
+    table = model.sample(200)
+    assert table["day"].cat.categories.tolist() == visits
+    assert table["day"].cat.codes.groupby(table["person"]).diff().min() == 1
+    audit = audit_release(real, table, groups="person", time_column="day", synthetic=True)
+    assert "Error of the course over time" in {f.test for f in audit.findings if f.value >= 0}
+
+
+def test_a_stray_bin_far_from_the_others_is_taken_for_noise():
+    unknown, noisy = Histogram.unknown(1600, False, False), np.zeros(18)
+    noisy[[0, 1, 12]] = 0.96, 0.02, 0.02
+    assert np.flatnonzero(unknown.updated(unknown.firsts, noisy, 0.01).shares).tolist() == [0, 1]
+    assert unknown.updated(unknown.firsts, noisy, 0.001).shares[12] > 0.01
 
 
 def test_no_seed_repeats_the_noise_and_nothing_global_changes():

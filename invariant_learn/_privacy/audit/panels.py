@@ -1,6 +1,5 @@
 """Both tables as numbers, with each person's rows together and in the order of time."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..._data.dates import parse_dates
 from ..._data.people import count_people, turns
 from ..._data.tables import MISSING, category_names, is_text, positions
 from .encoding import is_quantity, quantities
@@ -109,8 +109,10 @@ def _time_columns(study: Study, name: Any) -> tuple[pd.Series | None, pd.Series 
         raise ValueError(f"time_column={name!r} is not among the columns {study.names[:20]}.")
     if name in study.withheld.columns:
         return study.withheld[name], None
-    released = study.released.table[name]
-    return study.real.table[name], released if released.notna().any() else None
+    real, released = study.real.table[name], study.released.table[name]
+    if getattr(released.dtype, "ordered", False) and not getattr(real.dtype, "ordered", False):
+        real = real.where(real.isin(released.cat.categories)).astype(released.dtype)
+    return real, released if released.notna().any() else None
 
 
 def _as_floats(time: pd.Series) -> np.ndarray:
@@ -118,9 +120,8 @@ def _as_floats(time: pd.Series) -> np.ndarray:
     if getattr(time.dtype, "ordered", False):
         return np.where(time.isna(), np.nan, time.cat.codes)
     found = quantities(time.to_frame())[:, 0]
-    if is_text(time) and np.isnan(found).all():
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about the format
-            found = quantities(pd.to_datetime(time, errors="coerce", utc=True).to_frame())[:, 0]
+    if is_text(time) and np.isnan(found).all() and (parsed := parse_dates(time)):
+        found = quantities(parsed[1].to_frame())[:, 0]
     if np.isnan(found).sum() > (time.isna().sum() + len(time)) / 2:
         raise ValueError(
             f"time_column={time.name!r} holds text that has no order. Convert it to numbers, "

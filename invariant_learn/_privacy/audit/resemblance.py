@@ -23,7 +23,8 @@ def compare(
 ) -> tuple[list[Finding], np.ndarray, dict[str, Any]]:
     """Return the findings, each column's distance, and the pictures as plain data."""
     numeric = [i for i in range(real.table.shape[1]) if is_quantity(real.table.iloc[:, i])]
-    half = np.unique(real.people, return_inverse=True)[1] % 2 == 0
+    people = np.unique(real.people, return_inverse=True)[1]  # whose numbers may follow an arm
+    half = np.random.default_rng(0).permutation(people.max() + 1)[people] % 2 == 0
     tables = real.table, released.table, real.table[half], real.table[~half]
     distances = _distances(*tables[:2], numeric)
     ranks = [_correlations(quantities(table.iloc[:, numeric])) for table in tables]

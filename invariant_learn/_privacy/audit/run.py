@@ -26,6 +26,10 @@ from .study import Study, frame_of, read, split_off
 from .values import own_values
 
 _SAMPLE_VALUES, _MOST_ATTRIBUTES = 2**21, 12
+_TAKEN_AS_REAL = (
+    "Each pseudonym was taken to be a real person, so tying its rows together counts as naming. "
+    "If the people are invented, pass synthetic=True."
+)
 
 
 def audit_release(
@@ -152,6 +156,8 @@ def audit_release(
         findings.append(untested("Inference of other attributes", why))
     sizes = len(study.real), len(study.released), len(study.person_names)
     notes = _notes(study, remade, 0 if invented else len(personal), attributes)
+    if synthetic is None and study.owners == "pseudonyms":
+        notes = (_TAKEN_AS_REAL, *notes)
     settings = {
         "min_people": str(min_people),
         "holdout": "none" if outsiders is None else f"{outsiders.people.max() + 1:,} people",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..._base.warnings import warn_data
+from ..._base.warnings import warn_data, warn_result
 from ..table.collecting import Collector
 from ..table.column import Column
 from ..table.rules.enforcing import enforce
@@ -18,6 +18,7 @@ from .times import Ordered, TimeType
 from .variables import Variables, coded
 
 _TOLERANCE = 0.01  # the share of the real rows that may break a rule, as slips of recording do
+_NOTICED = 0.05  # the share of the invented rows from which losing them deserves a warning
 _STEADY = 0.95  # the share of the people for whom a column that is found constant is so
 
 
@@ -111,13 +112,20 @@ class Layout:
             kept = np.ones(len(drawn), dtype=bool)
             if times is not None and self.time in ruled:
                 start = wanted[:, ruled.index(self.time)]
-                kept = times > start
-                start[kept] = times[kept]
+                own = _if_in_order(drawn[:, self.time], times, series)
+                kept = (own > start) & (series.index > 0)
+                start[kept] = own[kept]
             drawn[:, ruled] = wanted
             enforce(drawn, columns, rules, fixed)
             kept &= ((drawn[:, ruled] == wanted) | np.isnan(wanted)).all(1)
             kept[series.starts], drawn[:, ruled] = True, wanted
             drawn, series = drawn[kept], series.keep(kept)
+            if kept.mean() < 1 - _NOTICED and len(kept) >= 1 / _NOTICED**2:
+                warn_result(
+                    f"{1 - kept.mean():.0%} of the invented rows were left out, as they could not "
+                    "keep the rules on a person's time or constants. Look through rules_, and "
+                    "pass it as rules= without those that you do not need."
+                )
         if times is not None and self.time not in ruled:
             drawn[:, self.time] = times[kept] if ruled else times
         table = Collector(self.schema, len(drawn))
@@ -126,6 +134,12 @@ class Layout:
         if self.time_type is not None and self.time_type.pattern is not None:
             frame[self.time] = self.time_type.as_text(frame[self.time])
         return frame, series
+
+
+def _if_in_order(moved: np.ndarray, times: np.ndarray, series: Series) -> np.ndarray:
+    """Return the moved times that are less than half way to their neighbours, and else the old."""
+    edges = np.where(series.index > 0, (times + np.roll(times, 1)) / 2, np.nan)
+    return np.where((moved <= edges) | (moved >= np.roll(edges, -1)), times, moved)
 
 
 def _constants(

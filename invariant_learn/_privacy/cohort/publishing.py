@@ -51,7 +51,16 @@ def description(
     if guarantee is None:
         return Description(method, True, n_people, tuple(supports), tuple(lacks), columns)
     method += " Noise was added to all that the model learned, the number of people included."
-    del supports[1]
+    supports[1:] = (
+        [] if time is None else ["One straight trend for everybody, and a lag of one row."]
+    )
+    if time is not None:
+        lacks.insert(
+            0,
+            "Comparing groups over time, as a trial's arms. A difference that grows comes out as "
+            "a constant one, at baseline too. Weekdays and hours have no effect.",
+        )
+    lacks.insert(0, "Means of skewed columns, whose tails are mostly noise. Use medians.")
     lacks.insert(0, "P-values and intervals, which take no account of the noise.")
     people = f"about {n_people:,}"
     return Description(method, True, people, tuple(supports), tuple(lacks), columns, guarantee)

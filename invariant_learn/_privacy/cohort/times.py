@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from ..._base.warnings import warn_data
+from ..._data.dates import parse_dates
 from ..._data.kinds import SECOND, Boolean, Category, Number, Time, describe
 from ..._data.tables import is_text, refuse_infinity
 from ..table.checks import check_enough_people
@@ -32,14 +32,12 @@ class TimeType:
         if getattr(column.dtype, "ordered", False) and is_text(column):
             return cls(kind := Category.of(column)), kind.encode(column)
         if is_text(column) and column.notna().any():
-            pattern = guess_datetime_format(str(column.dropna().iloc[0]))
-            dates = pd.to_datetime(column, format=pattern or "%Y-%m-%d", errors="coerce")
-            if pattern is None or (dates.isna() & column.notna()).any():
+            if (parsed := parse_dates(column)) is None:
                 raise ValueError(
                     f"time_column={column.name!r} holds text that is not dates of one format. "
                     "Convert it with pd.to_datetime or pd.to_numeric, or to an ordered Categorical."
                 )
-            column = dates
+            pattern, column = parsed
         found = describe(column)
         times = found.encode(column)
         refuse_infinity(times[:, None], [column.name])

@@ -22,9 +22,15 @@ Words = tuple[str, ...]
 
 
 def forms_of(text: str) -> set[Words]:
-    """Return the words of a text, apart and joined, without case or punctuation."""
+    """Return the words of a text, apart and joined, without case or punctuation.
+
+    What may be a name is also turned round, as from "Ann Lee" to "Lee, Ann" or back.
+    """
     words = tuple(_WORD.findall(text.casefold()))[:_MOST_WORDS]
-    return {words, ("".join(words),)} if words else set()
+    orders = {words} if words else set()
+    if len(words) in (2, 3) and "".join(words).isalpha():
+        orders |= {words[1:] + words[:1], words[-1:] + words[:-1]}
+    return orders | {("".join(order),) for order in orders}
 
 
 def _runs(text: str, lengths: Collection[int]) -> Iterator[Words]:

@@ -83,7 +83,7 @@ class ReleaseSchema:
         if any(isinstance(column.kind, Category) for column in columns):
             self._order_categories(self.floats(sample))
         kept = choose_rules(rules, sample, people, least, columns, tolerance, hidden)
-        ends = spans.learn(self.floats(sample), people, least, columns, kept, plain) if kept else []
+        ends = spans.learn(self.floats(sample), people, least, columns, kept, plain)
         return cls(columns, kept, ends)
 
     def rule_texts(self, names: Sequence[Any]) -> list[str]:

@@ -40,29 +40,49 @@ def learn(
 ) -> list[Span]:
     """Return spans in an order in which they can be added up, and adjust their columns."""
     spans: list[Span] = []
-    taken = {i for r in rules if not isinstance(r, Linear) or r.relation == "==" for i in r.columns}
-    for rule in rules:
-        if not isinstance(rule, Linear) or not rule.is_order or rule.columns[1] in {*taken, *plain}:
-            continue
-        (first, last), (starts, ends) = rule.columns, floats[:, rule.columns].T
-        start, end = columns[first], columns[last]
+    ruled = {i for r in rules if not isinstance(r, Linear) or r.relation == "==" for i in r.columns}
+    orders = [r.columns for r in rules if isinstance(r, Linear) and r.is_order]
+    taken, anchored = set(plain), set(plain)
+    for first, last in [*_dates(floats, columns, plain), *(p for p in orders if p[1] not in ruled)]:
+        start, end, starts, ends = columns[first], columns[last], floats[:, first], floats[:, last]
         known = ~np.isnan(ends)
-        if end.levels is not None or not known.any() or np.isnan(starts[known]).any():
+        if last in taken or not known.any() or np.isnan(starts[known]).any():
             continue
         lengths = ends - starts * (start.scale / end.scale)
         close = _CLOSE_TIMES if isinstance(end.kind, Time) else _CLOSE_NUMBERS
         if _spread(lengths[known]) >= close * _spread(ends[known]):
             continue
-        if np.nanmedian(lengths) * end.scale < _LONG or len(np.unique(lengths[known])) <= 32:
+        if end.levels is not None and first not in anchored:
+            continue
+        if abs(np.nanmedian(lengths)) * end.scale < _LONG or len(np.unique(lengths[known])) <= 32:
             end.cycle = None
         lengths = end.warp(ends) - Span(first, last, end).base(starts, columns)
         distance = quantity(pd.Series(lengths.round(9)), people, least)[0]
-        if distance.limits is not None:
-            spans.append(Span(first, last, distance))
-            taken |= {first, last}
-            if first not in plain:
-                _leave_room(start, end, distance)
+        if distance.limits is None:
+            continue
+        spans.append(Span(first, last, distance))
+        taken |= {first, last}
+        if first in anchored:  # the start may not move, and the sum of two safe values is safe
+            anchored.add(last)
+            low, high = np.multiply(start.limits, start.scale / end.scale) + distance.limits  # type: ignore[arg-type]
+            end.limits, end.levels = (float(np.floor(low)), float(np.ceil(high))), None
+        else:
+            _leave_room(start, end, distance)
     return spans
+
+
+def _dates(floats: np.ndarray, columns: list[Column], plain: Collection[int]) -> list[list[int]]:
+    """Pair each date with the one that it follows most closely, starting from the rows' time."""
+    clocks = [str(getattr(column.kind, "clock", "")) for column in columns]
+    dated = [i for i, c in enumerate(columns) if clocks[i].startswith("datetime") and c.limits]
+    seconds = pd.DataFrame({i: floats[:, i] * columns[i].scale for i in dated})
+    placed, pairs = [i for i in dated if i in plain], []
+    for last in seconds.drop(columns=placed).mean().sort_values().index:
+        if placed:
+            apart = seconds[placed].sub(seconds[last], axis=0).dropna(how="all").dropna(axis=1)
+            pairs += [[int(apart.apply(_spread).idxmin()), last]] if apart.size else []
+        placed.append(last)
+    return pairs
 
 
 def _spread(values: np.ndarray) -> float:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import binary_propagation
 from scipy.special import ndtri
 
 from ...table.marginal import EDGE
@@ -63,7 +64,10 @@ class Histogram:
         present = max(1 - absent, 0.05) if absent * precision**0.5 > _SEEN else 1.0
         before, found = np.diff(self.below(np.append(firsts, self.size))), noisy[:-2] / present
         if not self.precision:  # most of a declared range is empty, and holds only noise
-            empty = (found < min(1.5 * noise / present, found.max())) & (len(found) > 2)
+            likely, sure = (found >= min(n * noise / present, found.max()) for n in (1.5, 3.5))
+            if len(firsts) < self.size:  # a stray bin far out would spoil the column's mean
+                likely = binary_propagation(sure, mask=likely)
+            empty = ~likely & (len(found) > 2)
             after = _simplex(np.where(empty, -np.inf, found))
         else:  # a larger change than noise explains shows that the old bins were too coarse
             surprise = np.mean(np.square(found - before)) * (present / noise) ** 2

@@ -146,6 +146,13 @@ class Declared:
             column = Column(Number("int64", whole=True), limits)
         return Declared(column, None, 1.0, [])
 
+    def as_time(self) -> "Declared":
+        """Return the domain of a time column. Listed texts are a schedule, in that order."""
+        if not isinstance(kind := self.column.kind, Category):
+            return self
+        kind = replace(kind, dtype="category", ordered=True)
+        return replace(self, column=replace(self.column, kind=kind))
+
     def with_gaps(self) -> "Declared":
         """Return the domain with a dtype that has room for missing values."""
         kind = self.column.kind

@@ -47,6 +47,7 @@ class PrivateModel:
     ) -> "PrivateModel":
         names = table.columns.tolist()
         time = None if settings.time_column is None else names.index(settings.time_column)
+        domain = [own.as_time() if i == time else own for i, own in enumerate(domain)]
         stated = settings.person_columns
         constants = None if stated is None else sorted({names.index(name) for name in stated})
         rules = _declared_rules(settings, domain, names)  # any refusal comes before any spending
