@@ -62,10 +62,9 @@ def learn(
             continue
         spans.append(Span(first, last, distance))
         taken |= {first, last}
-        if first in anchored:  # the start may not move, and the sum of two safe values is safe
+        if first in anchored:
             anchored.add(last)
-            low, high = np.multiply(start.limits, start.scale / end.scale) + distance.limits  # type: ignore[arg-type]
-            end.limits, end.levels = (float(np.floor(low)), float(np.ceil(high))), None
+            _open_up(start, end, distance)
         else:
             _leave_room(start, end, distance)
     return spans
@@ -87,6 +86,15 @@ def _dates(floats: np.ndarray, columns: list[Column], plain: Collection[int]) ->
 
 def _spread(values: np.ndarray) -> float:
     return float(np.ptp(np.quantile(values, [0.05, 0.95])))
+
+
+def _open_up(start: Column, end: Column, distance: Column) -> None:
+    """Let an end follow a start that may not move. The sum of two safe values is safe."""
+    assert start.limits
+    assert distance.limits
+    starts = np.array(start.limits) * (start.scale / end.scale)
+    low, high = starts + distance.limits + np.ptp(starts) * np.array([-1, 1])
+    end.limits, end.levels = (float(np.floor(low)), float(np.ceil(high))), None
 
 
 def _leave_room(start: Column, end: Column, distance: Column) -> None:
