@@ -54,9 +54,8 @@ def people(given: Any) -> None:
         for budget in 0.5, 1, 4, 10:
             for size in 50, 200, 500, 1000, 2500:
                 for _ in range(given.repeats):
-                    real = table[
-                        table["person"].isin(rng.permutation(table["person"].unique())[:size])
-                    ]
+                    chosen = rng.permutation(table["person"].unique())[:size]
+                    real = table[table["person"].isin(chosen)]
                     model = private(name, budget)
                     forecast = model.forecast(real["person"].nunique(), real.shape[1] - 1)
                     made = model.fit(real).sample(2000)

@@ -295,9 +295,8 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self, "best_estimator_")
         metric, scorers = self._metrics["score"], self._scorers()
         scorer = scorers[metric if metric in scorers else "score"]
-        return _scoring.score(metric, scorer, self.best_estimator_, X, y, groups, sample_weight)[
-            metric
-        ]
+        found = _scoring.score(metric, scorer, self.best_estimator_, X, y, groups, sample_weight)
+        return found[metric]
 
     @property
     def multimetric_(self) -> bool:

@@ -40,9 +40,8 @@ class History:
 
     def recall(self, left: np.ndarray, progress: np.ndarray) -> np.ndarray:
         """Return what the earlier rows say, for people with so many rows left after this one."""
-        count, total, tilt, recent, before, latest, age, last, sums, squares = self._state[
-            :, : len(left)
-        ]
+        state = self._state[:, : len(left)]
+        count, total, tilt, recent, before, latest, age, last, sums, squares = state
         to_come = 1 + left[:, None].astype(np.float32) * (count + 1) / (self._turn + 1)
         fresh, mean = (count > 0) / (1 + age), sums / np.maximum(count, 1)
         spread = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0))
@@ -52,9 +51,8 @@ class History:
         return np.stack(found, 2).clip(-6, 6)
 
     def add(self, scores: np.ndarray, expected: np.ndarray, progress: np.ndarray) -> None:
-        count, total, tilt, recent, before, latest, age, last, sums, squares = self._state[
-            :, : len(scores)
-        ]
+        state = self._state[:, : len(scores)]
+        count, total, tilt, recent, before, latest, age, last, sums, squares = state
         seen = ~np.isnan(scores)
         before[:], scores = np.where(seen, scores - expected, 0), np.where(seen, scores, 0)
         count += seen

@@ -12,6 +12,7 @@ from .vectors import GAPS, Shape
 
 _EVEN_BINS, _QUANTILE_BINS = 16, (4, 24)
 _SEEN = 3  # standard deviations of noise, from which a column is taken to have missing values
+_BULK = 0.9  # the share from which a run of bins is taken to be all of a column
 _QUESTIONS = 3  # the commonest categories each get a variable, and the others share one
 _STEADY = 0.93  # a variable with so much in one value is too faint to correlate
 
@@ -65,8 +66,9 @@ class Histogram:
         before, found = np.diff(self.below(np.append(firsts, self.size))), noisy[:-2] / present
         if not self.precision:  # most of a declared range is empty, and holds only noise
             likely, sure = (found >= min(n * noise / present, found.max()) for n in (1.5, 3.5))
-            if len(firsts) < self.size:  # a stray bin far out would spoil the column's mean
-                likely = binary_propagation(sure, mask=likely)
+            bulk = binary_propagation(sure, mask=likely)
+            if len(firsts) < self.size and found[bulk].sum() > _BULK:
+                likely = bulk  # a stray bin far from it would spoil the column's mean
             empty = ~likely & (len(found) > 2)
             after = _simplex(np.where(empty, -np.inf, found))
         else:  # a larger change than noise explains shows that the old bins were too coarse

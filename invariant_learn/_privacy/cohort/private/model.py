@@ -62,10 +62,8 @@ class PrivateModel:
 
         with tqdm(desc="Measuring", total=len(SHARES) - 1, disable=not settings.verbose) as bar:
             shape = fitting.fit_shape(measure, domain, constants, time)
-            if not can_hold(
-                [own.column for own in shape.domain], rules
-            ):  # not on the coarser steps
-                shape = Shape(domain, shape.constants, time)
+            if not can_hold([own.column for own in shape.domain], rules):
+                shape = Shape(domain, shape.constants, time)  # without the coarser steps
             found = fitting.fit_histograms(measure, shape)
             copula = fitting.fit_copula(measure, shape, found, settings.seed)
         gapped = [i for i, own in found.items() if own.gaps]
