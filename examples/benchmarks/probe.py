@@ -29,6 +29,7 @@ def time(args: argparse.Namespace) -> None:
 def search(args: argparse.Namespace) -> None:
     data, model = load("watch", args.data), APMClassifier(max_epochs=1 if args.quick else 60)
     grid = {"lambda_": [0.1, 0.3, 1, 3], "gamma": [0.5, 0.9]}
+    APMClassifier(max_epochs=1).fit(*data)  # pays for the imports
     plain, probed = (
         cpu_time(InvariantSearchCV(model, grid, cv=3, scoring=s, refit=False, verbose=0).fit, *data)
         for s in (["accuracy"], ["accuracy", "invariance"])
