@@ -119,9 +119,12 @@ def test_networks_read_every_column_also_as_a_categorical(kind):
     assert len(np.unique(model.transform(TABLE), axis=0)) > 1
 
 
-@pytest.mark.parametrize("wrapper", [il.GroupAdapter, il.FairThresholdClassifier])
-def test_wrappers(wrapper):
-    model = wrapper(small(max_epochs=3, lambda_=0)).fit(TABLE, Y, groups=PEOPLE % 2)
+@pytest.mark.parametrize(
+    ("wrapper", "settings"), [(il.GroupAdapter, {}), (il.FairThresholdClassifier, {"max_gap": 0.3})]
+)
+def test_wrappers(wrapper, settings):
+    model = wrapper(small(max_epochs=3, lambda_=0), random_state=0, **settings)
+    model.fit(TABLE, Y, groups=PEOPLE % 2)
     for X in TABLE, CATEGORICAL:
         assert np.mean(model.predict(X) == Y) > 0.9
 
