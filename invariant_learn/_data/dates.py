@@ -7,17 +7,16 @@ from pandas.tseries.api import guess_datetime_format
 
 
 def parse_dates(column: pd.Series) -> tuple[str, pd.Series] | None:
-    """Return the pattern that all the texts have and their dates, if there is one.
+    """Return the pattern that most of the texts have, and their dates. The others are missing.
 
     Where day and month could change places, the reading with the shorter range is taken.
     """
     texts, found = column.dropna().astype(str), []
-    for pattern in _patterns(texts.iloc[0]) if len(texts) else ():
+    examples = texts.iloc[[0, -1]] if len(texts) else ()
+    for pattern in dict.fromkeys(pattern for text in examples for pattern in _patterns(text)):
         utc = "%z" in pattern and texts.str[-5:].nunique() > 1  # the clocks changed
-        dates = pd.to_datetime(column, format=pattern, errors="coerce", utc=utc)
-        if dates.count() == len(texts):
-            found.append((pattern, dates))
-    return min(found, key=lambda each: each[1].max() - each[1].min(), default=None)
+        found.append((pattern, pd.to_datetime(column, format=pattern, errors="coerce", utc=utc)))
+    return min(found, key=lambda f: (-f[1].count(), f[1].max() - f[1].min()), default=None)
 
 
 def _patterns(text: str) -> list[str]:

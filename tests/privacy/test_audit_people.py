@@ -89,3 +89,11 @@ def test_the_control_does_not_depend_on_how_people_are_numbered():
         f for f in audit_release(real, placebo, groups=person).findings if "Distance" in f.test
     )
     assert found.value > 2 * found.control
+
+
+@pytest.mark.parametrize("row", [0, 7])
+def test_one_unreadable_date_does_not_stop_the_audit(row):
+    real, other = (diary(20, 8, seed).astype({"day": str}) for seed in (0, 1))
+    real.loc[row, "day"] = "unknown"
+    audit = audit_release(real, other, groups="person", time_column="day", synthetic=True)
+    assert structure.COURSE in {f.test for f in audit.findings if f.value >= 0}

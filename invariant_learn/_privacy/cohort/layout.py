@@ -19,6 +19,7 @@ from .variables import Variables, coded
 
 _TOLERANCE = 0.01  # the share of the real rows that may break a rule, as slips of recording do
 _NOTICED = 0.05  # the share of the invented rows from which losing them deserves a warning
+_FEWEST_NOTICED = 400  # rows. Among fewer, that share may be chance
 _STEADY = 0.95  # the share of the people for whom a column that is found constant is so
 
 
@@ -120,7 +121,7 @@ class Layout:
             kept &= ((drawn[:, ruled] == wanted) | np.isnan(wanted)).all(1)
             kept[series.starts], drawn[:, ruled] = True, wanted
             drawn, series = drawn[kept], series.keep(kept)
-            if kept.mean() < 1 - _NOTICED and len(kept) >= 1 / _NOTICED**2:
+            if kept.mean() < 1 - _NOTICED and len(kept) >= _FEWEST_NOTICED:
                 warn_result(
                     f"{1 - kept.mean():.0%} of the invented rows were left out, as they could not "
                     "keep the rules on a person's time or constants. Look through rules_, and "

@@ -32,7 +32,8 @@ class TimeType:
         if getattr(column.dtype, "ordered", False) and is_text(column):
             return cls(kind := Category.of(column)), kind.encode(column)
         if is_text(column) and column.notna().any():
-            if (parsed := parse_dates(column)) is None:
+            parsed = parse_dates(column)
+            if parsed is None or parsed[1].count() < column.count():
                 raise ValueError(
                     f"time_column={column.name!r} holds text that is not dates of one format. "
                     "Convert it with pd.to_datetime or pd.to_numeric, or to an ordered Categorical."
