@@ -3,7 +3,8 @@
 from . import datasets, exceptions, metrics
 from ._adapter.estimator import GroupAdapter
 from ._adapter.personal import PersonalClassifier, PersonalRegressor
-from ._base.public import publish as _publish
+from ._base.saving import publish as _publish
+from ._codes.estimator import Anonymizer
 from ._fairness.network import FairClassifier
 from ._fairness.threshold import FairThresholdClassifier
 from ._network.classifier import InvariantClassifier
@@ -16,10 +17,9 @@ from ._network.methods import (
     RevGradClassifier,
 )
 from ._network.regressor import AFLRegressor, APMRegressor, InvariantRegressor
-from ._privacy.codes.estimator import Anonymizer
-from ._privacy.cohort.estimator import CohortSynthesizer
-from ._privacy.release import Release
-from ._privacy.surrogate.estimator import SurrogateAnonymizer
+from ._synthesis.cohort.estimator import CohortSynthesizer
+from ._synthesis.release import Release
+from ._synthesis.surrogate.estimator import SurrogateAnonymizer
 from ._version import __version__
 from .model_selection import InvariantSearchCV
 

@@ -1,5 +1,5 @@
 """The warnings, all subclasses of ``UserWarning``, for use in warning filters."""
 
-from ._base.warnings import DataWarning, PrivacyWarning, ResultWarning
+from ._warnings import DataWarning, PrivacyWarning, ResultWarning
 
 __all__ = ["DataWarning", "PrivacyWarning", "ResultWarning"]

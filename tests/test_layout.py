@@ -1,4 +1,4 @@
-"""Imports run one way, down the list of rooms in docs/api.md."""
+"""Imports run one way, down the list of folders in docs/contributing.md."""
 
 import ast
 import graphlib
@@ -6,11 +6,14 @@ from importlib.util import resolve_name
 
 from .helpers import ROOT
 
-ROOMS = [
-    ["__init__", "callbacks", "exceptions", "plotting"],
+LAYERS = [
+    ["__init__", "callbacks", "plotting"],
     ["model_selection"],
     ["metrics"],
-    ["_privacy"],
+    ["_synthesis"],
+    ["_audit"],
+    ["_codes"],
+    ["_table"],
     ["_fairness"],
     ["_adapter"],
     ["_network"],
@@ -18,11 +21,13 @@ ROOMS = [
     ["_training"],
     ["objectives"],
     ["backbones"],
-    ["_stats"],
+    ["_stats", "datasets"],
     ["_base"],
-    ["_data", "datasets", "_version"],
+    ["_data"],
+    ["exceptions"],
+    ["_version", "_warnings"],
 ]
-HEIGHT = {room: -level for level, rooms in enumerate(ROOMS) for room in rooms}
+HEIGHT = {folder: -level for level, folders in enumerate(LAYERS) for folder in folders}
 
 
 def imports():
@@ -42,15 +47,14 @@ def imports():
     return found
 
 
-def test_no_module_imports_from_a_room_above_it_or_in_a_circle():
+def test_no_module_imports_from_a_layer_above_it_or_in_a_circle():
     found = imports()
     graphlib.TopologicalSorter(found).prepare()
     upward = [
         (name, other)
         for name, others in found.items()
         for other in others
-        # One that imports nothing of ours, such as the warnings, serves every room.
-        if found[other] and HEIGHT[other.split(".")[0]] > HEIGHT[name.split(".")[0]]
+        if HEIGHT[other.split(".")[0]] > HEIGHT[name.split(".")[0]]
     ]
     assert sum(map(len, found.values())) > 300
     assert upward == []

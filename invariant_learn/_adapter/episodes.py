@@ -4,9 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._base.sklearn_api import take_rows
+from .._base.wrapper import FitSpec, FittedEstimator
+from .._data.people import group_indices
+from .._data.sampling import assign_folds
+from .._data.targets import positions_in
+from .._warnings import quiet
 from .evidence import Support
-from .points import MAX_SAMPLE, UNLABELLED, Points
-from .population import Population
+from .population import MAX_SAMPLE, UNLABELLED, Points, Population, View
 
 # A sample is used on its own rows, on later rows, or on later rows with the help of labels.
 USES = ("own", "later", "labelled")
@@ -95,3 +100,55 @@ def _some(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
     return low * (high / low) ** rng.random()
+
+
+# --- See the training groups as models that were fitted without them do.
+
+MOST_GROUPS = 100  # enough to rehearse on in each fold
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The rows of some groups, the other rows, and the model of those."""
+
+    held: np.ndarray
+    others: np.ndarray
+    model: FittedEstimator
+
+
+def split(
+    recipe: FitSpec, n_folds: int, rng: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return the held rows and the others of each fold of groups, or none if there are too few."""
+    y, rows = recipe.labels.codes, np.flatnonzero(recipe.groups.codes >= 0)
+    groups = recipe.groups.codes
+    if len(recipe.groups.values) < 3:
+        return []
+
+    def usable(others: np.ndarray) -> bool:
+        # A frozen model would predict a class that these rows cannot describe.
+        least = len(recipe.labels.values) if recipe.frozen else 2
+        return recipe.regression or (len(np.unique(y[others])) >= least and np.ptp(groups[others]))
+
+    # Dealt out by size, each fold gets its share of the groups and of the large ones.
+    folds = assign_folds(-np.bincount(groups[rows])[groups[rows]], n_folds, rng, groups[rows])
+    found = [(rows[folds == k], rows[folds != k]) for k in np.unique(folds)]
+    return [(held, others) for held, others in found if usable(others)]
+
+
+def held_out(recipe: FitSpec, folds: list[Fold], rng: np.random.Generator) -> list[HeldOut]:
+    """Return the groups of a classifier's folds, or none if there are too few."""
+    y, groups, found = recipe.labels.codes, recipe.groups.codes, list[HeldOut]()
+    for number, fold in enumerate(folds):
+        held = rng.permutation(fold.held[np.isin(y[fold.held], y[fold.others])])
+        chosen = [
+            held[own[: 2 * MAX_SAMPLE]] for own in group_indices(groups[held]) if len(own) > 1
+        ]
+        with quiet():  # the fit on all rows gives the warnings that concern the user's data
+            view = View.learn(fold.model, recipe, fold.others, rng)
+            labels = positions_in(view.inner.classes, recipe.labels.values)[y]
+            for own in (chosen[i] for i in rng.permutation(len(chosen))[:MOST_GROUPS]):
+                seen = replace(view.read(take_rows(recipe.X, own)), labels=labels[own])
+                found.append(HeldOut(view.population, seen, number))
+    # One fold alone could not both choose weights and judge them.
+    return found if len({group.fold for group in found}) > 1 else []

@@ -13,27 +13,22 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.fitted import commit
-from .._base.routing import takes_weights
-from .._base.sklearn_api import ESTIMATOR, GROUP_COLUMN, RANDOM_STATE
-from .._base.warnings import warn_result
-from .._base.wrapper import Recipe, Wrapper
-from .._base.wrapping import regresses, within
+from .._base.routing import regresses, takes_weights, within
+from .._base.sklearn_api import ESTIMATOR, GROUP_COLUMN, RANDOM_STATE, commit
+from .._base.wrapper import FitSpec, Wrapper
 from .._data import targets
-from .._data.people import cells
+from .._data.people import group_indices
 from .._data.preprocessing import Preprocessor
-from .._data.randomness import as_seed
+from .._data.sampling import as_seed
 from .._data.tables import to_pandas
 from .._network.folds import fit_folds
-from .calibration import calibrate
-from .episodes import USES
+from .._warnings import warn_result
+from .calibration import Weighting, calibrate
+from .episodes import USES, Fold, held_out, split
 from .evidence import Support
 from .personal import PersonalClassifier, PersonalRegressor
-from .population import Population
-from .regression.residuals import Residuals
-from .training import Fold, held_out, split
-from .view import View
-from .weighting import Weighting
+from .population import Population, View
+from .residuals import Residuals
 
 MAX_CLASSES = 256
 _ROUTING = (
@@ -178,7 +173,7 @@ class GroupAdapter(Wrapper):
         commit(self, **private | learned)
         return self
 
-    def _check_limits(self, recipe: Recipe) -> None:
+    def _check_limits(self, recipe: FitSpec) -> None:
         if self.n_folds < 2:
             raise ValueError(
                 f"The 'n_folds' parameter of GroupAdapter must be 2 or more, not {self.n_folds}."
@@ -290,7 +285,7 @@ class GroupAdapter(Wrapper):
         if inputs.groups is None or self._own is None:
             return self._inner.probabilities(X)
         rows = self._view().read(X)
-        for members in cells(inputs.coded_groups(check=False).codes):
+        for members in group_indices(inputs.coded_groups(check=False).codes):
             if len(members) > 1:
                 own = rows[members]
                 predictor = self._own.predictor(Support(self._population, own.sample()))

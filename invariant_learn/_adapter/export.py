@@ -6,21 +6,25 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._network.chain import Chain, chain_input
 from .._network.export import ExportGraph, ExportInput, OnnxExport
+from .._network.pipeline_export import PipelineModule, chain_input
 from .._network.plain import constant
-from .clusters import DISTANCE_RANGE, N_NEIGHBOURS, REACH
 from .evidence import (
+    DISTANCE_RANGE,
     LEAST_PROBA,
+    N_NEIGHBOURS,
     PRIOR_LINKS,
     PRIOR_VOTES,
+    REACH,
     SHARE,
     SHARE_SCALE,
     TAIL,
     Posterior,
     Support,
 )
-from .points import ROUNDING
+from .population import ROUNDING
+from .process import ProcessPosterior, Space
+from .residuals import Residuals
 
 PERSONAL_DATA = (
     "This ONNX file is personal data. It can hold the rows that it was adapted to, as linear "
@@ -109,7 +113,7 @@ def _log_density(error: Tensor, variance: Tensor) -> Tensor:
 class Adapted(nn.Module):
     """`Posterior.evidence` of later rows, weighed. Beliefs about the sample are constants."""
 
-    def __init__(self, chain: Chain, posterior: Posterior, weights: np.ndarray) -> None:
+    def __init__(self, chain: PipelineModule, posterior: Posterior, weights: np.ndarray) -> None:
         super().__init__()
         self.chain, self.projection = chain, constant(posterior.support.population.projection)
         self.neighbours, self.densities = Neighbours(posterior.support), Densities(posterior)
@@ -146,7 +150,7 @@ class Adapted(nn.Module):
 class Unadapted(nn.Module):
     """The inner model's answers, where the adapter chose to keep them."""
 
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: PipelineModule) -> None:
         super().__init__()
         self.chain = chain
 
@@ -161,8 +165,75 @@ class ClassifierExport(OnnxExport):
         return chain_input(self._adapter, self._adapter._preprocessor)
 
     def _export_graph(self: Any) -> ExportGraph:
-        chain = Chain(self._adapter, self._adapter._preprocessor)
+        chain = PipelineModule(self._adapter, self._adapter._preprocessor)
         settled = self._weighting().settle(Support(self._adapter._population, self._sample))
         module = Unadapted(chain) if settled is None else Adapted(chain, *settled)
         said = {"personal_data": PERSONAL_DATA, "adapted": settled is not None}
         return ExportGraph(module, ["probabilities"], self.predict_proba, said)
+
+
+# --- One person's regressor as a torch module, for its ONNX file.
+
+
+class Ranks(nn.Module):
+    """`Space.read` and `ranked`. ONNX cannot interpolate, so each rank is a sum of ramps."""
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        self.centre, self.spread = space.centre, space.spread
+        self.projection = None if space.projection is None else constant(space.projection)
+        size = max(2, *map(len, space.knots))
+        knots, ranks = (
+            np.array([np.pad(own, (0, size - len(own)), "edge") for own in each])
+            for each in (space.knots, space.ranks)
+        )
+        self.starts, self.widths = constant(knots[:, :-1]), constant(np.diff(knots).clip(1e-6))
+        self.lowest, self.rises = constant(ranks[:, 0]), constant(np.diff(ranks))
+
+    def forward(self, table: Tensor, predicted: Tensor) -> Tensor:
+        columns = table if self.projection is None else table @ self.projection
+        last = ((predicted - self.centre) / self.spread).float()
+        points = torch.cat([columns, last[:, None]], 1)[:, :, None]
+        return self.lowest + (((points - self.starts) / self.widths).clamp(0, 1) * self.rises).sum(
+            2
+        )
+
+
+class Corrected(nn.Module):
+    """`Residuals.predict`. Without a posterior, it gives the inner model's predictions."""
+
+    def __init__(
+        self, chain: PipelineModule, residuals: Residuals, posterior: ProcessPosterior | None
+    ) -> None:
+        super().__init__()
+        self.chain, self.scale = chain, residuals.scale
+        self.process = None if posterior is None else posterior.process
+        if posterior is not None:
+            self.ranks, self.weights = Ranks(residuals.space), constant(posterior.process.weights)
+            self.anchors, self.whitening, self.whitened = map(
+                constant, (posterior.anchors, posterior.whitening, posterior.whitened)
+            )
+
+    def forward(self, X: Tensor) -> Tensor:
+        predicted, table = self.chain(X)
+        predicted = predicted.flatten()
+        if self.process is None:
+            return predicted
+        rows = self.ranks(table, predicted) * self.weights
+        covariances = self.whitening @ self.process.covariance(self.anchors, rows)
+        return predicted + self.scale * self.process.predicted(rows, covariances, self.whitened)[0]
+
+
+class RegressorExport(OnnxExport):
+    """The export of `PersonalRegressor`."""
+
+    def _export_input(self: Any) -> ExportInput:
+        return chain_input(self._adapter, self._adapter._residuals.space.preprocessor)
+
+    def _export_graph(self: Any) -> ExportGraph:
+        residuals, posterior = self._adapter._residuals, self._fitted()
+        module = Corrected(
+            PipelineModule(self._adapter, residuals.space.preprocessor), residuals, posterior
+        )
+        said = {"personal_data": PERSONAL_DATA, "adapted": posterior is not None}
+        return ExportGraph(module, ["prediction"], self.predict, said)

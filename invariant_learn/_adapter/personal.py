@@ -9,15 +9,14 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
 from .._base.saving import Saved
-from .._base.warnings import warn_data, warn_result
 from .._data import targets
 from .._data.tables import as_array, to_pandas
+from .._warnings import warn_data, warn_result
+from .calibration import Weighting
 from .evidence import Support
-from .export import ClassifierExport
-from .points import UNLABELLED, Points
-from .regression.export import RegressorExport
-from .regression.process import Posterior
-from .weighting import Weighting
+from .export import ClassifierExport, RegressorExport
+from .population import UNLABELLED, Points
+from .process import ProcessPosterior
 
 _WILD = 3  # times the largest error on held-out people
 
@@ -211,7 +210,7 @@ class PersonalRegressor(RegressorExport, Personal):
             "Either the groups are alike, or fit needs more of them."
         )
 
-    def _fitted(self) -> Posterior | None:
+    def _fitted(self) -> ProcessPosterior | None:
         if self._predictor is None:
             assert self._sample is not None
             sample = self._sample.points, self._sample.labels

@@ -4,13 +4,86 @@ A row of class k in group g is ``means[k] + offset[g] + shift[g, k] + noise``. A
 rows of one class in one group. Arrays over classes are shaped (classes, rows, dimensions).
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import eigh
+from scipy.spatial import KDTree
 from sklearn.covariance import ledoit_wolf
 from sklearn.utils.extmath import randomized_svd
+
+from .._base.sklearn_api import take_rows
+from .._base.wrapper import FitSpec, FittedEstimator
+from .._data.preprocessing import Preprocessor, chunks
+from .._data.tables import Table, as_table, take
+
+# --- A group's rows as the adapter sees them, and the bounded sample that stands for them.
+
+MAX_SAMPLE = 2000
+UNLABELLED = -1
+# In float32, a network or a PCA rounds a row differently in each batch, by less than this an axis.
+ROUNDING = 3e-5
+
+
+@dataclass(frozen=True)
+class Points:
+    """Points of a `Population`, the inner model's probabilities, and label codes if known.
+
+    A regressor's points are of a `Space`. It has no probabilities, and residuals or NaN as labels.
+    """
+
+    points: np.ndarray
+    proba: np.ndarray
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Points":
+        return Points(self.points[rows], self.proba[rows], self.labels[rows])
+
+    def __add__(self, other: "Points") -> "Points":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Points(*(np.concatenate(pair) for pair in pairs))
+
+    @property
+    def labelled(self) -> np.ndarray:
+        is_code = self.labels.dtype.kind != "f"
+        return self.labels != UNLABELLED if is_code else ~np.isnan(self.labels)
+
+    def keys(self) -> np.ndarray:
+        """Return a number for each row that looks random and depends on its values alone.
+
+        It is not a hash, so that rounding in the inner model's features hardly moves it.
+        """
+        direction = np.sqrt(np.arange(self.points.shape[1]) + np.pi)
+        # Unlike a matrix product, this adds up every row in the same order.
+        parts = np.array_split(self.points, len(self) // 2**14 + 1)
+        return 16 * np.concatenate([(part * direction).sum(1) for part in parts]) % 1
+
+    def sample(self) -> "Points":
+        """Return at most ``MAX_SAMPLE`` distinct rows, the labelled ones first.
+
+        The rows with the smallest keys are kept. So neither the order of the rows nor the
+        pieces in which they arrived make a difference, except that a row's last label counts.
+        """
+        keys, labelled = self.keys(), self.labelled
+        order = np.lexsort((-np.cumsum(labelled) * labelled, keys))
+        order = order[np.diff(keys[order], prepend=-1) > 0]
+        return self[order[np.argsort(~labelled[order], kind="stable")][:MAX_SAMPLE]]
+
+    def aligned(self) -> "Points":
+        """Return these rows with the copies of a labelled one made equal, despite rounding."""
+        labelled, points = self[self.labelled].sample().points, self.points.copy()
+        near = KDTree(labelled).query_ball_point(points, ROUNDING * points.shape[1])
+        for row in np.flatnonzero(near):
+            points[row] = labelled[min(near[row])]
+        return replace(self, points=points)
+
 
 # Sizes that bound the time of a fit. There are two more axes for each class.
 _LEAST_AXES, _MOST_AXES, _MAX_WHITENED = 24, 96, 600
@@ -128,3 +201,86 @@ def _shared_fraction(shifts: np.ndarray, group: np.ndarray) -> np.ndarray:
     products = np.square(totals).sum(0) - np.square(shifts).sum(0)
     squares = np.square(shifts).mean(0) + _TINY
     return np.clip(products / squares / max(sizes @ (sizes - 1), 1), _TINY, _MOST_SHARED)
+
+
+# --- A fitted classifier and a model of its training rows, which together read new rows.
+
+MAX_COLUMNS = 50_000
+_BLOCK_VALUES = 2**22
+_ROWS, _VALUES = 30_000, 2**24  # enough to learn a population from
+
+
+def features(inner: FittedEstimator, X: Any) -> Table:
+    """Return the table that reaches a fitted model, or for windows the one that it makes."""
+    last, X = inner.last_step(X)
+    if X.ndim > 2 and hasattr(last, "transform"):
+        X = as_table(last.transform(X))
+    return X if X.ndim == 2 else X.reshape(len(X), -1)
+
+
+def sample_size(inner: FittedEstimator, row: Any) -> int:
+    """Return how many rows like this one are enough to learn from, or refuse it as too wide."""
+    width = features(inner, row).shape[1]
+    if width > MAX_COLUMNS:
+        raise ValueError(
+            f"The inner model gets {width:,} columns, and GroupAdapter takes {MAX_COLUMNS:,}. "
+            "Put a step that reduces them, such as TruncatedSVD, in a pipeline before it."
+        )
+    return int(np.clip(_VALUES // width, 1000, _ROWS))
+
+
+def blocks(X: Any) -> Iterator[Any]:
+    """Yield the rows of X in blocks that a model can take at once."""
+    n_rows, *shape = X.shape if hasattr(X, "shape") else (len(X),)
+    step = max(_BLOCK_VALUES // prod(shape), 256)
+    for start in range(0, n_rows, step):
+        yield X if n_rows <= step else take_rows(X, np.arange(start, min(start + step, n_rows)))
+
+
+def scaled(inner: FittedEstimator, preprocessor: Preprocessor, X: Any) -> Iterator[np.ndarray]:
+    """Yield the scaled `features` of X, a chunk at a time."""
+    table = features(inner, X)
+    for part in chunks(table.shape[0], preprocessor.shape):
+        yield preprocessor.transform(take(table, part))
+
+
+@dataclass(frozen=True)
+class View:
+    """Turns a table into `Points`."""
+
+    inner: FittedEstimator
+    preprocessor: Preprocessor
+    population: Population
+
+    @classmethod
+    def learn(
+        cls, inner: FittedEstimator, recipe: FitSpec, rows: np.ndarray, rng: np.random.Generator
+    ) -> "View":
+        """Return the view through a model that was fitted on these rows."""
+        size = sample_size(inner, take_rows(recipe.X, rows[:1]))
+        y, groups = (
+            np.unique(c.codes[rows], False, True)[1] for c in (recipe.labels, recipe.groups)
+        )
+        kept = _spread(y, groups, size, rng)
+        table = features(inner, take_rows(recipe.X, rows[kept]))
+        preprocessor = Preprocessor.fit(table)
+        values = preprocessor.transform(take(table, slice(None)))
+        return cls(inner, preprocessor, Population.fit(values, y[kept], groups[kept]))
+
+    def read(self, X: Any) -> Points:
+        """Return X as unlabelled rows."""
+        points, proba = list[np.ndarray](), []
+        for rows in blocks(X):
+            proba.append(self.inner.probabilities(rows))
+            points += map(self.population.project, scaled(self.inner, self.preprocessor, rows))
+        unlabelled = np.full(sum(map(len, proba)), UNLABELLED)
+        return Points(np.concatenate(points), np.concatenate(proba), unlabelled)
+
+
+def _spread(y: np.ndarray, groups: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Return about ``size`` rows, taking 20 from each class of each group in turn."""
+    rows = rng.permutation(len(y))
+    y, groups = y[rows], rng.permutation(groups.max() + 1)[groups[rows]]
+    turn = pd.Series(y).groupby([groups, y]).cumcount().to_numpy() // 20
+    one_of_each_class = np.unique(y, return_index=True)[1]
+    return rows[np.union1d(np.lexsort((groups, turn))[:size], one_of_each_class)]

@@ -1,15 +1,17 @@
 """The saved form of every object: declared, checked and plain. See docs/saving.md."""
 
 import copy
+import copyreg
 import inspect
+import sys
 from collections.abc import Collection, Mapping
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from itertools import chain
 from typing import Any, ClassVar, get_args, get_origin, get_type_hints
 
 from torch import nn
 
-FORMAT = 3
+FORMAT = 4
 
 
 def check_keys(state: Mapping[str, Any], expected: Collection[str], what: str) -> None:
@@ -28,7 +30,8 @@ def _dataclasses(hint: Any) -> dict[str, Any]:
 
 
 def _fields(kind: type) -> dict[str, Any]:
-    return {name: h for name, h in get_type_hints(kind).items() if get_origin(h) is not ClassVar}
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in fields(kind)}
 
 
 def plain(hint: Any, value: Any) -> Any:
@@ -44,8 +47,23 @@ def plain(hint: Any, value: Any) -> Any:
     return held if len(kinds) == 1 else {"kind": type(value).__name__, "fields": held}
 
 
+def _with_current_keys(kind: type, saved: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields that an earlier format saved, as this class has them today.
+
+    A class declares its changes: ``_renamed`` maps an earlier name to today's, or to None if
+    the field is gone, and ``_added`` gives each new field the value that an earlier model gets.
+    """
+    renamed, added = getattr(kind, "_renamed", {}), getattr(kind, "_added", {})
+    kept = {renamed.get(name, name): value for name, value in saved.items()}
+    return copy.deepcopy(added) | {name: value for name, value in kept.items() if name is not None}
+
+
 def restored(hint: Any, saved: Any, version: int = FORMAT) -> Any:
-    """Undo `plain`. A dataclass whose fields have changed defines ``upgraded(saved, version)``."""
+    """Undo `plain`, for a value that was saved in this format ``version``.
+
+    A dataclass whose fields changed by more than `_with_current_keys` can say defines
+    ``upgraded(saved, version)``, which is called first, for every earlier format.
+    """
     if saved is not None and get_origin(hint) is list:
         return [restored(get_args(hint)[0], item, version) for item in saved]
     if saved is None or not (kinds := _dataclasses(hint)):
@@ -55,8 +73,9 @@ def restored(hint: Any, saved: Any, version: int = FORMAT) -> Any:
         check_keys(saved, ["kind", "fields"], kind.__name__)
         check_keys({saved["kind"]: None} | kinds, kinds, kind.__name__)
         kind, saved = kinds[saved["kind"]], saved["fields"]
-    if version < FORMAT and hasattr(kind, "upgraded"):
-        saved = kind.upgraded(saved, version)
+    if version < FORMAT:
+        saved = kind.upgraded(saved, version) if hasattr(kind, "upgraded") else saved
+        saved = _with_current_keys(kind, saved)
     check_keys(saved, hints := _fields(kind), kind.__name__)
     return kind(**{name: restored(own, saved[name], version) for name, own in hints.items()})
 
@@ -102,14 +121,17 @@ class Saved:
                 f"This model was saved in format {version}, and this release of invariant_learn "
                 f"reads formats up to {FORMAT}. Upgrade invariant_learn."
             )
-        state = self._migrated(state) if version < FORMAT else state
+        state = self._migrated(state) if version < 3 else state
         check_keys(state, ["format", "parameters", "attributes", "extras"], owner)
         # A parameter that a later release adds defaults to the earlier behaviour.
         defaults = {n: p.default for n, p in self._parameters().items() if p.default is not p.empty}
         vars(self).update(defaults | state["parameters"] | state["extras"])
         if state["attributes"] is not None:
-            check_keys(state["attributes"], self._saved, owner)
-            for name, saved in state["attributes"].items():
+            attributes = state["attributes"]
+            if version < FORMAT:
+                attributes = _with_current_keys(type(self), attributes)
+            check_keys(attributes, self._saved, owner)
+            for name, saved in attributes.items():
                 if saved is not None or name not in self._optional:
                     vars(self)[name] = restored(self._saved[name], saved, version)
             self._opened(version)
@@ -120,9 +142,42 @@ class Saved:
 
     @classmethod
     def _migrated(cls, state: dict[str, Any]) -> dict[str, Any]:
-        """Return a state of format 2, which held an object's ``vars``, in today's form."""
+        """Return a state of format 2, which held an object's ``vars``, in that of format 3."""
         extras = dict(state.get("attributes", state))
         given = {name: extras.pop(name) for name in cls._parameters() if name in extras}
-        found = {name: extras.pop(name) for name in cls._saved if name in extras}
-        attributes = dict.fromkeys(cls._optional) | found if found else None
+        declared = [*cls._saved, *getattr(cls, "_renamed", ())]
+        fitted = {name: extras.pop(name) for name in declared if name in extras}
+        attributes = dict.fromkeys(cls._optional) | fitted if fitted else None
         return {"format": FORMAT, "parameters": given, "attributes": attributes, "extras": extras}
+
+
+# --- Make instances of the exported classes pickle under their public address.
+
+
+def publish(namespace: dict[str, Any]) -> None:
+    """Make the classes in a package's ``__all__`` pickle as that package's ``unpickle(name)``.
+
+    Saved models then never mention a private module, and those are free to move. The classes
+    keep their true ``__module__``, which is how `inspect` and editors find their source.
+    """
+    # A checkpoint's hash sees what unpickle refers to, and the namespace grows with each import.
+    package = sys.modules[namespace["__name__"]]
+
+    def unpickle(name: str, *arguments: Any) -> Any:
+        """Return a blank instance of an exported class. Saved models call this."""
+        kind = getattr(package, name)
+        return kind.__new__(kind, *arguments)
+
+    def reduce(self: Any, protocol: int) -> Any:
+        reduced: Any = object.__reduce_ex__(self, max(2, protocol))
+        make, arguments, *state = reduced
+        name = type(self).__name__
+        if make is copyreg.__newobj__ and namespace.get(name) is type(self):  # type: ignore[attr-defined]
+            return unpickle, (name, *arguments[1:]), *state
+        return reduced
+
+    unpickle.__module__, unpickle.__qualname__ = namespace["__name__"], "unpickle"
+    namespace["unpickle"] = unpickle
+    for name in namespace["__all__"]:
+        if isinstance(namespace[name], type):
+            namespace[name].__reduce_ex__ = reduce

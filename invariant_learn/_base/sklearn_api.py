@@ -9,6 +9,9 @@ import numpy as np
 from sklearn.metrics._scorer import _PassthroughScorer
 from sklearn.utils import _safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from .routing import takes
 
 take_rows = _safe_indexing
 COUNT = Interval(Integral, 1, None, closed="left")
@@ -56,3 +59,36 @@ def knowing_classes(scorer: Any, model: Any) -> Any:
     scorer = copy.copy(scorer)
     scorer._kwargs = scorer._kwargs | {"labels": model.classes_}
     return scorer
+
+
+# --- A scorer that gets the groups of the scored rows, which ``make_scorer`` cannot give.
+
+
+class GroupScorer:
+    """Asks metadata routing for the groups and weights that its ``__call__`` takes."""
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for the groups of the scored rows, and for their weights if those count."""
+        request = MetadataRequest(owner=type(self).__name__)
+        for name in ("groups", "sample_weight")[: 1 + self._accept_sample_weight()]:
+            request.score.add_request(param=name, alias=True)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """Tell a search that runs without routing whether to pass its weights."""
+        return takes(self, "__call__", "sample_weight")
+
+
+# --- The one moment at which a fit changes its estimator.
+
+
+def commit(estimator: Any, /, **fitted: Any) -> None:
+    """Replace the results of the last fit by these, once nothing can fail any more.
+
+    Public results of the last fit that are not given again are removed. Private ones are not,
+    so give each of them every time.
+    """
+    parameters = estimator.get_params(deep=False)
+    for name in [n for n in vars(estimator) if n.endswith("_") and n not in parameters]:
+        del vars(estimator)[name]
+    vars(estimator).update(fitted)

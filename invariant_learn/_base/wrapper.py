@@ -1,6 +1,7 @@
 """The one way into a user's model, for the estimators that are built around one."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -11,16 +12,60 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.columns import Columns, has_columns, without
-from .._data.inputs import Coded, Inputs, read_inputs, same_groups
+from .._data.inputs import Coded, Columns, Inputs, has_columns, read_inputs, same_groups, without
 from .._data.tables import Table, as_array, as_table, column_names, to_pandas
 from .._data.targets import one_target, positions_in
+from .._warnings import warn_result
 from . import routing
-from .nesting import check_nesting
+from .routing import group_columns, setting_of, steps_of, through, within
 from .saving import Saved
 from .sklearn_api import take_rows, validate
-from .warnings import warn_result
-from .wrapping import group_columns, setting_of, steps_of, through, within
+
+# --- Keep an adapter and a fair classifier from undoing each other, however deep one lies.
+
+_ADVICE = (
+    "Use one of the two. To measure adapted predictions, call metrics.group_rates(y, "
+    "adapter.predict(X, groups=person), groups, people=person) on people that fit did not see."
+)
+
+
+def _parts(value: Any, seen: set[int]) -> Iterator[Any]:
+    """Yield the estimators in a value, also those that are frozen or in a search's grid."""
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _parts(item, seen)
+    elif hasattr(value, "fit") and not isinstance(value, type) and id(value) not in seen:
+        seen.add(id(value))
+        yield value
+        yield from _parts(list(getattr(value, "__dict__", {}).values()), seen)
+
+
+def _kinds(model: Any) -> set[str]:
+    """Return the names of this package's classes that a model is. They lie in rooms above."""
+    bases = type(model).__mro__
+    return {base.__name__ for base in bases if base.__module__.startswith("invariant_learn")}
+
+
+def check_nesting(wrapper: Any) -> None:
+    """Refuse or warn where a wrapper would report a gap that its decisions do not have."""
+    outer = _kinds(wrapper)
+    inner = {kind for part in _parts(wrapper.estimator, set()) for kind in _kinds(part)}
+    if "FairThresholdClassifier" in outer and "GroupAdapter" in inner:
+        raise ValueError(
+            "FairThresholdClassifier cannot hold a GroupAdapter. The rule decides from one row "
+            "alone, so nothing would be adapted, and its gap would not be that of adapted "
+            f"predictions. {_ADVICE}"
+        )
+    if "GroupAdapter" in outer and "FairThresholdClassifier" in inner:
+        raise ValueError(
+            "GroupAdapter cannot hold a FairThresholdClassifier. Adapting moves each person's "
+            f"decisions, so the rule's gap would no longer hold. {_ADVICE}"
+        )
+    if "GroupAdapter" in outer and "FairClassifier" in inner:
+        warn_result(
+            "GroupAdapter moves each person's decisions, so the max_gap and gap_ of the "
+            f"FairClassifier inside it do not hold for them. {_ADVICE}"
+        )
 
 
 def _as_rows(X: Any) -> Any:
@@ -42,7 +87,7 @@ def _tabulated(X: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Inner:
+class FittedEstimator:
     """A user's fitted model, and the sorted classes that it was shown. A regressor has none."""
 
     model: Any
@@ -80,13 +125,13 @@ class Inner:
         if _is_documents(X) and not held:  # a vote or a threshold around a pipeline
             held = getattr(last, "estimators_", [getattr(last, "estimator_", None)])
         if held and held[0] is not None:
-            return Inner(held[0], self.classes).last_step(X)
+            return FittedEstimator(held[0], self.classes).last_step(X)
         X = without(X, group_columns(self.model)) if hasattr(X, "columns") else X
         return last, as_table(_tabulated(X))
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FitSpec:
     """A user's estimator with all that it is fitted on. ``X`` is in the form that it takes.
 
     A ``frozen`` one is used as it is. ``keywords`` are the user's own, for its ``fit``.
@@ -102,10 +147,10 @@ class Recipe:
     keywords: dict[str, Any] = field(default_factory=dict)
     regression: bool = False
 
-    def fit(self, rows: np.ndarray) -> Inner:
+    def fit(self, rows: np.ndarray) -> FittedEstimator:
         """Return the model of these rows."""
         if self.frozen:
-            return Inner(self.estimator, self.labels.values)
+            return FittedEstimator(self.estimator, self.labels.values)
         inner, (X, y, metadata) = self.unfitted(rows)
         keywords = {name: self._cut(value, rows) for name, value in self.keywords.items()}
         try:
@@ -116,11 +161,13 @@ class Recipe:
             lacking = final and len(inner.classes) < len(self.labels.values)
             if "Invalid classes" not in str(error) or lacking or self.regression:
                 raise
-            inner = Inner(clone(self.estimator), inner.classes)
+            inner = FittedEstimator(clone(self.estimator), inner.classes)
             routing.fit(inner.model, X, positions_in(inner.classes, y), metadata, **keywords)
         return inner
 
-    def unfitted(self, rows: np.ndarray) -> tuple[Inner, tuple[Any, np.ndarray, dict[str, Any]]]:
+    def unfitted(
+        self, rows: np.ndarray
+    ) -> tuple[FittedEstimator, tuple[Any, np.ndarray, dict[str, Any]]]:
         """Return a new model for these rows, and the X, y and metadata to fit it on."""
         codes, values = self.labels.codes[rows], self.labels.values
         classes = np.empty(0) if self.regression else values[np.unique(codes)]
@@ -128,7 +175,7 @@ class Recipe:
         given["groups"] = self._its_groups()
         metadata = {name: self._cut(values, rows) for name, values in given.items()}
         arguments = self._cut(self.X, rows), values[codes], metadata
-        return Inner(clone(self.estimator), classes), arguments
+        return FittedEstimator(clone(self.estimator), classes), arguments
 
     def _cut(self, values: Any, rows: np.ndarray) -> Any:
         """Return these rows of whatever has a value for each row, and anything else whole."""
@@ -163,7 +210,7 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
 
     def _recipe(
         self, X: Any, y: Any, groups: Any, sample_weight: Any, frozen: bool = False, **options: Any
-    ) -> tuple[Columns, Recipe]:
+    ) -> tuple[Columns, FitSpec]:
         """Check the parameters and the inputs of a fit. ``options`` go to `read_inputs`."""
         self._check_parameters()
         X, names = _as_rows(X), column_names(self.group_column)
@@ -189,7 +236,7 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
             if len(np.unique(labels.codes[inputs.counted])) < 2:
                 raise ValueError("y holds only one class. A classifier needs rows of at least two.")
         parts = self.estimator, frozen, without(X, dropped), inputs, labels, inputs.coded_groups()
-        return columns, Recipe(*parts, regression=regression)
+        return columns, FitSpec(*parts, regression=regression)
 
     def _check_parameters(self) -> None:
         validate(self)
@@ -219,8 +266,8 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         return without(X, [name for name in names if name not in inner]), inputs
 
     @property
-    def _inner(self) -> Inner:
-        return Inner(vars(self)["estimator_"], vars(self).get("classes_", np.empty(0)))
+    def _inner(self) -> FittedEstimator:
+        return FittedEstimator(vars(self)["estimator_"], vars(self).get("classes_", np.empty(0)))
 
     @classmethod
     def _migrated(cls, state: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._base.warnings import warn_data
+from .._warnings import warn_data
 from . import targets
 from .tables import column_names, is_text, numbers
 

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 from sklearn.exceptions import DataConversionWarning
 
-from .._base.warnings import warn, warn_data
+from .._warnings import warn, warn_data
 from .tables import Table, as_array, category_names, is_text, is_time, numbers, take, to_pandas
 
 

@@ -5,28 +5,138 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
+from scipy.stats import chi2
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import PredefinedSplit, check_cv
+from sklearn.utils.metadata_routing import get_routing_for_object
 
+from .._base.routing import within
 from .._base.sklearn_api import take_rows
-from .._base.warnings import warn_result
-from .._base.wrapper import Inner, Recipe
-from .._base.wrapping import within
-from .._data.people import pairs
+from .._base.wrapper import FitSpec, FittedEstimator
+from .._data.people import find_units, pairs
+from .._data.sampling import assign_folds, splits_of
 from .._data.tables import Table
 from .._stats.rates import Cells
+from .._warnings import warn_data, warn_result
 from .choice import Candidates, performance
-from .dependence import OWN_SPLITS, sign_in_order
-from .folds import is_listed
-from .frontier import Evidence, trace
+from .frontier import Evidence, Scores, trace
 from .membership import LEAST_PROBA, Membership
-from .programme import Scores
+
+# --- The folds over which a fair rule's models are cross-fitted.
+
+
+def units_of(recipe: FitSpec) -> np.ndarray:
+    """Number what is independent: people, or else rows with their copies. No weight gives -1."""
+    X, counted, unit = recipe.inputs.X, recipe.inputs.counted, np.full(recipe.inputs.n_rows, -1)
+    if recipe.inputs.people is not None:
+        unit[counted] = pd.factorize(recipe.inputs.people[counted])[0]
+        return unit
+    outcome = pairs(recipe.labels.codes, recipe.groups.codes)[counted]
+    unit[counted] = find_units(X if counted.all() else X[counted], outcome)
+    return unit
+
+
+def is_listed(cv: Any) -> bool:
+    """Say whether the user has placed each row in a fold."""
+    return isinstance(cv, Iterable | PredefinedSplit)
+
+
+def _asked(recipe: FitSpec, cv: Any) -> np.ndarray:
+    """Return each row's fold according to a splitter or a list of splits."""
+    splitter, people = check_cv(cv), recipe.inputs.people
+    if people is None and get_routing_for_object(splitter).consumes("split", ["groups"]):
+        raise ValueError(
+            f"cv={cv!r} needs groups to split by, and those of fit are the ones to treat "
+            "alike. Pass its splits, or better, people= to fit."
+        )
+    tests = [test for _, test in splits_of(splitter, recipe.X, recipe.labels.codes, people)]
+    fold = np.full(recipe.inputs.n_rows, -1)
+    if not np.array_equal(np.sort(np.concatenate(tests)), np.arange(len(fold))):
+        raise ValueError("cv must test every row exactly once, as KFold does.")
+    for k, test in enumerate(tests):
+        fold[test] = k
+    return fold
+
+
+def folds_of(
+    recipe: FitSpec, unit: np.ndarray, cv: Any, random: np.random.RandomState
+) -> np.ndarray:
+    """Return each row's fold, numbered without holes. A row of no weight is in none: -1."""
+    y, group, by_person = recipe.labels.codes, recipe.groups.codes, recipe.inputs.people is not None
+    counted, fold, unit = unit >= 0, np.full(len(y), -1), unit[unit >= 0]
+    # A person has many labels and mostly one group, so people are shared out by group first.
+    strata = (pairs(group, y) if by_person else pairs(y, group))[counted]
+    if cv is None or isinstance(cv, int | np.integer):
+        found = assign_folds(strata, int(cv or 5), random, unit)
+    else:
+        asked = _asked(recipe, cv)[counted]
+        found = asked[np.unique(unit, return_index=True)[1]][unit]
+        if by_person and (found != asked).any():
+            found = assign_folds(strata, asked.max() + 1, random, unit)
+            if is_listed(cv):
+                warn_data("The splits of cv part a person's rows, so people were dealt anew.")
+    fold[~counted] = -1
+    fold[counted] = np.unique(found, return_inverse=True)[1]
+    for k in range(fold.max() + 1):
+        rest = counted & (fold != k)
+        if len(np.unique(y[rest])) < 2 or not (group[rest] >= 0).any():
+            raise ValueError(
+                f"Without one of the folds, the {unit.max() + 1:,} "
+                f"{'people' if by_person else 'distinct rows'} hold one class or no known group. "
+                "Pass more of the rarer class, or another cv."
+            )
+    trial = unit if by_person else np.arange(len(unit))
+    if any(_uneven(codes[counted], fold[counted], trial) for codes in (y, group)):
+        warn_result(
+            "Some classes or groups lie mostly in one fold of cv, so the folds' models are "
+            "unlike the final one, and gap_ and its interval cannot be believed. Use cv=5, or "
+            "shuffle the rows."
+        )
+    return fold
+
+
+def _uneven(codes: np.ndarray, fold: np.ndarray, trial: np.ndarray) -> bool:
+    """Say whether leaving out some fold changes the share of a common value by a quarter."""
+    kept = (codes >= 0) & ~pd.Index(pairs(trial, codes)).duplicated()
+    counts = pd.crosstab(fold[kept], codes[kept]).to_numpy()
+    total = counts.sum(0)
+    expected = np.outer(counts.sum() - counts.sum(1), total / counts.sum())
+    lacking = expected - (total - counts)
+    return bool(((lacking > expected / 4) & (lacking > 3 * np.sqrt(total))).any())
+
+
+# --- Notice repeated measures that were passed without ``people``.
+
+_BLOCK = 25
+_RISK, _LEAST_RATIO = 1e-4, 1.3
+
+OWN_SPLITS = "cv is a list of splits, as if to keep people together"
+
+
+def sign_in_order(decided: np.ndarray, outcome: np.ndarray, unit: np.ndarray) -> str:
+    """Return a clause if neighbouring rows are decided more alike than independent ones are.
+
+    ``outcome`` codes each row's label and group, by which a table may well be sorted. Of the
+    copies that share a ``unit``, the first is used.
+    """
+    rows = np.sort(np.unique(unit, return_index=True)[1])
+    common = pd.Series(decided[rows] == np.bincount(decided).argmax(), dtype=float)
+    rest = (common - common.groupby(outcome[rows]).transform("mean")).to_numpy()
+    blocks = rest[: len(rest) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)
+    if not blocks.any():
+        return ""
+    ratio = (blocks.sum(1) ** 2).sum() / (blocks**2).sum()
+    alike = ratio > max(_LEAST_RATIO, chi2.isf(_RISK, len(blocks)) / len(blocks))
+    return "Neighbouring rows are alike, as one person's are" if alike else ""
+
 
 MAX_RATES, MAX_SCORES = 1000, 100_000_000
 
 
-def cells_of(recipe: Recipe, unit: np.ndarray, strata: np.ndarray, compared: np.ndarray) -> Cells:
+def cells_of(recipe: FitSpec, unit: np.ndarray, strata: np.ndarray, compared: np.ndarray) -> Cells:
     """Return the cells of the rows that have a group, or refuse before anything is trained."""
     (group, names), weight = recipe.groups, recipe.inputs.weight
     known, n_groups = group >= 0, len(names)
@@ -60,13 +170,17 @@ class Probabilities:
 
     @classmethod
     def of(
-        cls, recipe: Recipe, model: Inner, partials: Iterable[Inner], fold: np.ndarray
+        cls,
+        recipe: FitSpec,
+        model: FittedEstimator,
+        partials: Iterable[FittedEstimator],
+        fold: np.ndarray,
     ) -> "Probabilities":
         """Ask ``model``, which was fitted on all folds or is frozen, and those without each."""
         (y, classes), known, n_folds = recipe.labels, recipe.groups.codes >= 0, fold.max() + 1
         unseen, seen, final = np.zeros((3, len(fold), len(classes)))
 
-        def fill(out: np.ndarray, model: Inner, chosen: np.ndarray) -> None:
+        def fill(out: np.ndarray, model: FittedEstimator, chosen: np.ndarray) -> None:
             if len(rows := np.flatnonzero(known & chosen)):
                 out[rows] = model.probabilities(take_rows(recipe.X, rows), classes)
 
@@ -88,7 +202,7 @@ def tempered(probabilities: np.ndarray, power: float) -> np.ndarray:
     return np.exp(log_softmax(power * np.log(probabilities + LEAST_PROBA), axis=1))
 
 
-def dependence_of(recipe: Recipe, found: Probabilities, unit: np.ndarray, cv: Any) -> str:
+def dependence_of(recipe: FitSpec, found: Probabilities, unit: np.ndarray, cv: Any) -> str:
     """Return a sign that rows which are taken to be independent are not, if there is one."""
     if recipe.inputs.people is not None:
         return ""
@@ -109,7 +223,7 @@ class Rules:
 def learn_rules(
     view: Table,
     found: Probabilities,
-    recipe: Recipe,
+    recipe: FitSpec,
     cells: Cells,
     strata: np.ndarray,
     fold: np.ndarray,

@@ -7,9 +7,9 @@ from scipy import sparse
 from scipy.special import softmax
 from sklearn.neural_network import MLPClassifier
 
-from .._base.warnings import quiet
 from .._data.preprocessing import Preprocessor, chunks
 from .._data.tables import Table, take
+from .._warnings import quiet
 
 _HIDDEN = 32
 LABEL = 2.0  # the input that marks the supposed label

@@ -8,36 +8,89 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import sklearn
+import torch
 from sklearn.base import ClassifierMixin, clone
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
 
-from .._base.fitted import commit
-from .._base.routing import takes_weights
-from .._base.sklearn_api import (
-    ESTIMATOR,
-    GROUP_COLUMN,
-    RANDOM_STATE,
-    take_rows,
-    validate,
-)
-from .._base.warnings import warn_result
-from .._base.wrapper import Recipe, Wrapper
-from .._base.wrapping import within
-from .._data.randomness import as_seed
+from .._base.routing import takes_weights, within
+from .._base.sklearn_api import ESTIMATOR, GROUP_COLUMN, RANDOM_STATE, commit, take_rows, validate
+from .._base.wrapper import FitSpec, Wrapper
+from .._data.sampling import as_seed
+from .._data.tables import category_names
 from .._data.targets import warn_if_group_is_a_column
+from .._network.export import ExportGraph, ExportInput, OnnxExport
 from .._network.folds import fit_folds
+from .._network.pipeline_export import PipelineModule, chain_input
+from .._network.plain import constant
 from .._stats.rates import compared_by
-from .choice import DEFAULT_LEVEL
-from .export import FairExport
-from .fitting import Probabilities, Rules, cells_of, dependence_of, learn_rules, tempered
-from .folds import folds_of, units_of
-from .membership import Membership
-from .programme import Scores
-from .target import GapTarget
+from .._warnings import warn_result
+from .choice import DEFAULT_LEVEL, GapTarget
+from .fitting import (
+    Probabilities,
+    Rules,
+    cells_of,
+    dependence_of,
+    folds_of,
+    learn_rules,
+    tempered,
+    units_of,
+)
+from .frontier import Scores
+from .membership import LABEL, LEAST_PROBA, LOG_SCALE, Membership
+
+# --- The fair rule as a torch module, for its ONNX file.
+
+_INFERS_GROUP = (
+    "This rule infers each row's group from the other columns, and moves its scores accordingly. "
+    "The weights that do so are in this file. Decide by the highest score; it is no probability."
+)
+
+
+class FairScores(nn.Module):
+    """`FairThresholdClassifier._adjusted`, with the folds' networks side by side as one."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        membership, strata = model._membership, model._candidates.strata
+        self.chain = PipelineModule(model, membership.preprocessor, membership.kept)
+        self.power = model._rules.power
+        first, bias, second, last_bias = zip(*membership.networks, strict=True)
+        weights, counted = np.hstack(first), np.flatnonzero(strata >= 0)
+        self.first = constant(weights[: -len(strata)])
+        self.bias = constant(np.hstack(bias) + LABEL * weights[-len(strata) :][counted])
+        self.second = constant(np.vstack(second) / len(second))
+        self.last_bias = constant(np.mean(last_bias, axis=0))
+        prices = model._rules.prices[model._rule].reshape(strata.max() + 1, -1, len(strata))
+        self.counted = torch.tensor(counted)
+        self.prices = constant(prices[strata[counted]].reshape(-1, len(strata)))
+
+    def forward(self, X: Tensor) -> Tensor:
+        probabilities, table = self.chain(X)
+        label = (self.power * (probabilities + LEAST_PROBA).log()).softmax(1)
+        inputs = torch.cat([table, 2 * label, label.clamp(min=LEAST_PROBA).log() / LOG_SCALE], 1)
+        hidden = ((inputs @ self.first)[:, None] + self.bias).relu()  # (rows, labels, units)
+        group = (hidden @ self.second + self.last_bias).softmax(2)
+        joint = label.index_select(1, self.counted)[:, :, None] * group
+        return label - joint.flatten(1) @ self.prices
+
+
+class FairExport(OnnxExport):
+    """The export of `FairThresholdClassifier`."""
+
+    def _export_input(self: Any) -> ExportInput:
+        check_is_fitted(self)
+        return chain_input(self, self._membership.preprocessor)
+
+    def _export_graph(self: Any) -> ExportGraph:
+        names = category_names(pd.Series(np.array(self.groups_.tolist(), dtype=object).ravel()))
+        said = {"infers_group": _INFERS_GROUP}
+        return ExportGraph(FairScores(self), ["scores"], self._adjusted, said, frozenset(names))
+
 
 _LISTED_GAPS = np.r_[5, 10:60:10, 75:200:25, 200:500:50, 500:1001:100] / 1000
 _UNCHANGED: Any = "unchanged"
@@ -185,7 +238,7 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
         )
         return self
 
-    def _prepared(self, recipe: Recipe, params: dict[str, Any], random: Any) -> Recipe:
+    def _prepared(self, recipe: FitSpec, params: dict[str, Any], random: Any) -> FitSpec:
         """Return the recipe with seeds, and with the user's keywords for the estimator."""
         estimator = clone(self.estimator)
         for name, value in estimator.get_params().items() if self.random_state is not None else ():

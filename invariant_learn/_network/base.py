@@ -9,18 +9,18 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
-from .._base.fitted import commit
 from .._base.saving import Saved
+from .._base.sklearn_api import commit
 from .._data.inputs import read_inputs
 from .._probe.report import InvarianceReport
-from .._probe.scenarios import invariance_report
-from .._probe.score import invariance_score
+from .._probe.scenarios import invariance_report, invariance_score
 from .._training.devices import choose_device
 from .._training.state import export_state
-from . import migrations, saving
+from . import saving
+from .fit import StagedFit
 from .network import FittedNetwork
 from .parameters import Parameters, Settings
-from .staging import StagedFit
+from .saving import to_format3
 
 
 class NetworkEstimator(Saved, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parameters):
@@ -135,7 +135,7 @@ class NetworkEstimator(Saved, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
 
     @classmethod
     def _migrated(cls, state: dict[str, Any]) -> dict[str, Any]:
-        return migrations.to_format3(state, cls.__name__, cls._parameters(), cls._saved)
+        return to_format3(state, cls.__name__, cls._parameters(), cls._saved)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -13,13 +13,10 @@ from .._base.sklearn_api import one_of
 from .._data import targets
 from .._data.tables import as_array
 from .base import NetworkEstimator
-from .data import Data
-from .docstrings import documented
+from .data import Classification, Data
 from .export import Exportable
-from .parameters import ATTRIBUTE_CONSTRAINTS
-from .reading import PartialFit, check_declared, read_data
-from .staging import StagedFit, stage
-from .tasks import Classification
+from .fit import PartialFit, StagedFit, check_declared, read_data, stage
+from .parameters import ATTRIBUTE_CONSTRAINTS, documented
 
 
 def check_classes(data: Data, declared: bool = False) -> None:

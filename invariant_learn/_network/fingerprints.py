@@ -6,10 +6,10 @@ from zlib import crc32
 
 import numpy as np
 
-from .._base.warnings import warn_privacy
 from .._data.preprocessing import Preprocessor
 from .._data.tables import Table, take
 from .._training.rows import Rows, chunk_slices
+from .._warnings import warn_privacy
 
 _MOST_ROWS, _MOST_VALUES = 2**15, 2**24
 

@@ -2,25 +2,55 @@
 
 from collections.abc import Hashable, Iterator
 from math import ceil
+from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
+from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
-from .._base.warnings import quiet
-from .._base.wrapper import Inner, Recipe
-from .._base.wrapping import steps_of
+from .._base.routing import addressed, fit, steps_of, within
+from .._base.wrapper import FitSpec, FittedEstimator
 from .._training.stack import Job, train_stack
+from .._warnings import quiet
 from .base import can_stage
-from .steps import fitting
+
+# --- Fit a model in stages, so that its network can train in a stack.
+
+
+def fitting(model: Any, X: Any, y: Any, metadata: dict[str, Any]) -> Iterator[Job]:
+    """Fit the model, and yield for the caller to train each job that can be stacked."""
+    steps = steps_of(model)
+    position = next((i for i, step in enumerate(steps) if can_stage(step)), None)
+    pipelines = (estimator for estimator in within(model) if isinstance(estimator, Pipeline))
+    if position is None or any(p.memory is not None or p.transform_input for p in pipelines):
+        fit(model, X, y, metadata)
+        return
+    before, step, after = steps[:position], steps[position], steps[position + 1 :]
+    if before:
+        X = fit(_joined(before), X, y, metadata, "fit_transform")
+    taken = addressed(step, metadata)
+    staged = step._stage(X, y, taken.get("groups"), taken.get("sample_weight"))
+    if staged.job.stack_key() is None:
+        staged.job.run()
+    else:
+        yield staged.job
+    staged.finish()
+    if after:
+        yield from fitting(_joined(after), step.transform(X), y, metadata)
+
+
+def _joined(steps: list[Any]) -> Pipeline:
+    return Pipeline([(f"step{position}", step) for position, step in enumerate(steps)])
+
 
 _STACK_BYTES = 2**29
 
 
 def fit_folds(
-    recipe: Recipe, rows: np.ndarray, folds: list[np.ndarray], n_jobs: int | None, verbose: int
-) -> tuple[Inner, Iterator[Inner]]:
+    recipe: FitSpec, rows: np.ndarray, folds: list[np.ndarray], n_jobs: int | None, verbose: int
+) -> tuple[FittedEstimator, Iterator[FittedEstimator]]:
     """Return the model of ``rows``, and those of each fold's training rows, fitted on demand.
 
     The first is fitted here and alone, just as the user would fit it. Only it gives our warnings.
@@ -29,7 +59,7 @@ def fit_folds(
     size = max(ceil(len(folds) / workers), 1) if _stacks(recipe) else 1
     tasks = (delayed(_fit)(recipe, folds[at : at + size]) for at in range(0, len(folds), size))
 
-    def models() -> Iterator[Inner]:
+    def models() -> Iterator[FittedEstimator]:
         with tqdm(desc="Fitting", total=len(folds) + 1, unit="fit", disable=not verbose) as bar:
             final = recipe.fit(rows)
             bar.update()
@@ -41,7 +71,7 @@ def fit_folds(
     return next(stream := models()), stream
 
 
-def _stacks(recipe: Recipe) -> bool:
+def _stacks(recipe: FitSpec) -> bool:
     """Say whether the estimator is, or ends in, one of our networks, and needs nothing special."""
     if recipe.frozen or recipe.keywords:
         return False
@@ -49,7 +79,7 @@ def _stacks(recipe: Recipe) -> bool:
 
 
 @quiet()
-def _fit(recipe: Recipe, folds: list[np.ndarray]) -> list[Inner]:
+def _fit(recipe: FitSpec, folds: list[np.ndarray]) -> list[FittedEstimator]:
     """Fit a model to each set of rows. Networks of one shape train as a stack, memory allowing."""
     if len(folds) == 1:
         return [recipe.fit(folds[0])]

@@ -6,15 +6,10 @@ from typing import Any, ClassVar, dataclass_transform
 
 from .._base.sklearn_api import COUNT, NON_NEGATIVE, fraction, one_of
 from ..objectives import Objective, Setup
-from ..objectives._afl import AFL
-from ..objectives._am import AM
-from ..objectives._apm import APM
-from ..objectives._coral import CORAL
-from ..objectives._crossgrad import CrossGrad
-from ..objectives._revgrad import RevGrad
+from ..objectives._apm import AM, APM
+from ..objectives._baselines import AFL, CORAL, CrossGrad, RevGrad
 from .classifier import InvariantClassifier
-from .docstrings import Documented, documented
-from .parameters import SIZES, layer_sizes
+from .parameters import SIZES, Documented, documented, layer_sizes
 
 _CONSTRAINTS: dict[str, list[Any]] = {
     "gamma": [fraction("left")],

@@ -22,7 +22,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils import get_tags
 
 from .._data.attributes import quantile_edges
-from .._data.people import cells
+from .._data.people import group_indices
 
 _TREES = 50
 _BEST_TREES = 30
@@ -144,7 +144,7 @@ def probabilities(
         result[:, np.unique(codes)] = predictions(attacker, X, codes, X_test, "predict_proba")
         return result
     # A bare guess cannot be corrected for the groups' sizes afterwards, so even them out first.
-    own = cells(codes)
+    own = group_indices(codes)
     size = min(max(map(len, own)), 4 * len(codes) // len(own))
     rows = np.sort(np.concatenate([np.resize(part, max(size, len(part))) for part in own]))
     result[np.arange(len(result)), predictions(attacker, X[rows], codes[rows], X_test)] = 1

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._base.warnings import warn_data
 from .._data.people import pairs
-from .intervals import wilson
-from .means import Clustering, PeopleInCells
+from .._warnings import warn_data
+from .intervals import Clustering, PeopleInCells, wilson
 
 CONSTRAINTS = ("demographic_parity", "equalized_odds", "equal_opportunity")
 _MOST_PAIRED_GROUPS = 200

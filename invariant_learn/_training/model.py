@@ -2,8 +2,7 @@
 
 from torch import Tensor, nn
 
-from ..backbones._encoders import Encoder, TableEncoder
-from ..backbones._stacked import StackedLinear
+from ..backbones._encoders import Encoder, StackedLinear, TableEncoder
 from ..objectives import Objective
 
 _PLAIN_PARTS = nn.ModuleList, nn.Sequential, nn.ReLU, nn.Tanh

@@ -10,22 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from sklearn.utils import Tags
 from skorch.callbacks import EarlyStopping, PrintLog
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from tqdm.auto import trange
 
 from ..objectives import Batch
-from ..objectives._separate import Separate
-from .averaging import Average
-from .callbacks import check_patterns, has
+from ..objectives._base import Separate
+from .callbacks import CallbackHost, RowsDataset, check_patterns, has
 from .devices import plain_torch, seeded
-from .graph import GraphedStep
-from .host import CallbackHost
 from .model import Model
-from .optimizers import FlatRMSprop, make_optimizer, set_gradients
+from .optimizers import Average, FlatRMSprop, make_optimizer, set_gradients
 from .rows import Rows, Schedule, batches
-from .tape import TapedStep
+from .tape import GraphedStep, TapedStep
 
 
 class Diverged(ValueError):
@@ -216,3 +214,37 @@ def start(model: Model, rows: Rows) -> None:
     """Show the objective all training rows."""
     objective, chunks = model.eval().objective, _Encoded(model, rows)
     objective.start(chunks if isinstance(objective, Separate) else iter(chunks))
+
+
+# --- The net as a regressor, for the callbacks that score it.
+
+
+class RegressionNet(Net):
+    """Trains on scaled targets, and shows targets and predictions in the user's units."""
+
+    def __init__(
+        self, module: Model, *, in_units: Callable[..., np.ndarray], **settings: Any
+    ) -> None:
+        super().__init__(module, predict_nonlinearity=None, **settings)
+        self.in_units = in_units
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.forward(X).numpy()
+
+    def _scores(self, logits: Tensor, batch: Any) -> dict[str, float]:
+        return {}
+
+    def _outputs(self, outputs: Tensor) -> Tensor:
+        return torch.from_numpy(self.in_units(outputs.cpu().double().numpy()))
+
+    def _targets(self, batch: Any) -> Tensor:
+        return self._outputs(batch.target[0])
+
+    def _dataset(self, rows: Rows) -> RowsDataset:
+        assert rows.target is not None
+        return RowsDataset(rows, self._outputs(rows.target).numpy())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "regressor"
+        return tags

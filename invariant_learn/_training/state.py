@@ -9,7 +9,7 @@ from skorch.callbacks import LRScheduler
 from skorch.history import History
 
 from .._base.saving import check_keys
-from .._base.warnings import warn_result
+from .._warnings import warn_result
 from .callbacks import has
 from .devices import plain_torch
 from .model import Model

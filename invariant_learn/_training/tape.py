@@ -4,16 +4,74 @@ A step of a small network spends most of its time in Python, autograd, views and
 A replay calls only the kernels, into the tensors of the recorded step, with the same results.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..objectives import Batch
-from .buffers import Use, address, share_memory
+
+# --- Let a recorded step's temporaries share memory, so that more of it stays in the cache.
+
+
+class Use(NamedTuple):
+    """The tensors that one kernel was given, and the new ones that it fills."""
+
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    pointwise: bool
+
+
+def address(tensor: Tensor) -> int:
+    """Return what a tensor has in common with all its views."""
+    return tensor.untyped_storage().data_ptr()
+
+
+def _overwritable(use: Use, output: Tensor) -> list[int]:
+    """Return the inputs' addresses that a pointwise kernel could write this output over."""
+
+    def layout(t: Tensor) -> tuple[object, ...]:
+        return t.dtype, t.shape, t.stride(), t.storage_offset(), t.untyped_storage().nbytes()
+
+    unlike = {address(t) for t in use.inputs if layout(t) != layout(output)}
+    return [address(t) for t in use.inputs if use.pointwise and address(t) not in unlike]
+
+
+def share_memory(uses: list[Use], keep: list[Tensor]) -> None:
+    """Point each output at the memory of a temporary that no later kernel reads.
+
+    Tensors that existed before the step, and those in ``keep``, stay where they are.
+    """
+    last_use = {address(t): i for i, use in enumerate(uses) for t in use.inputs + use.outputs}
+    kept = set(map(address, keep))
+    free: dict[int, list[UntypedStorage]] = defaultdict(list)
+    homes: dict[int, UntypedStorage] = {}
+    for position, use in enumerate(uses):
+        ending = [
+            a
+            for a in dict.fromkeys(map(address, use.inputs))
+            if a in homes and last_use[a] == position
+        ]
+        for output in use.outputs:
+            own, storage = address(output), output.untyped_storage()
+            if own in kept:
+                continue
+            source = next((a for a in _overwritable(use, output) if a in ending), None)
+            if source is not None:
+                ending.remove(source)
+                homes[own] = homes[source]
+            else:
+                homes[own] = free[storage.nbytes()].pop() if free[storage.nbytes()] else storage
+        for done in ending:
+            free[homes[done].nbytes()].append(homes[done])
+    for tensor, own in [(t, address(t)) for use in uses for t in use.inputs + use.outputs]:
+        if own in homes:
+            tensor.set_(homes[own], tensor.storage_offset(), tensor.shape, tensor.stride())
+
 
 Result = TypeVar("Result")
 _aten = torch.ops.aten
@@ -122,3 +180,38 @@ class TapedStep(Generic[Result]):
             for call in self.recorder.calls:
                 call()
         return self.result
+
+
+# --- Replay a training step as a CUDA graph.
+
+_WARM_UP_STEPS = 3
+
+
+class GraphedStep(Generic[Result]):
+    """Run a few steps on a side stream, as capture requires, then capture one and replay it.
+
+    Each replay overwrites the tensors that the call before it returned.
+    """
+
+    def __init__(self, step: Callable[[Batch], Result], device: torch.device) -> None:
+        self.step, self.device, self.calls = step, device, 0
+        self.stream = torch.cuda.Stream(device)
+
+    def __call__(self, batch: Batch) -> Result:
+        self.calls += 1
+        with torch.cuda.device(self.device):
+            if self.calls <= _WARM_UP_STEPS:
+                self.stream.wait_stream(torch.cuda.current_stream())
+                with torch.cuda.stream(self.stream):
+                    result = self.step(batch)
+                torch.cuda.current_stream().wait_stream(self.stream)
+                return result
+            if self.calls == _WARM_UP_STEPS + 1:
+                self.batch = type(batch)(*(field.clone() for field in batch))
+                self.graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(self.graph, stream=self.stream):
+                    self.result = self.step(self.batch)  # recorded, not run
+            for held, field in zip(self.batch, batch, strict=True):
+                held.detach().copy_(field)
+            self.graph.replay()
+            return self.result

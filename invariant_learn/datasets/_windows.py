@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .._base.warnings import warn_data
+from .._warnings import warn_data
 
 _BAND_EDGES = (1, 3, 6, 10, 16, 32)
 _FLOOR = 1e-8  # keeps the logarithm of a flat channel finite

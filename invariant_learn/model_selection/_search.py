@@ -9,30 +9,110 @@ from time import perf_counter
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
-from sklearn.model_selection import ParameterGrid, ParameterSampler
-from sklearn.utils import Tags, get_tags
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    LeaveOneGroupOut,
+    ParameterGrid,
+    ParameterSampler,
+    PredefinedSplit,
+    check_cv,
+)
+from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from .._base import routing, wrapping
-from .._base.fitted import commit
+from .._base import routing
+from .._base.routing import groups_in, setting_of, steps_of
 from .._base.saving import Saved
 from .._base.sklearn_api import (
     COUNT,
     NON_NEGATIVE,
     POSITIVE,
     RANDOM_STATE,
+    commit,
     fraction,
     one_of,
     validate,
 )
-from .._data.randomness import as_seed
-from . import _results, _running, _scoring
-from ._members import Outcome, Pair, SearchSpec
-from ._rules import NAMED, RefitRule, make_rule
-from ._splits import make_splits, people_cv, search_inputs
+from .._data.attributes import Attributes
+from .._data.inputs import read_inputs
+from .._data.sampling import as_seed, assign_folds, hold_out, splits_of
+from .._data.tables import as_array, to_pandas
+from .._data.targets import as_columns, encode_groups, row_codes, warn_if_misaligned
+from . import _results, _running
+from ._members import (
+    Outcome,
+    Pair,
+    SearchSpec,
+    Split,
+    WithGroups,
+    baselines,
+    invariance_name,
+    named_scorers,
+    score,
+)
+from ._results import NAMED, RefitRule, make_rule
+
+# --- A search's inputs, and the rows that each of its splits trains, tests and probes on.
+
+
+def search_inputs(
+    estimator: Any, X: Any, y: Any, groups: Any, split_groups: Any, sample_weight: Any, people: Any
+) -> list[Any]:
+    """Return X, y, both kinds of groups, weights and people, in forms whose rows can be picked."""
+    warn_if_misaligned(X, groups, split_groups)
+    (X,) = indexable(to_pandas(as_array(X)))
+    if (column := groups_in(steps_of(estimator), X, fitted=False)) is not None:
+        groups, split_groups = column, groups if split_groups is None else split_groups
+    inputs: Any = read_inputs(
+        X, y, groups, sample_weight, people, columns="The search", needs=("groups",)
+    )
+    if y is not None:
+        as_columns(y, "y", inputs.n_rows)
+    groups = inputs.groups.squeeze(axis=1)
+    return [X, *indexable(as_array(y)), groups, split_groups, inputs.weight, inputs.people]
+
+
+def people_cv(cv: Any, groups: Any, people: np.ndarray) -> Any:
+    """Turn a number of folds into folds of people, each with its share of every group."""
+    if cv is not None and not isinstance(cv, Integral):
+        return cv
+    n_folds, strata = 5 if cv is None else int(cv), row_codes(pd.DataFrame(groups))
+    if n_folds < 2 or not people.any():
+        raise ValueError("A search by people needs two folds or more, and as many people.")
+    return PredefinedSplit(assign_folds(strata, n_folds, np.random.default_rng(0), people))
+
+
+def make_splits(
+    cv: Any, X: Any, y: Any, groups: Any, split_groups: Any, continuous: Any, probe_share: float
+) -> list[Split]:
+    """Return the splits, each with ``probe_share`` of its training rows set aside."""
+    attributes, codes = Attributes.learn(pd.DataFrame(groups), continuous, None)
+    by, name = (groups, "groups") if split_groups is None else (split_groups, "split_groups")
+    by = encode_groups(by, len(groups), name, check=False)[0]
+    if cv is not None and not isinstance(cv, Integral):
+        splitter = check_cv(cv)
+    elif split_groups is None and attributes.edges:  # a quantity has no groups to leave out
+        splitter = KFold(cv or 5, shuffle=True, random_state=0)
+    elif split_groups is None and len(attributes.groups) < 3:
+        raise ValueError(
+            f"With {len(attributes.groups)} groups, leaving one out leaves nothing to tell apart. "
+            "Pass split_groups= to split by something else, or cv=KFold(5, shuffle=True); for "
+            "classes, StratifiedKFold is better."
+        )
+    else:
+        splitter = LeaveOneGroupOut() if cv is None else GroupKFold(cv)
+    splits, rows = [], np.arange(len(groups))
+    for train, test in splits_of(splitter, X, y, by):
+        held = hold_out(codes[train], probe_share, seed=0)
+        splits.append(Split(rows[train][~held], rows[test], rows[train][held]))
+    if not splits:
+        raise ValueError("cv gave no splits. If it is a generator it may be used up: pass a list.")
+    return splits
 
 
 def _delegate(name: str) -> Any:
@@ -43,7 +123,7 @@ def _delegate(name: str) -> Any:
 
     def method(self: "InvariantSearchCV", X: Any, groups: Any = None) -> Any:
         check_is_fitted(self, "best_estimator_")
-        return getattr(_scoring.WithGroups.around(self.best_estimator_, groups), name)(X)
+        return getattr(WithGroups.around(self.best_estimator_, groups), name)(X)
 
     method.__name__, method.__doc__ = (
         name,
@@ -215,9 +295,9 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
             split_groups, cv = people, people_cv(cv, groups, people)
         scorers, continuous = (
             self._scorers(),
-            wrapping.setting_of(self.estimator, "continuous", "auto"),
+            setting_of(self.estimator, "continuous", "auto"),
         )
-        invariance = _scoring.invariance_name(scorers)
+        invariance = invariance_name(scorers)
         share = self.invariance_fraction if invariance else 0.0
         spec = SearchSpec(
             estimator=self.estimator,
@@ -259,9 +339,7 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         found = {"cv_results_": results, "n_splits_": len(spec.splits)}
         found["_metrics"] = {"score": rule.metrics[0], "invariance": invariance}
         if invariance:
-            found["invariance_baselines_"] = _scoring.baselines(
-                spec, scorers[invariance], continuous
-            )
+            found["invariance_baselines_"] = baselines(spec, scorers[invariance], continuous)
         if self.refit is not False or len(_results.metric_names(spec, outcomes)) == 1:
             index = rule.choose(results)
             found |= {"best_index_": index, "best_params_": spec.candidates[index]}
@@ -274,7 +352,7 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         return self
 
     def _scorers(self) -> dict[str, Any]:
-        return _scoring.named_scorers(self.estimator, self.scoring, self.refit == "least_leak")
+        return named_scorers(self.estimator, self.scoring, self.refit == "least_leak")
 
     def _candidates(self) -> list[dict[str, Any]]:
         grids = [self.param_grid] if isinstance(self.param_grid, Mapping) else self.param_grid
@@ -295,7 +373,7 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self, "best_estimator_")
         metric, scorers = self._metrics["score"], self._scorers()
         scorer = scorers[metric if metric in scorers else "score"]
-        found = _scoring.score(metric, scorer, self.best_estimator_, X, y, groups, sample_weight)
+        found = score(metric, scorer, self.best_estimator_, X, y, groups, sample_weight)
         return found[metric]
 
     @property

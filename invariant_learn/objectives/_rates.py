@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._apm import Centroids
 from ._base import Batch, Objective, Setup
-from ._centroids import Centroids
 
 
 class RateMatching(Objective):

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._afl import AFL
 from ._apm import APM
 from ._base import Objective, RegressionBatch
+from ._baselines import AFL
 
 LOSSES = ("squared_error", "huber", "absolute_error")
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import invariant_learn as il
 from invariant_learn._adapter import calibration
-from invariant_learn._adapter.weighting import Weighting
+from invariant_learn._adapter.calibration import Weighting
 from invariant_learn.exceptions import PrivacyWarning, ResultWarning
 
 from ..helpers import ROOT, run_graph, run_onnx, small

@@ -7,13 +7,11 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
-from invariant_learn._adapter import clusters
-from invariant_learn._adapter.calibration import fit_weights
+from invariant_learn._adapter import evidence as clusters
+from invariant_learn._adapter.calibration import Weighting, fit_weights
 from invariant_learn._adapter.episodes import _other_session
 from invariant_learn._adapter.evidence import SHARE, Posterior, Support
-from invariant_learn._adapter.points import Points
-from invariant_learn._adapter.population import Population
-from invariant_learn._adapter.weighting import Weighting
+from invariant_learn._adapter.population import Points, Population
 
 from .adapter_helpers import people
 

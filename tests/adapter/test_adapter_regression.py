@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import invariant_learn as il
-from invariant_learn._adapter.regression import process, residuals
+from invariant_learn._adapter import process, residuals
 from invariant_learn.exceptions import DataWarning, PrivacyWarning, ResultWarning
 
 from ..helpers import run_graph, run_onnx, small

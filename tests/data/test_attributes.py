@@ -14,9 +14,8 @@ from torch.testing import assert_close
 import invariant_learn as il
 from invariant_learn._data.attributes import quantile_edges
 from invariant_learn.metrics import InvarianceScorer
-from invariant_learn.objectives._afl import AFL
-from invariant_learn.objectives._revgrad import RevGrad
-from invariant_learn.objectives._separate import Separate
+from invariant_learn.objectives._base import Separate
+from invariant_learn.objectives._baselines import AFL, RevGrad
 
 from ..helpers import METHODS, small
 from ..objectives.test_objectives import LAMBDA, model_with

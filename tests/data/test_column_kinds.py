@@ -12,18 +12,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_series_equal
 
 import invariant_learn as il
+from invariant_learn._audit.study import Encoder
 from invariant_learn._data.kinds import Category, describe
 from invariant_learn._data.tables import is_text, numbers, to_pandas
-from invariant_learn._privacy.audit.encoding import Encoder
-from invariant_learn._probe.matrix import as_matrix
+from invariant_learn._probe.sample import as_matrix
 from invariant_learn.metrics import FairnessScorer, InvarianceScorer, audit_release
 
 from ..helpers import ESTIMATORS, small
 
 pytestmark = [
-    pytest.mark.filterwarnings("ignore::invariant_learn._base.warnings.ResultWarning"),
+    pytest.mark.filterwarnings("ignore::invariant_learn._warnings.ResultWarning"),
     pytest.mark.filterwarnings("ignore:.*distinct rows:UserWarning"),
-    pytest.mark.filterwarnings("error::invariant_learn._base.warnings.DataWarning"),
+    pytest.mark.filterwarnings("error::invariant_learn._warnings.DataWarning"),
 ]
 N = 240
 rng = np.random.default_rng(0)

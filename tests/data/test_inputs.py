@@ -317,6 +317,6 @@ def test_advice_names_only_parameters_that_the_estimator_has(kind, monkeypatch):
         return set()
 
     diverged = advised(small(kind, learning_rate=1e30))
-    monkeypatch.setattr("invariant_learn.objectives._centroids.MAX_ENTRIES", 1)
+    monkeypatch.setattr("invariant_learn.objectives._apm.MAX_ENTRIES", 1)
     assert "preprocess" in diverged
     assert diverged | advised(small(kind)) <= set(kind().get_params())

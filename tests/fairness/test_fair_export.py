@@ -14,11 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import invariant_learn as il
-from invariant_learn._data.columns import Columns
+from invariant_learn._data.inputs import Columns
 from invariant_learn._data.preprocessing import Preprocessor
-from invariant_learn._network.agreement import check_agreement
-from invariant_learn._network.converted import Converted
-from invariant_learn._network.export import ExportInput
+from invariant_learn._network.export import Converted, ExportInput, check_agreement
 from invariant_learn._network.plain import scaling
 from invariant_learn.exceptions import PrivacyWarning, ResultWarning
 

@@ -10,8 +10,8 @@ from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 
-from invariant_learn._data.copies import find_units
-from invariant_learn._data.folds import deal
+from invariant_learn._data.people import find_units
+from invariant_learn._data.sampling import assign_folds
 from invariant_learn._fairness.choice import Candidates
 from invariant_learn._stats.rates import CONSTRAINTS, Cells, compared_by
 from invariant_learn.metrics import FairnessScorer, fairness_gap, group_rates
@@ -148,7 +148,7 @@ def test_copies_are_found_and_share_a_fold(form):
     source = rng.integers(60, size=400)
     unit = find_units(form(X[source]), outcome[source])
     assert np.array_equal(unit, pd.factorize(source)[0])
-    fold = deal(outcome[source], 3, np.random.RandomState(0), unit)
+    fold = assign_folds(outcome[source], 3, np.random.RandomState(0), unit)
     assert pd.Series(fold).groupby(source).nunique().max() == 1
     assert set(fold) == {0, 1, 2}
 

@@ -24,7 +24,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from invariant_learn import FairThresholdClassifier, InvariantSearchCV
-from invariant_learn._fairness.programme import Programme, Scores
+from invariant_learn._fairness.frontier import Programme, Scores
 from invariant_learn._stats.rates import CONSTRAINTS
 from invariant_learn.metrics import FairnessScorer, fairness_gap
 from invariant_learn.plotting import TradeoffDisplay

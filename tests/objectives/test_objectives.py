@@ -11,17 +11,11 @@ from torch.testing import assert_close
 from invariant_learn._training.model import Model
 from invariant_learn._training.net import Net
 from invariant_learn._training.optimizers import FlatRMSprop
-from invariant_learn.backbones._encoders import TableEncoder
-from invariant_learn.backbones._stacked import StackedLinear
+from invariant_learn.backbones._encoders import StackedLinear, TableEncoder
 from invariant_learn.objectives import Batch, Setup
-from invariant_learn.objectives._afl import AFL
-from invariant_learn.objectives._am import AM
-from invariant_learn.objectives._apm import APM
-from invariant_learn.objectives._coral import CORAL
-from invariant_learn.objectives._crossgrad import CrossGrad
+from invariant_learn.objectives._apm import AM, APM, WEIGHT, Reconstruction
+from invariant_learn.objectives._baselines import AFL, CORAL, CrossGrad, RevGrad
 from invariant_learn.objectives._rates import RateMatching
-from invariant_learn.objectives._reconstruction import WEIGHT, Reconstruction
-from invariant_learn.objectives._revgrad import RevGrad
 
 WIDTH, CLASSES, GROUPS, LAMBDA = 4, 3, 4, 0.7
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}

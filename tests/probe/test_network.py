@@ -6,7 +6,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from invariant_learn._probe.network import network_answers
+from invariant_learn._probe.attacks import network_answers
 from invariant_learn.metrics import invariance_report, invariance_score
 
 CPU = torch.device("cpu")

@@ -104,7 +104,7 @@ def jobs(narrow, X, y, groups):
     models["personal regressor"] = regressor.fit(X, target, people).adapt(X[:6], target[:6])
     domain = {"a": (-5.0, 20.0), "b": (-5, 20), "kind": ["up", "down"], "day": (0, 5)}
     for name, settings in ("cohort", {}), ("private", {"epsilon": 200, "domain": domain}):
-        with patch("invariant_learn._privacy.cohort.rows.FEWEST_FOR_NETWORK", 0):
+        with patch("invariant_learn._synthesis.cohort.rows.FEWEST_FOR_NETWORK", 0):
             cohort = il.CohortSynthesizer("day", rules=["a <= b + 12"], random_state=0, **settings)
             models[name] = cohort.fit(frame, groups=people)
     return models

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from invariant_learn._stats.means import PeopleInCells
+from invariant_learn._stats.intervals import PeopleInCells
 from invariant_learn._stats.rates import Cells
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

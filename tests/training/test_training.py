@@ -21,7 +21,7 @@ from torch.testing import assert_close
 import invariant_learn as il
 from invariant_learn._network.data import auto_epochs
 from invariant_learn._training import rows as rows_module
-from invariant_learn._training.averaging import Average
+from invariant_learn._training.optimizers import Average
 from invariant_learn._training.rows import batches
 from invariant_learn._training.stack import _stacks_rightly, train_stack
 from invariant_learn._training.tape import TapedStep

@@ -1,0 +1,130 @@
+"""The user's own analysis of the real and of the released table, with intervals."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from .._data.tables import unused
+from .._data.targets import as_columns
+from .._warnings import warn_result
+from .panels import released_people
+from .study import Study, frame_of, split_off
+
+Analysis = Callable[[pd.DataFrame], Any]
+
+_PARTS = ["estimate", "low", "high"]
+_HALVES, _FEWEST_HALVES = 50, 40
+_RETURNS = (
+    "analysis must return a number, a dict or Series of numbers, a fitted statsmodels result, or "
+    "(estimate, low, high) in place of a number or as the three columns of a DataFrame."
+)
+
+
+def check_analysis(analysis: Any) -> None:
+    if analysis is not None and not callable(analysis):
+        raise TypeError(f"analysis must be a function of one DataFrame. {_RETURNS}")
+
+
+def as_analysed(
+    study: Study, real: Any, labels: tuple[Any, Any], groups: tuple[Any, Any]
+) -> list[tuple[pd.DataFrame, np.ndarray]]:
+    """Return both tables with the same names for their label and people, and the rows' people.
+
+    ``labels`` and ``groups`` are the arguments for the real and the released table. People are
+    numbered, so that no estimate is named after one. Rows that have none count as independent.
+    """
+    y = split_off(frame_of(real, "real"), labels[0], "y")[1]
+    if y is not None:
+        y = as_columns(y, "y", len(study.real))
+        y = y if y.shape[1] > 1 else y.set_axis([_name(labels, "y", study)], axis=1)
+        y = y.set_axis(study.real.labels).loc[lambda rows: ~rows.index.duplicated()]
+    sides = (
+        (study.real, study.withheld, y is not None, study.real.people),
+        (study.released, study.added, study.labelled, released_people(study)),
+    )
+    tables = []
+    for rows, others, labelled, people in sides:
+        parts = [rows.table, others, *([y.reindex(rows.labels)] if labelled else [])]
+        table = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+        if people is not None:
+            table[_name(groups, "person", study)] = people
+        tables.append((table, np.arange(len(table)) if people is None else pd.factorize(people)[0]))
+    return tables
+
+
+def _name(given: tuple[Any, Any], default: str, study: Study) -> Any:
+    names = [one if isinstance(one, str) else getattr(one, "name", None) for one in given[::-1]]
+    return unused(next(filter(None, names), default), study.real.table.columns)
+
+
+def compare_estimates(
+    analysis: Analysis,
+    real: tuple[pd.DataFrame, np.ndarray],
+    released: tuple[pd.DataFrame, np.ndarray],
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    """Return both tables' estimates and intervals. Each table comes with its rows' people."""
+    ours = _with_intervals(analysis, *real, rng)
+    try:
+        theirs = _with_intervals(analysis, *released, rng).reindex(ours.index)
+    except Exception as error:  # the user's code: that it fails is a result, and the audit goes on
+        warn_result(f"The analysis ran on the real table, but not on the released one: {error!r}")
+        theirs = ours * np.nan
+    names = [f"{side}{end}" for side in ("real", "released") for end in ("", "_low", "_high")]
+    return pd.concat([ours, theirs], axis=1).set_axis(names, axis=1)
+
+
+def _with_intervals(
+    analysis: Analysis, table: pd.DataFrame, people: np.ndarray, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Add the intervals that the analysis does not give, from random halves of the people.
+
+    A half's estimate varies about the whole's as the whole's does about the truth. Unlike a
+    bootstrap, this puts nobody in a table twice, which would mislead a model that holds people out.
+    """
+    found = _read(analysis(table.copy()))
+    n_people, open_ = people.max() + 1, found["low"].isna() & found["high"].isna()
+    if not open_.any() or n_people < 2:
+        return found
+    size, halves = n_people // 2, np.full((_HALVES, len(found)), np.nan)
+    for half in halves:
+        part = table[(rng.permutation(n_people) < size)[people]].reset_index(drop=True)
+        with suppress(Exception):  # a half may lack a rare category
+            half[:] = _read(analysis(part))["estimate"].reindex(found.index)
+    squares = pd.DataFrame((halves - found["estimate"].to_numpy()) ** 2, columns=found.index)
+    variance = squares.mean().where(squares.count() >= _FEWEST_HALVES) * size / (n_people - size)
+    margin = np.sqrt(variance) * stdtrit(1 / (1 / _HALVES + 1 / (n_people - 1)), 0.975)
+    found.loc[open_, "low"] = found["estimate"] - margin
+    found.loc[open_, "high"] = found["estimate"] + margin
+    return found
+
+
+def _read(result: Any) -> pd.DataFrame:
+    """Return whatever an analysis gave as rows of an estimate and its limits, which may be NaN."""
+    if hasattr(result, "params") and hasattr(result, "conf_int"):
+        values = np.column_stack([result.params, result.conf_int()])
+        result = pd.DataFrame(values, index=pd.Series(result.params).index)
+    if isinstance(result, pd.DataFrame):
+        named = list(zip(result.index, result.to_numpy(), strict=True))
+    elif isinstance(result, Mapping | pd.Series):
+        named = list(result.items())
+    elif isinstance(result, list) or (isinstance(result, np.ndarray) and result.ndim):
+        named = list(enumerate(result))
+    else:
+        named = [("estimate", result)]
+    found = pd.DataFrame(np.nan, [str(name) for name, _ in named], _PARTS)
+    if found.empty or found.index.has_duplicates:
+        raise ValueError(f"{_RETURNS} It gave no estimate, or two of one name.")
+    for i, (_, value) in enumerate(named):
+        row = np.ravel(value)
+        if len(row) not in (1, 3) or not all(isinstance(v, Real | np.bool_) for v in row):
+            raise ValueError(f"{_RETURNS} It gave {type(result).__name__} with other contents.")
+        if len(row) == 3 and (row[0] < row[1] or row[0] > row[2]):
+            raise ValueError(f"{_RETURNS} An estimate lay outside its own interval.")
+        found.iloc[i, : len(row)] = row.astype(float)
+    return found

@@ -1,0 +1,199 @@
+"""A fit in stages, so that a search can train many of them in one stack."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._base.sklearn_api import validate
+from .._data import targets
+from .._data.attributes import Attributes
+from .._data.inputs import Columns, Inputs, read_inputs
+from .._data.preprocessing import Preprocessor
+from .._data.sampling import draw_seed
+from .._training.callbacks import want_validation
+from .._training.devices import choose_device, plain_torch
+from .._training.rows import Rows, Schedule
+from .._training.stack import Job
+from .._training.state import export_state, import_state
+from .._warnings import warn_data, warn_result
+from . import data as data_module
+from .data import Data, ReadTargets, Schema, Task
+from .fingerprints import Fingerprints
+from .network import FittedNetwork, Method
+from .parameters import Settings
+
+# --- From checked inputs to a network's coded targets and groups. Nothing is set.
+
+
+@dataclass(frozen=True)
+class PartialFit:
+    """What ``partial_fit`` declares about the data beyond the piece that it was given."""
+
+    all_groups: Any
+    task: Task | None = None
+
+
+def read_data(
+    estimator: Any,
+    given: tuple[Any, ...],
+    read_targets: ReadTargets,
+    needs_groups: bool = True,
+    piece: PartialFit | None = None,
+) -> tuple[Data, FittedNetwork | None]:
+    """Return X, y, groups, weights and any people as data, and the network to go on from."""
+    validate(estimator)
+    earlier = vars(estimator).get("_network") if estimator.warm_start or piece else None
+    known, owner = earlier and earlier.schema, type(estimator).__name__
+    columns = known.columns if known else Columns.learn(given[0], estimator.group_column, owner)
+    inputs = read_inputs(*given, columns=columns, needs=("y", "groups")[: 1 + needs_groups])
+    before = known or piece
+    task, encoded = read_targets(inputs.y, inputs.n_rows, inputs.weight, before and before.task)
+    if inputs.n_rows == 1 and piece is None:
+        raise ValueError("X holds one sample. Pass the rows of several groups and labels.")
+
+    continuous = getattr(estimator, "continuous", False)
+    attributes, codes = _coded_groups(inputs, continuous, known, piece, needs_groups)
+    if inputs.groups is not None:
+        targets.warn_if_group_is_a_column(inputs.X, inputs.groups)
+    if needs_groups and np.count_nonzero(np.bincount(codes, inputs.weight)) < 2:
+        problem = "The rows hold one group, so there is no difference between groups to remove."
+        if piece is None or len(attributes.groups) < 2:
+            raise ValueError(f"{problem} Pass rows of at least two groups.")
+        warn_data(f"{problem} Mix the groups in each piece.")
+    schema = Schema(columns, task, attributes)
+    return Data(schema, inputs.X, encoded, codes, inputs.weight, inputs.people), earlier
+
+
+def _coded_groups(
+    inputs: Inputs, continuous: Any, schema: Schema | None, piece: PartialFit | None, needed: bool
+) -> tuple[Attributes, np.ndarray]:
+    known, frame = schema.attributes if schema else Attributes.none(), inputs.groups
+    all_groups = piece and piece.all_groups
+    if frame is None and all_groups is not None and not len(known.groups):
+        known = Attributes([], {}, targets.declared(all_groups, "all_groups"))
+    # A plain network that is fed in pieces, and was told of no groups, has no use for them.
+    untold = piece and all_groups is None and not len(known.groups)
+    if frame is None or (untold and not needed):
+        return known, np.zeros(inputs.n_rows, dtype=np.int32)
+    if len(known.groups):
+        if all_groups is not None and not known.edges:
+            check_declared(targets.declared(all_groups, "all_groups"), known.groups)
+        return known, known.encode(frame)
+    if piece is None or (schema and all_groups is None):
+        return Attributes.learn(frame, continuous, inputs.weight)
+    attributes = Attributes.declare(frame, continuous, inputs.weight, all_groups)
+    return attributes, attributes.encode(frame)
+
+
+def check_declared(new: np.ndarray, old: np.ndarray) -> None:
+    """Refuse classes or groups that differ from those declared at the first call."""
+    if new.tolist() != old.tolist():
+        raise ValueError(f"{new} is not the same as at the first call, which had {old}.")
+
+
+@dataclass(frozen=True)
+class StagedFit:
+    """A fit that has read its inputs and built its net, and has not changed its estimator.
+
+    Train ``job``, alone or in a stack, then call ``finish`` to check and commit the result.
+    """
+
+    job: Job
+    finish: Callable[[], None]
+
+    def run(self) -> None:
+        self.job.run()
+        self.finish()
+
+
+@plain_torch()
+def prepare(
+    estimator: Any,
+    data: Data,
+    method: Method,
+    earlier: FittedNetwork | None,
+    *,
+    validation_share: float | None = None,
+    epochs: int | None = None,
+) -> tuple[FittedNetwork, Job]:
+    """Return a network, new or going on from an earlier one, and the job that trains it.
+
+    ``validation_share`` stands for ``validation_fraction="auto"``, ``epochs`` for ``max_epochs``.
+    """
+    device = choose_device(estimator.device)
+    seed = earlier.seed if earlier else draw_seed(estimator.random_state)
+    if not isinstance(estimator.validation_fraction, str):
+        validation_share = estimator.validation_fraction
+    elif validation_share is None:
+        validation_share = 0.1 if want_validation(estimator.callbacks) else 0.0
+    train, valid = data.split(validation_share, seed)
+    weight = data.weight_of(train)
+    if earlier:
+        preprocessor = earlier.preprocessor
+    else:
+        preprocessor = Preprocessor.fit(data.X, train, weight, estimator.preprocess)
+
+    network = FittedNetwork.build(
+        Settings.of(estimator), method, data.schema, preprocessor, seed, device
+    )
+    if earlier:
+        import_state(network.net, export_state(earlier.net))
+
+    task: Any = data.schema.task
+    stratum_weight = np.ones(task.n_strata)
+    if (class_weight := getattr(estimator, "class_weight", None)) is not None:
+        y = data.targets.strata
+        stratum_weight = task.weights(class_weight, y if train is None else y[train], weight)
+    shared = preprocessor, stratum_weight, device
+    rows = data.rows(train, *shared, one_batch=estimator.batch_size)
+    batch_size = min(int(estimator.batch_size), len(rows))
+    if epochs is None and estimator.max_epochs == "auto":
+        epochs = data_module.auto_epochs(len(rows), batch_size)
+    first_epoch = len(network.net.history)
+    schedule = Schedule(rows, batch_size, int(epochs or estimator.max_epochs), seed, first_epoch)
+    return network, Job(network.net, schedule, None if valid is None else data.rows(valid, *shared))
+
+
+def checked(network: FittedNetwork, job: Job, collapse: bool = True) -> FittedNetwork:
+    """Refuse a trained network that diverged, warn if it collapsed, and note the rows it saw."""
+    network.net.check_finite()
+    if problem := collapse and _collapse(network, job.schedule.rows):
+        warn_result(
+            f"Training collapsed: {problem}. That looks perfectly invariant and is of no use. "
+            f"Lower {network.net.suspects}, or train for longer."
+        )
+    return replace(network, fingerprints=Fingerprints.of(job.schedule.rows))
+
+
+def _collapse(network: FittedNetwork, rows: Rows) -> str | None:
+    features, _ = network.sample_features(rows, 2048)
+    if np.ptp(features, axis=0).max() < 1e-6:
+        return "the features are constant"
+    return network.schema.task.collapse(network.head_function()(features))
+
+
+def stage(
+    estimator: Any,
+    data: Data,
+    earlier: FittedNetwork | None,
+    one_epoch: bool,
+    after_training: Callable[[FittedNetwork, Rows], None] | None = None,
+) -> StagedFit:
+    """Return the staged fit of a classifier or regressor with a ``lambda_``."""
+    attributes, penalised = data.schema.attributes, estimator.lambda_ > 0
+    weights = attributes.weights(estimator.attribute_weights) if penalised else None
+    if penalised and weights is None and earlier is None:
+        attributes.warn_if_one_decides()
+    method = Method.at(estimator.lambda_, weights)
+    network, job = prepare(estimator, data, method, earlier, epochs=1 if one_epoch else None)
+
+    def finish() -> None:
+        network.net.check_finite()
+        if after_training:
+            after_training(network, job.schedule.rows)
+        # One epoch on one piece is too little to judge a collapse by.
+        estimator._commit(checked(network, job, collapse=not one_epoch))
+
+    return StagedFit(job, finish)

@@ -1,0 +1,383 @@
+"""The cohort synthesizer's scikit-learn contract."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from ..._audit.analysis import Analysis, check_analysis
+from ..._audit.membership import warn_if_few_people
+from ..._audit.result import ReleaseAudit, signed
+from ..._audit.run import audit_release
+from ..._base.saving import Saved
+from ..._base.sklearn_api import (
+    COUNT,
+    GROUP_COLUMN,
+    POSITIVE,
+    RANDOM_STATE,
+    commit,
+    fraction,
+    validate,
+)
+from ..._data.inputs import Columns
+from ..._data.sampling import Draws, draw_seed
+from ..._data.tables import unused
+from ..._table.schema import IDENTIFIERS, RULES, warn_if_not_people
+from ..._training.devices import choose_device
+from ..._warnings import quiet, warn_privacy
+from ..private.budget import Budget, correlation_error, distribution_error, people_needed
+from ..private.domain import declare
+from ..private.model import PrivateModel
+from ..release import Description, Release
+from .layout import PERSON, Settings, check_plain_ids, learn_columns, named, read
+from .model import CohortModel
+
+# --- What comes with a table of invented people: its audit, and what its recipient is told.
+
+
+def audit_cohort(
+    real: pd.DataFrame, groups: Any, person: Any, table: pd.DataFrame, **options: Any
+) -> ReleaseAudit:
+    """Audit a table of invented people. Only one that can be remade is as the model made it."""
+    pseudonyms = person if person in table.columns else None
+    synthetic = True if "remake" in options else None
+    return audit_release(
+        real, table, groups=groups, pseudonyms=pseudonyms, synthetic=synthetic, **options
+    )
+
+
+def describe_cohort(
+    n_people: int, person: Any, time: Any, constants: Any, guarantee: str | None = None
+) -> Description:
+    """Return the words of the sheet. ``person``, ``time`` and ``constants`` name columns.
+
+    With a ``guarantee``, ``n_people`` must be the model's noisy count, and the names declared.
+    """
+    method = (
+        "CohortSynthesizer invented these people from a model of a real study. None of them "
+        "stands for a real person."
+    )
+    supports = [
+        "Distributions of the columns, and their relations between people and within a person.",
+        "Mixed models, and tests between people that take the person as their unit.",
+    ]
+    lacks = [
+        "New evidence. Its results are at best the real study's, however many people it has.",
+        "Extreme values, rare categories, small subgroups, and any statement about a real person.",
+        "Ruling out an effect: a weak or intricate one may have been lost.",
+        "A model's accuracy on real people. Train on this table, and test on real ones.",
+    ]
+    columns = dict.fromkeys(constants or (), "constant for a person")
+    columns[person] = "the invented person"
+    if time is None:
+        lacks.append("Anything about time: a person's rows have no order.")
+    else:
+        columns[time] = "the time, in order for each person"
+        supports.append("The course over time, and how a row depends on the one before.")
+    if guarantee is None:
+        return Description(method, True, n_people, tuple(supports), tuple(lacks), columns)
+    method += " Noise was added to all that the model learned, the number of people included."
+    supports[1:] = (
+        [] if time is None else ["One straight trend for everybody, and a lag of one row."]
+    )
+    if time is not None:
+        lacks.insert(
+            0,
+            "Comparing groups over time, as a trial's arms. A difference that grows comes out as "
+            "a constant one, at baseline too. Weekdays and hours have no effect.",
+        )
+    lacks.insert(0, "Means of skewed columns, whose tails are mostly noise. Use medians.")
+    lacks.insert(0, "P-values and intervals, which take no account of the noise.")
+    people = f"about {n_people:,}"
+    return Description(method, True, people, tuple(supports), tuple(lacks), columns, guarantee)
+
+
+@dataclass(eq=False, repr=False)
+class CohortSynthesizer(Saved, BaseEstimator):
+    """Invent people who are like those of a study, each with a course over time.
+
+    An invented person has constant columns, a level and spread of their own, gaps and drop-out,
+    and stands for no real one. Without ``epsilon``, the fitted model is as private as the table:
+    publish with ``release``, and read its audit. See docs/anonymize.md.
+
+    Parameters
+    ----------
+    time_column : str or int, optional
+        The column of numbers or dates that puts a person's rows in order. Without it, rows have
+        no order.
+    person_columns : list, optional
+        The columns that are constant for a person. By default they are found.
+    rules, identifiers, min_people
+        As for `SurrogateAnonymizer`.
+    epsilon : float, optional
+        Gives (epsilon, delta) differential privacy for adding or removing one person with all
+        their rows. It covers the fitted model, which may then be shared, and all its samples.
+        Every further fit spends again. Only stated ``rules`` hold. See docs/privacy.md.
+    delta : float, default=1e-6
+    domain : dict, optional
+        With ``epsilon``, each column's range as a tuple, or its possible values as a list. Never
+        take them from the data. A value outside is clipped or dropped.
+    group_column : str, int or list, optional
+        Take the people from these columns of a DataFrame, in place of ``groups``. Each
+        combination counts as a person, so name no visit or session.
+    random_state : int or numpy random generator, optional
+        Seeds ``fit`` alone, and never the noise of ``epsilon``. ``sample`` takes a seed of its own.
+    verbose : int, default=0
+        Show progress bars.
+    device : str or torch.device, default="auto"
+        Where the network is trained. "auto" uses CUDA when it is there.
+
+    Attributes
+    ----------
+    n_people_ : int
+        How many real people are behind the model. With ``epsilon`` it has noise.
+    person_columns_, rules_ : list
+        The columns that are constant for a person, and the rules that every row keeps.
+    budget_ : DataFrame
+        With ``epsilon``, each measurement's share of the budget, its rho of zero-concentrated
+        privacy, and the scale of its noise in sensitivities.
+    bound_ : (float, float)
+        With ``epsilon``, the best AUC that any attacker of membership can reach, and the share of
+        the participants that one can find at 1% false alarms.
+    guarantee_ : str
+        With ``epsilon``, all that in words.
+    n_features_in_, feature_names_in_
+        The columns seen in fit, without the groups.
+
+    Examples
+    --------
+    >>> from invariant_learn.datasets import load_watch
+    >>> watch = load_watch(as_frame=True)
+    >>> model = CohortSynthesizer().fit(watch.data.iloc[:, :2], groups=watch.groups)
+    >>> model.sample(25)["person"].nunique()
+    25
+    """
+
+    time_column: Any = None
+    _: KW_ONLY
+    person_columns: Any = None
+    rules: Any = "auto"
+    identifiers: Any = "auto"
+    min_people: int = 3
+    epsilon: float | None = None
+    delta: float = 1e-6
+    domain: Mapping[Any, Any] | None = None
+    group_column: Any = None
+    random_state: Any = None
+    verbose: int = 0
+    device: str | torch.device = "auto"
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "time_column": [str, Integral, None],
+        "person_columns": GROUP_COLUMN,
+        "rules": RULES,
+        "identifiers": IDENTIFIERS,
+        "min_people": [COUNT],
+        "epsilon": [POSITIVE, None],
+        "delta": [fraction("neither")],
+        "domain": [Mapping, None],
+        "group_column": GROUP_COLUMN,
+        "random_state": RANDOM_STATE,
+        "verbose": ["verbose"],
+        "device": [str, torch.device],
+    }
+    _saved: ClassVar = {
+        **dict.fromkeys(["_names", "_fitted_with"], Any),
+        "_columns": Columns,
+        "_model": CohortModel | PrivateModel,
+    }
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Learn what the people are like. If this raises, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
+            Numbers, text, booleans and dates, with or without missing values.
+        y : array-like of shape (n_samples,), optional
+            A label or outcome that is not in X yet. It becomes the last column.
+        groups : array-like of shape (n_samples,)
+            The person of each row. If it is a column of X, that column is left out.
+
+        Returns
+        -------
+        self
+        """
+        validate(self)
+        columns = learn_columns(X, groups, self.group_column, type(self).__name__)
+        table, people, ids = read(X, y, groups, columns)
+        warn_if_not_people(ids, people)
+        settings = self._settings(table, columns.names is not None)
+        model: CohortModel | PrivateModel
+        if self.epsilon is not None:
+            check_plain_ids(X, groups, self.group_column)
+            domain = declare(self.domain, table.columns.tolist(), columns.names is not None)
+            model = PrivateModel.learn(table, people, domain, self._budget(), settings)
+        else:
+            if self.domain is not None:
+                warn_privacy("domain is not used without epsilon, and this model is not private.")
+            model = CohortModel.learn(table, people, ids, settings)
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
+        given |= {"time_column": settings.time_column, "person_columns": settings.person_columns}
+        commit(
+            self,
+            _columns=columns,
+            _names=table.columns.tolist(),
+            _model=model,
+            _fitted_with=given | {"random_state": settings.seed},
+            **columns.attributes(),
+            **model.attributes(),
+        )
+        return self
+
+    def sample(self, n_people: int, random_state: Any = None) -> pd.DataFrame:
+        """Return the rows of invented people, in order of person and time.
+
+        Parameters
+        ----------
+        n_people : int
+            More people than the study had add no evidence, but a test will count them as if so.
+        random_state : int or numpy random generator, optional
+            Gives the same table again. Keep it secret, as it helps to work back to the model. By
+            default the draws come from the operating system's secure generator.
+
+        Returns
+        -------
+        DataFrame
+            A column "person" that numbers them from 0, then X's columns in their own types.
+        """
+        check_is_fitted(self)
+        if not isinstance(n_people, Integral) or isinstance(n_people, bool) or int(n_people) < 1:
+            raise ValueError(f"n_people must be a positive integer, not {n_people!r}.")
+        table, people = self._model.sample(int(n_people), Draws(random_state), bool(self.verbose))
+        table.columns = self._names
+        table.insert(0, unused(PERSON, self._names), people)
+        return table
+
+    def release(
+        self, X: Any, y: Any = None, groups: Any = None, *, analysis: Analysis | None = None
+    ) -> Release:
+        """Return ``n_people_`` invented people, and their audit, which is not private.
+
+        Parameters
+        ----------
+        X, y, groups
+            As they were given to ``fit``. Only the audit reads them.
+        analysis : callable, optional
+            Your own analysis, for the audit to run on both tables. See `metrics.audit_release`.
+
+        Returns
+        -------
+        Release
+        """
+        check_is_fitted(self)
+        check_analysis(analysis)
+        real, people, ids = read(X, y, groups, self._columns)
+        if real.shape[1] != len(self._names):
+            raise ValueError("Pass y to both fit and release, or to neither.")
+        table, settings = self.sample(self._model.n_people), self._fitted_with
+        person, time = table.columns[0], settings["time_column"]
+        if settings["epsilon"] is None:
+            # Between people and within them, which is as many statistics as two labels have.
+            warn_if_few_people(
+                self._model.n_people, real.shape[1], 1 + (len(real) > people.max() + 1)
+            )
+        options = {"min_people": settings["min_people"], "analysis": analysis}
+        audit: Callable[..., ReleaseAudit] = partial(
+            audit_cohort, real, ids, person, time_column=time, **options
+        )
+        remake = partial(_remake, clone(self), settings, real, people)
+        known = self._model.attributes()
+        guarantee = known.get("guarantee_")
+
+        def make_audit() -> ReleaseAudit:
+            promises = () if guarantee is None else (guarantee,)
+            made = signed(audit(table, remake=remake), table, promises, settings)
+            return replace(made, bound=known.get("bound_"))
+
+        about = known["n_people_"], person, time, known["person_columns_"], guarantee
+        description = describe_cohort(*about)
+        return Release(table, make_audit, description=description, audit_edited=audit)
+
+    def forecast(self, n_people: int, n_columns: int, error: float = 0.05) -> pd.Series:
+        """Say what the noise of ``epsilon`` will do. This needs no data, and spends nothing.
+
+        Parameters
+        ----------
+        n_people, n_columns : int
+            The study's shape. More rows of the same people do not help.
+        error : float, default=0.05
+            The error that you could accept.
+
+        Returns
+        -------
+        Series
+            "distribution_error" is a column's mean Kolmogorov-Smirnov distance, "correlation_error"
+            the noise in a correlation between people, and "people_needed" brings both to ``error``.
+            They are rough, and the model's own error comes on top.
+        """
+        validate(self)
+        if self.epsilon is None:
+            raise ValueError("forecast is about the noise of epsilon. Set epsilon.")
+        if not (n_people >= 1 and n_columns >= 1 and 0 < error < 1):
+            raise ValueError("n_people and n_columns must be positive, and error between 0 and 1.")
+        noise = self._budget().noise
+        found = {
+            "distribution_error": distribution_error(noise, n_people, n_columns),
+            "correlation_error": correlation_error(noise, n_people, n_columns),
+            "people_needed": people_needed(noise, error, n_columns),
+        }
+        return pd.Series(found, dtype=object)
+
+    def _budget(self) -> Budget:
+        assert self.epsilon is not None
+        return Budget.of(float(self.epsilon), float(self.delta))
+
+    def _settings(self, table: pd.DataFrame, has_names: bool) -> Settings:
+        time = named(self.time_column, "time_column", table, has_names)
+        constant = named(self.person_columns, "person_columns", table, has_names)
+        if set(time) & set(constant):
+            raise ValueError(f"time_column={time[0]!r} cannot be one of person_columns too.")
+        return Settings(
+            time[0] if time else None,
+            None if self.person_columns is None else constant,
+            self.rules,
+            self.identifiers,
+            self.min_people,
+            draw_seed(self.random_state),
+            choose_device(self.device),
+            bool(self.verbose),
+        )
+
+    def _derived(self) -> dict[str, Any]:
+        return super()._derived() | self._model.attributes()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.non_deterministic = True
+        return tags
+
+
+def _remake(
+    template: CohortSynthesizer,
+    settings: dict[str, Any],
+    real: pd.DataFrame,
+    people: np.ndarray,
+    rows: np.ndarray,
+) -> tuple[pd.DataFrame, None, pd.Series]:
+    """Invent as many people as some of the rows have, from those alone, for the audit."""
+    model = clone(template)
+    vars(model).update(settings, group_column=None, verbose=0, device="cpu")
+    with quiet():  # the user has had them
+        model.fit(real.iloc[rows], groups=people[rows])
+    table = model.sample(len(np.unique(people[rows])))
+    return table.iloc[:, 1:], None, table.iloc[:, 0]

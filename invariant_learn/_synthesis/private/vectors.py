@@ -1,0 +1,186 @@
+"""What each measurement asks of a person: a vector that depends on their own rows alone.
+
+These functions see real rows only from `measurements`, which bounds whatever they return. They take
+floats as `Declared.read` gives them, and nothing in them compares or pools two people.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr
+
+from ..cohort.timeline import Series
+from ..cohort.variables import Variables
+from .domain import Declared
+
+MOST_ROWS = 10_000  # of an invented person
+MOST_READ, _RUN = 256, 16  # of a longer series, so many rows give its correlations, in runs
+GAPS = 0.5  # the scale of a share of missing values, which needs less of the budget
+_SELDOM = 0.2
+PACES = 32  # ticks for each doubling of the time between rows
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A function from people's rows to a vector for each, which is cut to a norm of ``bound``."""
+
+    of: Callable[[np.ndarray, Series], np.ndarray]
+    size: int
+    bound: float
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The columns, and three more that describe a person: their rows, start and pace."""
+
+    domain: list[Declared]
+    constants: list[int]
+    time: int | None
+
+    @cached_property
+    def varying(self) -> list[int]:
+        return [i for i in range(len(self.domain)) if i not in self.constants and i != self.time]
+
+    @cached_property
+    def personal(self) -> list[int]:
+        width = len(self.domain)
+        return [*self.constants, *range(width, width + (1 if self.time is None else 3))]
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """How many ticks each column has."""
+        times = MOST_ROWS if self.time is None else self.domain[self.time].size
+        paces = int(PACES * np.log2(times)) + 1
+        return [*(own.size for own in self.domain), min(times, MOST_ROWS), times, paces]
+
+    def ticks(self, values: np.ndarray, series: Series) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ticks of each person and of each row, in matrices of the same columns."""
+        width = len(self.domain)
+        rows = np.full((len(values), width + 3), np.nan, order="F")
+        for i, own in enumerate(self.domain):
+            rows[:, i] = own.ticks(values[:, i])
+        people = series.firsts(rows)
+        people[:, width] = np.minimum(series.lengths, self.sizes[width]) - 1
+        if self.time is not None:
+            first, last = (rows[series.starts + n, self.time] for n in (0, series.lengths - 1))
+            pace = np.maximum((last - first) / np.maximum(series.lengths - 1, 1), 1)
+            people[:, width + 1] = first
+            people[:, width + 2] = np.rint(PACES * np.log2(pace)).clip(max=self.sizes[-1] - 1)
+        return people, rows
+
+
+COUNT = Statistic(lambda _, series: np.ones((len(series.lengths), 1)), 1, 1.0)
+
+
+def form(steps: list[tuple[int, float]], unknown: list[int]) -> Statistic:
+    """Ask whether a person has a value off each step of a column, and whether columns change."""
+
+    def of(values: np.ndarray, series: Series) -> np.ndarray:
+        values = np.where(np.isinf(values), np.nan, values)
+        marks = [_is_off(values[:, i], step) for i, step in steps]
+        first = series.firsts(values)[series.people]
+        marks += [np.abs(values[:, i] - first[:, i]) > 0 for i in unknown]
+        by_row = np.reshape(marks, (len(marks), len(values))).T
+        return np.logical_or.reduceat(by_row, series.starts) - 0.5
+
+    size = len(steps) + len(unknown)
+    return Statistic(of, size, np.sqrt(max(size, 1)) / 2)
+
+
+def _is_off(values: np.ndarray, step: float) -> np.ndarray:
+    """Say which values are no multiple of a step, by more than float32 may have lost."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.abs(values / step - np.rint(values / step)) > 1e-3 * (step < 1)
+
+
+def histograms(
+    shape: Shape, bins: dict[int, np.ndarray], less: np.ndarray, bound: float
+) -> Statistic:
+    """Ask for a person's weight in bins from these first ticks, the rest of 1, and their gaps.
+
+    A value that is seldom measured would drown in noise, so a few of them carry full weight.
+    """
+
+    def of(values: np.ndarray, series: Series) -> np.ndarray:
+        people, rows = shape.ticks(values, series)
+        found, n_people = [], len(people)
+        for i, firsts in bins.items():
+            own, who = (
+                (rows, series.people) if i in shape.varying else (people, np.arange(n_people))
+            )
+            at = np.searchsorted(firsts, own[:, i], "right") - 1
+            at[np.isnan(own[:, i])], size = len(firsts), len(firsts) + 1
+            counts = np.bincount(who * size + at, minlength=n_people * size).reshape(-1, size)
+            n_values, n_rows = counts[:, :-1].sum(1), counts.sum(1)
+            weights = counts[:, :-1] / np.maximum(n_values, _SELDOM * n_rows)[:, None]
+            found.append(np.c_[weights, 1 - weights.sum(1), GAPS * (1 - n_values / n_rows)])
+        return np.hstack(found) - less
+
+    return Statistic(of, len(less), bound)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Turns ticks into each variable's rank in its noisy distribution, with a variance of 1."""
+
+    variables: Variables
+    centres: np.ndarray
+    scales: np.ndarray
+
+    @classmethod
+    def of(cls, variables: Variables, normal: np.ndarray) -> "Ranks":
+        """``normal`` is an even sample of the standard normal."""
+        ranks = [ndtr(one.snap(normal)) for one in variables.each]
+        spreads = np.array([own.std() for own in ranks])
+        return cls(variables, np.array([own.mean() for own in ranks]), spreads.clip(0.08))
+
+    def __call__(self, ticks: np.ndarray) -> np.ndarray:
+        flagged = np.hstack([ticks, np.isnan(ticks)])
+        scores = self.variables.scores(self.variables.split(flagged)).mean
+        return (ndtr(scores.astype(float)) - self.centres) / self.scales
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The second moments of ranks. Invented people are put through the same, to compare."""
+
+    shape: Shape
+    of_people: Ranks
+    of_rows: Ranks
+
+    def ranks(self, values: np.ndarray, series: Series) -> tuple[np.ndarray, np.ndarray, Series]:
+        people, rows = self.shape.ticks(values, series)
+        kept = series.index // _RUN % -(-series.lengths // MOST_READ)[series.people] == 0
+        return self.of_people(people), self.of_rows(rows[kept]), series.keep(kept)
+
+    def statistic(self, of: Callable[..., np.ndarray], size: int, bound: float) -> Statistic:
+        return Statistic(lambda values, series: of(*self.ranks(values, series)), size, bound)
+
+
+def persistence(people: np.ndarray, rows: np.ndarray, series: Series) -> np.ndarray:
+    """Return each variable's variance within a person less a half, its lag, and its trend."""
+    own, free = series.centred(rows), series.counts(rows) - 1
+    variance = np.where(free > 0, series.sums(own**2) / free.clip(1) - 0.5, 0)
+    trend = series.means(own * progress(series)[:, None])
+    return np.nan_to_num(np.hstack([variance, series.means(own * series.before(own)), 2 * trend]))
+
+
+def within(scales: np.ndarray, people: np.ndarray, rows: np.ndarray, series: Series) -> np.ndarray:
+    """Return the mean product of each pair of variables, about the person's own means."""
+    own = series.centred(rows) / scales
+    parts = [series.means(own[:, j : j + 1] * own[:, :j]) for j in range(own.shape[1])]
+    return np.nan_to_num(np.hstack([own[: len(people), :0], *parts]))
+
+
+def between(scales: np.ndarray, people: np.ndarray, rows: np.ndarray, series: Series) -> np.ndarray:
+    """Return the product of each pair of a person's constants and means."""
+    own = np.nan_to_num(np.hstack([people, series.means(rows)])) / scales
+    later, earlier = np.tril_indices(own.shape[1], -1)
+    return own[:, later] * own[:, earlier]
+
+
+def progress(series: Series) -> np.ndarray:
+    """Return about -1 for a person's first row, and about 1 for their last."""
+    return (2 * series.index + 1) / series.lengths[series.people] - 1

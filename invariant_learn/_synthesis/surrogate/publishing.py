@@ -1,0 +1,237 @@
+"""The table that is published: which rows it has, and what comes with it."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from ..._audit.result import ReleaseAudit
+from ..._audit.run import audit_release
+from ..._data.people import count_people, cumcount, is_personal, pairs
+from ..._data.sampling import permutation
+from ..._data.tables import Table, take, unused
+from ..._data.targets import as_columns, encode_labels, is_fractional, positions_in
+from ..._table.schema import check_enough_people
+from ..._warnings import quiet, warn_data, warn_privacy, warn_result
+from ..release import Description
+
+# --- What a release asks of its inputs. Nothing here sets anything.
+
+_MOST_CORRELATIONS = 2**27
+_NO_LABEL = (
+    "If y is a quantity, release it as a column of X, with y=pd.qcut(y, 4, labels=False, "
+    "duplicates='drop') as the label, or use CohortSynthesizer, which takes any y."
+)
+
+
+def check_size(n_strata: int, n_columns: int) -> None:
+    if n_strata * n_columns**2 > _MOST_CORRELATIONS:
+        raise ValueError(
+            f"{n_strata:,} labels or codes of {n_columns:,} columns each need more than "
+            f"{_MOST_CORRELATIONS:,} correlations. Merge labels, lower n_codes or drop columns."
+        )
+
+
+def backed_labels(
+    y: Any, people: np.ndarray, min_people: int, required: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the labels that enough people have, after each row's position among them or -1."""
+    if y is None and required:
+        raise ValueError(
+            "keep='label' requires y to be passed, but the target y is None. For a table with no "
+            "label, use keep='signal'."
+        )
+    if y is not None and is_fractional(as_columns(y, "y", len(people)).to_numpy()):
+        raise ValueError(f"Unknown label type: continuous. y must hold classes. {_NO_LABEL}")
+    codes, classes = (np.zeros_like(people), None) if y is None else encode_labels(y, len(people))
+    check_enough_people(people, min_people)
+    if classes is None:
+        return codes, None
+    backed = count_people(codes, people) >= min_people
+    if not backed.any():
+        raise ValueError(
+            f"No label in y is shared by min_people={min_people} people, so each would name its "
+            f"people. Merge the labels. {_NO_LABEL}"
+        )
+    if not backed.all():
+        warn_privacy(
+            f"Fewer than {min_people} people have the labels {classes[~backed][:10].tolist()}, "
+            "which would name them. Nothing is learned from those rows, and release leaves them out. "
+            f"To keep them, merge them into another label. {_NO_LABEL}"
+        )
+    return np.where(backed, backed.cumsum() - 1, -1)[codes], classes[backed]
+
+
+def known_labels(y: Any, n_rows: int, classes: np.ndarray | None, fate: str) -> np.ndarray:
+    """Return each row's position among the classes of fit, or -1."""
+    if classes is None:
+        raise ValueError(
+            "This model was fitted without y, so its rows would not match the labels. Fit it with "
+            "y, or leave y out here too."
+        )
+    codes, found = encode_labels(y, n_rows)
+    positions = positions_in(classes, found)
+    if (positions < 0).all():
+        raise ValueError(
+            f"y holds {found[:10].tolist()}, and none of the labels that enough people had in "
+            f"fit: {classes[:10].tolist()}. Spell them as in fit."
+        )
+    if (positions < 0).any():
+        warn_data(
+            f"Too few people, or none, had the labels {found[positions < 0][:10].tolist()} in "
+            f"fit. Their {(positions[codes] < 0).sum():,} rows {fate}."
+        )
+    return positions[codes]
+
+
+def warn_of_false_findings(labels: np.ndarray, people: np.ndarray, pseudonyms: bool) -> None:
+    """Warn where a recipient is likely to take rows for people."""
+    concerns = [
+        "The rows under a pseudonym are no more alike than any others." * pseudonyms,
+        "The label is constant for a person, and the table has no people: its rows are "
+        "independent, and a pseudonym gets rows of every label."
+        * is_personal(labels.astype(float), people),
+    ]
+    if any(concerns):
+        warn_result(
+            f"{' '.join(filter(None, concerns))} So a test between people on this table will often "
+            "find an effect that is not there. For such analyses, use CohortSynthesizer."
+        )
+
+
+def label_name(y: Any) -> Any:
+    name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
+    return name if isinstance(name, str) and name else "label"
+
+
+def check_rows_per_person(value: Any, pseudonyms: Any) -> int | str:
+    """Return the option of ``release``, with "auto" decided."""
+    if not isinstance(pseudonyms, bool | np.bool_):
+        raise ValueError(f"pseudonyms must be True or False, not {pseudonyms!r}.")
+    if isinstance(value, str) and value in ("auto", "all", "equal"):
+        return ("equal" if pseudonyms else "all") if value == "auto" else value
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise ValueError(
+            f"rows_per_person must be 'auto', 'all', 'equal' or a positive integer, not {value!r}."
+        )
+    return int(value)
+
+
+def choose_rows(
+    labels: np.ndarray, people: np.ndarray, rows_per_person: int | str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the position, label and person of each row to release, in random order.
+
+    The position is -1 for a row that is added to make people's counts equal.
+    """
+    rows = permutation(len(labels))
+    if rows_per_person == "equal":
+        return _equal(rows, labels, people)
+    if rows_per_person != "all":
+        rows = rows[cumcount(people[rows]) < rows_per_person]
+        rows = rows[permutation(len(rows))]  # or those with many rows would come first
+    return rows, labels[rows], people[rows]
+
+
+def _equal(
+    rows: np.ndarray, labels: np.ndarray, people: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    everyone, person = np.unique(people, return_inverse=True)
+    kinds, label, totals = np.unique(labels, return_inverse=True, return_counts=True)
+    each = np.maximum(1, np.rint(totals / len(everyone))).astype(int)
+    turn = cumcount(pairs(labels, people)[rows])
+    rows, turn = rows[kept := turn < each[label[rows]]], turn[kept]
+    slots = np.full((len(everyone), each.sum()), -1)
+    slots[person[rows], (each.cumsum() - each)[label[rows]] + turn] = rows
+    owner, slot = np.divmod(permutation(slots.size), slots.shape[1])
+    return slots[owner, slot], kinds.repeat(each)[slot], everyone[owner]
+
+
+def joined(features: pd.DataFrame, added: Iterable[pd.Series]) -> pd.DataFrame:
+    """Return the features and further columns, whose names get underscores until they are new."""
+    table = features.copy(deep=False)
+    for column in added:
+        table = pd.concat([table, column.rename(unused(column.name, table.columns))], axis=1)
+    return table
+
+
+def remake(
+    template: Any,
+    settings: dict[str, Any],
+    rows_per_person: int | str,
+    X: Table,
+    y: np.ndarray | None,
+    people: np.ndarray,
+    rows: np.ndarray,
+) -> tuple[pd.DataFrame, pd.Series | None]:
+    """Release some of the rows with a model that has seen no others, for the audit."""
+    model = clone(template)  # a subclass may not have all settings as parameters
+    vars(model).update(settings, group_column=None, verbose=0, device="cpu")
+    model._needs_network = model.keep != "label"  # there it only predicts labels, which are given
+    part = take(X, rows), None if y is None else y[rows], people[rows]
+    with quiet():  # the user has had them
+        made = model.fit(*part).release(*part, rows_per_person=rows_per_person).table
+    return made.iloc[:, : X.shape[1]], None if y is None else made.iloc[:, -1]
+
+
+def audit_edited(
+    X: Table, y: Any, people: np.ndarray, named: dict[str, Any], table: pd.DataFrame, **options: Any
+) -> ReleaseAudit:
+    """Audit a table that the user has changed. ``named`` has the columns that were added to X's."""
+    added = {argument: table[name] for argument, name in named.items() if name in table.columns}
+    features = table.drop(columns=[column.name for column in added.values()])
+    return audit_release(X, features, y, people, **options, **added)
+
+
+def guarantees(
+    exact: bool, predicted: bool, min_people: int, pseudonyms: bool, rows_per_person: int | str
+) -> tuple[str, ...]:
+    """Return what holds of a release by construction, in words for the audit."""
+    found = []
+    if exact:
+        found.append(
+            "Each row was drawn afresh from a model of all the people together. Given that model "
+            f"and how many rows of each {'predicted ' if predicted else ''}label a person has, the "
+            "person's rows are independent of who they are, for any attacker and any number of "
+            "rows. The table is synthetic data. This says nothing about the model itself, which "
+            "may show who took part."
+        )
+    if not pseudonyms:
+        found.append("The table has no column that says which rows belong together.")
+    else:
+        found.append("The pseudonyms are random, and the table holds no key to them.")
+    if rows_per_person == "equal":
+        found.append("Everybody has the same number of rows of each label.")
+    return (
+        *found,
+        "The rows are in random order.",
+        f"Every label and category in the table, and the range of every column, has at least "
+        f"{min_people} people behind it.",
+    )
+
+
+def description(
+    exact: bool, n_people: int, label: Any, predicted: bool, pseudonym: Any
+) -> Description:
+    """Return what the recipient is told. ``label`` and ``pseudonym`` are column names, or None."""
+    method = "SurrogateAnonymizer drew each row from a model of all the people together."
+    supports = ["Distributions of the columns, and relations among them, over all rows."]
+    columns = {}
+    if not exact:
+        method += " Each row stands for a real one, and keeps a part of what that one held."
+    if label is not None:
+        columns[label] = "the label, as a model predicted it" if predicted else "the label"
+        supports.append("Training a model of the label, to be tested on real people.")
+    if pseudonym is not None:
+        columns[pseudonym] = "a random name; rows that share it are no more alike for that"
+    lacks = (
+        "Anything about people: tests between them, mixed models, and change over time. Such a "
+        "test may well find an effect that is not there.",
+        "P-values and intervals, since the rows are not independent measurements.",
+        "A model's accuracy on new people, which this table flatters.",
+        "Extreme values, rare categories, and any statement about one real person.",
+    )
+    return Description(method, exact, n_people, tuple(supports), lacks, columns)

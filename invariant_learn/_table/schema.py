@@ -1,0 +1,409 @@
+"""What may be released of each column, and the way from a table to floats and back."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from .._data.inputs import Inputs
+from .._data.kinds import Boolean, Category, ColumnType, Number, Time
+from .._data.tables import Table, is_text, refuse_infinity
+from .._data.targets import is_fractional
+from .._warnings import warn_privacy
+from .column import Column
+from .enforcing import enforce
+from .find_rules import choose_rules, split_auto
+from .rules import Linear, Rule, rule_text
+from .screening import WARNINGS, Names, blank, is_identifier, quantity, screen
+
+# --- An end that follows its start closely is learned as the distance from it, which so survives.
+
+_CLOSE_TIMES, _CLOSE_NUMBERS = 0.7, 0.1  # the distance's spread, over that of the end
+_LONG = 2 * 86_400  # after so many seconds, an end has hours of its own
+_MOST_NARROWED = 0.1  # of a start's range, to leave room for the longest distance
+
+
+@dataclass(frozen=True)
+class Span:
+    """The positions of two columns, and what may be released of the distance between them."""
+
+    start: int
+    end: int
+    distance: Column
+
+    def base(self, starts: np.ndarray, columns: list[Column]) -> np.ndarray:
+        """Return the floats of starts on the scale on which the end is learned."""
+        start, end = columns[self.start], columns[self.end]
+        return (starts if end.cycle is None else start.warp(starts)) * (start.scale / end.scale)
+
+
+def learn_spans(
+    floats: np.ndarray,
+    people: np.ndarray,
+    min_people: int,
+    columns: list[Column],
+    rules: list[Rule],
+    plain: Collection[int],
+) -> list[Span]:
+    """Return spans in an order in which they can be added up, and adjust their columns."""
+    spans: list[Span] = []
+    ruled = {i for r in rules if not isinstance(r, Linear) or r.relation == "==" for i in r.columns}
+    orders = [r.columns for r in rules if isinstance(r, Linear) and r.is_order]
+    taken, anchored = set(plain), set(plain)
+    for first, last in [*_dates(floats, columns, plain), *(p for p in orders if p[1] not in ruled)]:
+        start, end, starts, ends = columns[first], columns[last], floats[:, first], floats[:, last]
+        known = ~np.isnan(ends)
+        if last in taken or not known.any() or np.isnan(starts[known]).any():
+            continue
+        lengths = ends - starts * (start.scale / end.scale)
+        close = _CLOSE_TIMES if isinstance(end.kind, Time) else _CLOSE_NUMBERS
+        if _spread(lengths[known]) >= close * _spread(ends[known]):
+            continue
+        if end.levels is not None and first not in anchored:
+            continue
+        if abs(np.nanmedian(lengths)) * end.scale < _LONG or len(np.unique(lengths[known])) <= 32:
+            end.cycle = None
+        lengths = end.warp(ends) - Span(first, last, end).base(starts, columns)
+        distance = quantity(pd.Series(lengths.round(9)), people, min_people)[0]
+        if distance.limits is None:
+            continue
+        spans.append(Span(first, last, distance))
+        taken |= {first, last}
+        if first in anchored:
+            anchored.add(last)
+            _open_up(start, end, distance)
+        else:
+            _leave_room(start, end, distance)
+    return spans
+
+
+def _dates(floats: np.ndarray, columns: list[Column], plain: Collection[int]) -> list[list[int]]:
+    """Pair each date with the one that it follows most closely, starting from the rows' time."""
+    clocks = [str(getattr(column.kind, "clock", "")) for column in columns]
+    dated = [i for i, c in enumerate(columns) if clocks[i].startswith("datetime") and c.limits]
+    seconds = pd.DataFrame({i: floats[:, i] * columns[i].scale for i in dated})
+    placed, pairs = [i for i in dated if i in plain], []
+    for last in seconds.drop(columns=placed).mean().sort_values().index:
+        if placed:
+            apart = seconds[placed].sub(seconds[last], axis=0).dropna(how="all").dropna(axis=1)
+            pairs += [[int(apart.apply(_spread).idxmin()), last]] if apart.size else []
+        placed.append(last)
+    return pairs
+
+
+def _spread(values: np.ndarray) -> float:
+    return float(np.ptp(np.quantile(values, [0.05, 0.95])))
+
+
+def _open_up(start: Column, end: Column, distance: Column) -> None:
+    """Let an end follow a start that may not move. The sum of two safe values is safe."""
+    assert start.limits
+    assert distance.limits
+    starts = np.array(start.limits) * (start.scale / end.scale)
+    low, high = starts + distance.limits + np.ptp(starts) * np.array([-1, 1])
+    end.limits, end.levels = (float(np.floor(low)), float(np.ceil(high))), None
+
+
+def _leave_room(start: Column, end: Column, distance: Column) -> None:
+    """Narrow a start's limits, so that the end's limits cut no distance short."""
+    assert start.limits
+    assert end.limits
+    assert distance.limits
+    low, high = (np.array(end.limits) - distance.limits) * (end.scale / start.scale)
+    low, high = start.snap(np.array([low]), 1)[0], start.snap(np.array([high]), -1)[0]
+    if start.levels is None and high - low > (1 - _MOST_NARROWED) * np.ptp(start.limits):
+        start.limits, start.mirrors = (float(low), float(high)), (True, True)
+
+
+@dataclass(frozen=True)
+class ReleaseSchema:
+    """A table is encoded as a float for each column, then a 0 or 1 for each that has gaps.
+
+    A model learns what `encode` gives, and `settle` turns its draws into the floats of each
+    column's kind. The two differ for times with a cycle, and for the ends of spans.
+    """
+
+    columns: list[Column]
+    rules: list[Rule] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+
+    _added: ClassVar[dict[str, Any]] = {"rules": [], "spans": []}
+
+    @classmethod
+    def learn(
+        cls,
+        sample: pd.DataFrame,
+        people: np.ndarray,
+        min_people: int,
+        *,
+        rules: Any = "auto",
+        identifiers: Any = "auto",
+        names: Iterable[Any] = (),
+        tolerance: float = 0.0,
+        plain: Collection[int] = (),
+        keeps_people: bool = False,
+    ) -> "ReleaseSchema":
+        """Describe the columns, and warn of those that cannot be released as they are.
+
+        ``rules`` and ``identifiers`` are the estimator's, and ``names`` are the people's own.
+        A rule is found though a share of ``tolerance`` of the rows break it. The columns at the
+        positions in ``plain`` are not guessed to be identifiers, and are encoded as they are.
+        With ``keeps_people``, the model keeps what is constant for a person so.
+        """
+        participants = Names(names)
+        listed, guessed = _identifiers(sample, people, min_people, identifiers, participants, plain)
+        hidden = listed | guessed
+        for i in sorted(listed):
+            if is_text(sample.iloc[:, i]):
+                participants.add(sample.iloc[:, i].unique())
+        found = [
+            (blank(values), "id" if i in guessed else None)
+            if i in hidden
+            else screen(values, people, min_people, participants)
+            for i, (_, values) in enumerate(sample.items())
+        ]
+        for problem, message in WARNINGS.items():
+            own = [
+                n for n, (_, p) in zip(sample.columns.tolist(), found, strict=True) if p == problem
+            ]
+            if own and not (keeps_people and problem == "personal"):
+                warn_privacy(message.format(names=own, min_people=min_people))
+        columns = [column for column, _ in found]
+        for i in plain:
+            columns[i].cycle = None
+        self = cls(columns)
+        if any(isinstance(column.kind, Category) for column in columns):
+            self._order_categories(self.floats(sample))
+        kept = choose_rules(rules, sample, people, min_people, columns, tolerance, hidden)
+        ends = learn_spans(self.floats(sample), people, min_people, columns, kept, plain)
+        return cls(columns, kept, ends)
+
+    def rule_texts(self, names: Sequence[Any]) -> list[str]:
+        """Return the rules as ``rules=`` takes them."""
+        return [rule_text(rule, names) for rule in self.rules]
+
+    @property
+    def gapped(self) -> list[int]:
+        """The positions of the columns that have missing values."""
+        return [i for i, column in enumerate(self.columns) if column.has_gaps]
+
+    @property
+    def discrete(self) -> np.ndarray:
+        """For each encoded column, whether there is nothing between its values."""
+        own = [isinstance(c.kind, Category | Boolean) for c in self.columns]
+        return np.array(own + [True] * len(self.gapped))
+
+    @property
+    def about_row(self) -> np.ndarray:
+        """For each encoded column, whether it may steer which draw a row gets."""
+        own = np.array([column.about_row for column in self.columns])
+        return np.concatenate([own, own[self.gapped]])
+
+    @property
+    def limits(self) -> np.ndarray:
+        """The lowest and highest value of each encoded column, NaN where none is released."""
+        learned = dict(enumerate(self.columns)) | {span.end: span.distance for span in self.spans}
+        own = [c.warp(np.array(c.limits or (np.nan, np.nan), float)) for c in learned.values()]
+        return np.array(own + [np.arange(2)] * len(self.gapped), dtype=float).T
+
+    def encode(self, part: Any) -> np.ndarray:
+        """Return rows from `take` as a model learns them."""
+        return self.unsettled(self.floats(part))
+
+    def unsettled(self, values: np.ndarray) -> np.ndarray:
+        """Turn rows as `settle` gives them, in place, into those that a model learns."""
+        bases = [span.base(values[:, span.start].copy(), self.columns) for span in self.spans]
+        for i, column in enumerate(self.columns):
+            if column.cycle is not None:
+                values[:, i] = column.warp(values[:, i])
+        for span, base in zip(self.spans, bases, strict=True):
+            values[:, span.end] = (values[:, span.end] - base).round(9)
+        return values
+
+    def floats(self, part: Any) -> np.ndarray:
+        """Return rows from `take` as `settle` gives them."""
+        if self._are_numbers(part):
+            values = np.array(part, dtype=np.float64)
+            gaps = np.isnan(values[:, self.gapped])
+        else:
+            part = pd.DataFrame(part)
+            values = np.full(part.shape, np.nan)
+            for i, column in enumerate(self.columns):
+                if column.limits is not None:
+                    values[:, i] = column.kind.encode(part.iloc[:, i])
+            gaps = part.iloc[:, self.gapped].isna().to_numpy(dtype=bool)
+        refuse_infinity(values, getattr(part, "columns", range(part.shape[1])))
+        return np.hstack([values, gaps]) if self.gapped else values
+
+    def _are_numbers(self, part: Any) -> bool:
+        dtypes = set(part.dtypes) if isinstance(part, pd.DataFrame) else {part.dtype}
+        return all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes) and all(
+            isinstance(c.kind, Number) and not c.kind.origin for c in self.columns
+        )
+
+    def settle(self, drawn: np.ndarray, fixed: Collection[int] = ()) -> np.ndarray:
+        """Bring drawn rows, in place, onto values that may be released and that keep the rules.
+
+        To keep a rule, the columns at the positions in ``fixed`` are the last to move.
+        """
+        ends = {span.end for span in self.spans}
+        for i, column in enumerate(self.columns):
+            if i not in ends:
+                drawn[:, i] = column.settle(drawn[:, i])
+        for span in self.spans:
+            base = span.base(drawn[:, span.start], self.columns)
+            end = replace(self.columns[span.end], mirrors=(False, False))
+            drawn[:, span.end] = end.settle(base + span.distance.settle(drawn[:, span.end]))
+        for flag, position in enumerate(self.gapped, len(self.columns)):
+            drawn[drawn[:, flag] >= 1, position] = np.nan
+        enforce(drawn, self.columns, self.rules, fixed)
+        return drawn
+
+    def _order_categories(self, encoded: np.ndarray) -> None:
+        """Put unordered categories in the order in which they best follow the other columns.
+
+        The generator knows only whether one column rises with another.
+        """
+        ranks = pd.DataFrame(encoded).rank()
+        ranks = ((ranks - ranks.mean()) / ranks.std()).fillna(0).to_numpy(copy=True)
+        for i, column in enumerate(self.columns):
+            kind = column.kind
+            if not isinstance(kind, Category) or kind.ordered or len(kind.names) < 3:
+                continue
+            ranks[:, i] = 0  # its present order means nothing
+            by_category = pd.DataFrame(ranks).groupby(encoded[:, i])
+            means, sizes = by_category.mean().to_numpy(), by_category.size().to_numpy()
+            direction = np.linalg.svd(means * np.sqrt(sizes)[:, None], full_matrices=False)[2][0]
+            order = np.argsort(means @ direction, kind="stable")
+            column.kind = replace(kind, names=[kind.names[j] for j in order])
+            known = ~np.isnan(encoded[:, i])
+            ranks[known, i] = np.argsort(order)[encoded[known, i].astype(int)]
+            ranks[known, i] = (ranks[known, i] - ranks[known, i].mean()) / ranks[known, i].std()
+
+
+def _identifiers(
+    sample: pd.DataFrame,
+    people: np.ndarray,
+    min_people: int,
+    setting: Any,
+    participants: Names,
+    plain: Collection[int],
+) -> tuple[set[int], set[int]]:
+    """Return the positions of the identifiers that the user lists, and of those guessed."""
+    guess, names = split_auto(setting)
+    columns = sample.columns.tolist()
+    if unknown := [name for name in names if name not in columns]:
+        raise ValueError(
+            f"identifiers names {unknown}, which X does not have among its columns "
+            f"{columns[:20]}. A group column is left out already."
+        )
+    listed = {columns.index(name) for name in names}
+    return listed, {
+        i
+        for i, (_, values) in enumerate(sample.items() if guess else ())
+        if i not in listed
+        and i not in plain
+        and is_identifier(values, people, min_people, participants)
+    }
+
+
+# --- Collect drawn floats in a table of the real columns' types.
+
+
+def _plain_dtype(kind: ColumnType) -> np.dtype | None:
+    """Return a column's dtype if numpy's own cast turns its floats into its values."""
+    dtype = pd.api.types.pandas_dtype(kind.dtype)
+    plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return dtype if plain and isinstance(kind, Number) and not kind.origin else None
+
+
+class Collector:
+    """The released table, filled a batch at a time with no copy of it in floats."""
+
+    def __init__(self, schema: ReleaseSchema, n_rows: int) -> None:
+        self.columns = [column.kind for column in schema.columns]
+        dtypes = [_plain_dtype(kind) for kind in self.columns]
+        self.block = None
+        if dtypes[0] is not None and len(set(map(str, dtypes))) == 1:
+            self.block = np.empty((n_rows, len(dtypes)), dtype=dtypes[0])
+        else:
+            self.stores = [np.empty(n_rows, dtype=dtype) for dtype in dtypes]
+
+    def put(self, positions: np.ndarray | slice, rows: np.ndarray) -> None:
+        if self.block is not None:
+            self.block[positions] = rows[:, : len(self.columns)]
+        else:
+            for store, values in zip(self.stores, rows.T, strict=False):
+                store[positions] = values
+
+    def frame(self) -> pd.DataFrame:
+        if self.block is not None:
+            return pd.DataFrame(self.block, copy=False)
+        typed: dict[int, Any] = {}
+        for i, column in enumerate(self.columns):
+            store = self.stores.pop(0)
+            typed[i] = column.decode(store) if _plain_dtype(column) is None else store
+        return pd.DataFrame(typed, copy=False)
+
+    def array(self) -> np.ndarray:
+        return self.frame().to_numpy() if self.block is None else self.block
+
+
+# --- What a synthesizer asks of its table and its people.
+
+MOST_COLUMNS = 2000
+RULES = IDENTIFIERS = [str, list, tuple]  # the constraints of those two parameters
+
+
+def check_shape(X: Table, owner: str) -> None:
+    """Refuse what is not a table, or is too wide."""
+    if X.ndim > 2:
+        raise ValueError(
+            f"X has shape {X.shape}, like windows or images, and {owner} releases "
+            "tables. Turn windows into a table with invariant_learn.datasets.window_features(X), "
+            "and images into features with a network."
+        )
+    if X.shape[1] > MOST_COLUMNS:
+        raise ValueError(
+            f"X has {X.shape[1]:,} columns, and {owner} takes up to {MOST_COLUMNS:,}, "
+            "as it learns the correlation of every pair. Select columns, or reduce them with PCA."
+        )
+
+
+def people_of(inputs: Inputs) -> np.ndarray:
+    """Return a code for each row's person. One row each is fine, and a measurement is not."""
+    people, names = inputs.coded_groups(check=False)
+    return inputs.coded_groups().codes if is_fractional(names) else people
+
+
+def warn_if_not_people(columns: Any, people: np.ndarray, n_labels: int = 0) -> None:
+    """Warn of groups that may be something else, as everything is counted in groups."""
+    n_people = people.max() + 1
+    if columns.nunique().max() < n_people:
+        concern = (
+            f"Each combination of {list(columns)} is taken to be a different person. If one of "
+            "these is a visit or a session, leave it out of the groups."
+        )
+    elif n_people > 0.8 * len(people):
+        concern = (
+            "Nearly every row is taken to be a different person. If people have several rows, "
+            "pass the person as groups, and not the row."
+        )
+    elif n_labels > 3 * n_people:
+        concern = f"There are {n_labels} labels and {n_people} people. Are y and groups swapped?"
+    else:
+        return
+    warn_privacy(
+        f"{concern} With the wrong groups one person's own values count as shared, are released, "
+        "and pass the audit."
+    )
+
+
+def check_enough_people(people: np.ndarray, min_people: int) -> None:
+    if people.max() + 1 < min_people:
+        raise ValueError(
+            f"X has {len(people):,} sample(s) from {people.max() + 1} people, and whatever is "
+            f"released needs min_people={min_people} behind it. Add people, or lower min_people."
+        )

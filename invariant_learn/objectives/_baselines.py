@@ -1,0 +1,132 @@
+"""Cross-gradient training (Shankar et al. 2018)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..backbones._encoders import StackedLinear, StackedMLP
+from ._base import Batch, Objective, Setup, cross_entropy
+
+# --- Adversarial feature learning (Xie et al. 2017).
+
+
+class AFL(Objective):
+    """Maximise the discriminator's loss. The penalty has no lower bound."""
+
+    stackable = True
+
+    def __init__(self, setup: Setup, *, kappa: int = 1, hidden: Sequence[int] = (128,)) -> None:
+        super().__init__(setup)
+        self.kappa = kappa
+        self.adversary = StackedMLP([setup.n_features, *hidden, setup.n_groups], setup.generator)
+
+    def penalty(self, features: Tensor, batch: Batch) -> Tensor:
+        return -self.adversary_loss(features, batch)
+
+
+# --- Gradient reversal (Ganin et al. 2016).
+
+
+class RevGrad(Objective):
+    """AFL's game in one backward pass and one simultaneous update."""
+
+    stackable = True
+
+    def __init__(self, setup: Setup, *, hidden: Sequence[int] = (128,)) -> None:
+        super().__init__(setup)
+        widths = [setup.n_features, *hidden, setup.n_groups]
+        self.discriminator = StackedMLP(widths, setup.generator)
+
+    def losses(
+        self, network: Any, features: Tensor, logits: Tensor, batch: Batch
+    ) -> dict[str, Tensor]:
+        # Equal to the features, with the gradient multiplied by minus lambda.
+        fixed = features.detach()
+        reversed_ = fixed - self.lambda_[:, None, None] * (features - fixed)
+        group = cross_entropy(self.discriminator(reversed_), batch.groups, batch.weight)
+        label = self._label_loss(logits, batch)
+        return {
+            "train_loss": label + group,
+            "label_loss": label,
+            "penalty": -group,
+            "adversary_loss": group,
+        }
+
+
+# --- Deep CORAL (Sun and Saenko 2016), between all pairs of groups.
+
+
+class CORAL(Objective):
+    """Match the feature means and covariances of the groups in the batch.
+
+    The penalty is the mean squared difference of the means' entries plus that of the
+    covariances' entries, averaged over pairs of groups. It is worked out from products
+    between rows, so its cost does not depend on the number of groups.
+    """
+
+    stackable = True
+
+    def penalty(self, features: Tensor, batch: Batch) -> Tensor:
+        same = (batch.groups[:, :, None] == batch.groups[:, None, :]).to(features.dtype)
+        part = batch.weight / (same * batch.weight[:, None]).sum(2)
+        # Differences ignore a common shift, and products of centred rows lose fewer digits.
+        features = features - features.mean(1, keepdim=True)
+        centred = features - same @ (part[:, :, None] * features)
+        width = features.shape[2]
+        means = _pair_mean(features @ features.mT, same, part)
+        has_covariance = same.sum(2) > 1
+        covariances = _pair_mean((centred @ centred.mT).square(), same, part * has_covariance)
+        return means / width + covariances / width**2
+
+
+def _pair_mean(products: Tensor, same: Tensor, part: Tensor) -> Tensor:
+    """Return the mean over pairs of groups of the squared distance between their moments."""
+    n = part.sum(1).round()
+    pairs = part[:, :, None] * part[:, None, :] * (n[:, None, None] * same - 1)
+    return 2 * (pairs * products).sum((1, 2)) / (n * (n - 1)).clamp_min(1)
+
+
+class CrossGrad(Objective):
+    """Train a label network and a group network, each on inputs that confuse the other."""
+
+    stackable = True
+    alpha: Tensor
+    epsilon: Tensor
+
+    def __init__(self, setup: Setup, *, alpha: float = 0.5, epsilon: float = 1.0) -> None:
+        super().__init__(setup)
+        self.group_network = nn.Sequential(
+            setup.make_encoder(), StackedLinear(setup.n_features, setup.n_groups, setup.generator)
+        )
+        self.register_buffer("alpha", torch.tensor([float(alpha)]).float(), persistent=False)
+        self.register_buffer("epsilon", torch.tensor([float(epsilon)]).float(), persistent=False)
+
+    def encode(self, encoder: nn.Module, batch: Batch) -> Tensor:
+        return encoder(batch.X.requires_grad_())
+
+    def _moved(self, X: Tensor, logits: Tensor, target: Tensor) -> Tensor:
+        # Each row follows the gradient of its own loss, so the batch size does not matter.
+        loss = cross_entropy(logits, target, self.epsilon[:, None]).sum()
+        return X.detach() + torch.autograd.grad(loss, X, retain_graph=True)[0]
+
+    def losses(
+        self, network: Any, features: Tensor, logits: Tensor, batch: Batch
+    ) -> dict[str, Tensor]:
+        group_logits = self.group_network(batch.X)
+        other_group = self._moved(batch.X, group_logits, batch.groups)
+        other_label = self._moved(batch.X, logits, batch.y)
+        label = cross_entropy(logits, batch.y, batch.label_weight)
+        penalty = cross_entropy(network(other_group), batch.y, batch.label_weight)
+        group = torch.lerp(
+            cross_entropy(group_logits, batch.groups, batch.weight),
+            cross_entropy(self.group_network(other_label), batch.groups, batch.weight),
+            self.alpha,
+        )
+        return {
+            "train_loss": (1 - self.alpha) * label + self.lambda_ * self.alpha * penalty + group,
+            "label_loss": label,
+            "penalty": penalty,
+            "adversary_loss": group,
+        }
