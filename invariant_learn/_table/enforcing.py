@@ -55,7 +55,7 @@ def spare_rows(columns: list[Column], rules: list[Rule]) -> np.ndarray:
     return np.delete(values, broken, axis=1)
 
 
-def check(columns: list[Column], rules: list[Rule]) -> None:
+def check_feasible(columns: list[Column], rules: list[Rule]) -> None:
     """Raise `ImpossibleRulesError` unless the rules can hold together."""
     for linked in _linked(rules, len(columns)):
         spare_rows(columns, linked)

@@ -10,7 +10,7 @@ from scipy import sparse
 from .._data.kinds import Category, Time
 from .._warnings import warn_data, warn_result
 from .column import Column
-from .enforcing import ImpossibleRulesError, check
+from .enforcing import ImpossibleRulesError, check_feasible
 from .patterns import Evidence, bounded_sums, find_equalities, lookups
 from .rules import Linear, Lookup, Rule, parse_rules, rule_text
 
@@ -133,7 +133,7 @@ def choose_rules(
     rules = [rule for rule in found if not any(_same(rule, own) for own in stated)] + stated
     while True:
         try:
-            check(columns, rules)
+            check_feasible(columns, rules)
             return rules
         except ImpossibleRulesError as error:
             spare = [rule for rule in error.rules if rule not in stated]
@@ -175,7 +175,7 @@ def _same(found: Rule, stated: Rule) -> bool:
 
 def can_hold(columns: list[Column], rules: list[Rule]) -> bool:
     try:
-        check(columns, rules)
+        check_feasible(columns, rules)
     except ImpossibleRulesError:
         return False
     return True

@@ -7,16 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from .._data.inputs import Inputs
 from .._data.kinds import Boolean, Category, ColumnType, Number, Time
-from .._data.tables import Table, is_text, refuse_infinity
-from .._data.targets import is_fractional
+from .._data.tables import is_text, refuse_infinity
 from .._warnings import warn_privacy
 from .column import Column
 from .enforcing import enforce
 from .find_rules import choose_rules, split_auto
 from .rules import Linear, Rule, rule_text
-from .screening import WARNINGS, Names, blank, is_identifier, quantity, screen
+from .screening import WARNINGS, Names, blank, is_identifier, screen, screen_quantity
 
 # --- An end that follows its start closely is learned as the distance from it, which so survives.
 
@@ -45,14 +43,14 @@ def learn_spans(
     min_people: int,
     columns: list[Column],
     rules: list[Rule],
-    plain: Collection[int],
+    as_is: Collection[int],
 ) -> list[Span]:
     """Return spans in an order in which they can be added up, and adjust their columns."""
     spans: list[Span] = []
     ruled = {i for r in rules if not isinstance(r, Linear) or r.relation == "==" for i in r.columns}
     orders = [r.columns for r in rules if isinstance(r, Linear) and r.is_order]
-    taken, anchored = set(plain), set(plain)
-    for first, last in [*_dates(floats, columns, plain), *(p for p in orders if p[1] not in ruled)]:
+    taken, anchored = set(as_is), set(as_is)
+    for first, last in [*_dates(floats, columns, as_is), *(p for p in orders if p[1] not in ruled)]:
         start, end, starts, ends = columns[first], columns[last], floats[:, first], floats[:, last]
         known = ~np.isnan(ends)
         if last in taken or not known.any() or np.isnan(starts[known]).any():
@@ -66,7 +64,7 @@ def learn_spans(
         if abs(np.nanmedian(lengths)) * end.scale < _LONG or len(np.unique(lengths[known])) <= 32:
             end.cycle = None
         lengths = end.warp(ends) - Span(first, last, end).base(starts, columns)
-        distance = quantity(pd.Series(lengths.round(9)), people, min_people)[0]
+        distance = screen_quantity(pd.Series(lengths.round(9)), people, min_people)[0]
         if distance.limits is None:
             continue
         spans.append(Span(first, last, distance))
@@ -79,12 +77,12 @@ def learn_spans(
     return spans
 
 
-def _dates(floats: np.ndarray, columns: list[Column], plain: Collection[int]) -> list[list[int]]:
+def _dates(floats: np.ndarray, columns: list[Column], as_is: Collection[int]) -> list[list[int]]:
     """Pair each date with the one that it follows most closely, starting from the rows' time."""
     clocks = [str(getattr(column.kind, "clock", "")) for column in columns]
     dated = [i for i, c in enumerate(columns) if clocks[i].startswith("datetime") and c.limits]
     seconds = pd.DataFrame({i: floats[:, i] * columns[i].scale for i in dated})
-    placed, pairs = [i for i in dated if i in plain], []
+    placed, pairs = [i for i in dated if i in as_is], []
     for last in seconds.drop(columns=placed).mean().sort_values().index:
         if placed:
             apart = seconds[placed].sub(seconds[last], axis=0).dropna(how="all").dropna(axis=1)
@@ -121,7 +119,7 @@ def _leave_room(start: Column, end: Column, distance: Column) -> None:
 class ReleaseSchema:
     """A table is encoded as a float for each column, then a 0 or 1 for each that has gaps.
 
-    A model learns what `encode` gives, and `settle` turns its draws into the floats of each
+    A model learns what `encode` gives, and `postprocess` turns its draws into the floats of each
     column's kind. The two differ for times with a cycle, and for the ends of spans.
     """
 
@@ -140,20 +138,20 @@ class ReleaseSchema:
         *,
         rules: Any = "auto",
         identifiers: Any = "auto",
-        names: Iterable[Any] = (),
+        participants: Iterable[Any] = (),
         tolerance: float = 0.0,
-        plain: Collection[int] = (),
+        as_is: Collection[int] = (),
         keeps_people: bool = False,
     ) -> "ReleaseSchema":
         """Describe the columns, and warn of those that cannot be released as they are.
 
         ``rules`` and ``identifiers`` are the estimator's, and ``names`` are the people's own.
         A rule is found though a share of ``tolerance`` of the rows break it. The columns at the
-        positions in ``plain`` are not guessed to be identifiers, and are encoded as they are.
+        positions in ``as_is`` are not guessed to be identifiers, and are encoded as they are.
         With ``keeps_people``, the model keeps what is constant for a person so.
         """
-        participants = Names(names)
-        listed, guessed = _identifiers(sample, people, min_people, identifiers, participants, plain)
+        participants = Names(participants)
+        listed, guessed = _identifiers(sample, people, min_people, identifiers, participants, as_is)
         hidden = listed | guessed
         for i in sorted(listed):
             if is_text(sample.iloc[:, i]):
@@ -171,13 +169,13 @@ class ReleaseSchema:
             if own and not (keeps_people and problem == "personal"):
                 warn_privacy(message.format(names=own, min_people=min_people))
         columns = [column for column, _ in found]
-        for i in plain:
+        for i in as_is:
             columns[i].cycle = None
         self = cls(columns)
         if any(isinstance(column.kind, Category) for column in columns):
             self._order_categories(self.floats(sample))
         kept = choose_rules(rules, sample, people, min_people, columns, tolerance, hidden)
-        ends = learn_spans(self.floats(sample), people, min_people, columns, kept, plain)
+        ends = learn_spans(self.floats(sample), people, min_people, columns, kept, as_is)
         return cls(columns, kept, ends)
 
     def rule_texts(self, names: Sequence[Any]) -> list[str]:
@@ -210,10 +208,10 @@ class ReleaseSchema:
 
     def encode(self, part: Any) -> np.ndarray:
         """Return rows from `take` as a model learns them."""
-        return self.unsettled(self.floats(part))
+        return self.to_model_scale(self.floats(part))
 
-    def unsettled(self, values: np.ndarray) -> np.ndarray:
-        """Turn rows as `settle` gives them, in place, into those that a model learns."""
+    def to_model_scale(self, values: np.ndarray) -> np.ndarray:
+        """Turn rows as `postprocess` gives them, in place, into those that a model learns."""
         bases = [span.base(values[:, span.start].copy(), self.columns) for span in self.spans]
         for i, column in enumerate(self.columns):
             if column.cycle is not None:
@@ -223,7 +221,7 @@ class ReleaseSchema:
         return values
 
     def floats(self, part: Any) -> np.ndarray:
-        """Return rows from `take` as `settle` gives them."""
+        """Return rows from `take` as `postprocess` gives them."""
         if self._are_numbers(part):
             values = np.array(part, dtype=np.float64)
             gaps = np.isnan(values[:, self.gapped])
@@ -243,7 +241,7 @@ class ReleaseSchema:
             isinstance(c.kind, Number) and not c.kind.origin for c in self.columns
         )
 
-    def settle(self, drawn: np.ndarray, fixed: Collection[int] = ()) -> np.ndarray:
+    def postprocess(self, drawn: np.ndarray, fixed: Collection[int] = ()) -> np.ndarray:
         """Bring drawn rows, in place, onto values that may be released and that keep the rules.
 
         To keep a rule, the columns at the positions in ``fixed`` are the last to move.
@@ -251,11 +249,13 @@ class ReleaseSchema:
         ends = {span.end for span in self.spans}
         for i, column in enumerate(self.columns):
             if i not in ends:
-                drawn[:, i] = column.settle(drawn[:, i])
+                drawn[:, i] = column.postprocess(drawn[:, i])
         for span in self.spans:
             base = span.base(drawn[:, span.start], self.columns)
             end = replace(self.columns[span.end], mirrors=(False, False))
-            drawn[:, span.end] = end.settle(base + span.distance.settle(drawn[:, span.end]))
+            drawn[:, span.end] = end.postprocess(
+                base + span.distance.postprocess(drawn[:, span.end])
+            )
         for flag, position in enumerate(self.gapped, len(self.columns)):
             drawn[drawn[:, flag] >= 1, position] = np.nan
         enforce(drawn, self.columns, self.rules, fixed)
@@ -289,7 +289,7 @@ def _identifiers(
     min_people: int,
     setting: Any,
     participants: Names,
-    plain: Collection[int],
+    as_is: Collection[int],
 ) -> tuple[set[int], set[int]]:
     """Return the positions of the identifiers that the user lists, and of those guessed."""
     guess, names = split_auto(setting)
@@ -304,7 +304,7 @@ def _identifiers(
         i
         for i, (_, values) in enumerate(sample.items() if guess else ())
         if i not in listed
-        and i not in plain
+        and i not in as_is
         and is_identifier(values, people, min_people, participants)
     }
 
@@ -315,11 +315,11 @@ def _identifiers(
 def _plain_dtype(kind: ColumnType) -> np.dtype | None:
     """Return a column's dtype if numpy's own cast turns its floats into its values."""
     dtype = pd.api.types.pandas_dtype(kind.dtype)
-    plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
-    return dtype if plain and isinstance(kind, Number) and not kind.origin else None
+    as_is = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return dtype if as_is and isinstance(kind, Number) and not kind.origin else None
 
 
-class Collector:
+class TableBuilder:
     """The released table, filled a batch at a time with no copy of it in floats."""
 
     def __init__(self, schema: ReleaseSchema, n_rows: int) -> None:
@@ -349,61 +349,3 @@ class Collector:
 
     def array(self) -> np.ndarray:
         return self.frame().to_numpy() if self.block is None else self.block
-
-
-# --- What a synthesizer asks of its table and its people.
-
-MOST_COLUMNS = 2000
-RULES = IDENTIFIERS = [str, list, tuple]  # the constraints of those two parameters
-
-
-def check_shape(X: Table, owner: str) -> None:
-    """Refuse what is not a table, or is too wide."""
-    if X.ndim > 2:
-        raise ValueError(
-            f"X has shape {X.shape}, like windows or images, and {owner} releases "
-            "tables. Turn windows into a table with invariant_learn.datasets.window_features(X), "
-            "and images into features with a network."
-        )
-    if X.shape[1] > MOST_COLUMNS:
-        raise ValueError(
-            f"X has {X.shape[1]:,} columns, and {owner} takes up to {MOST_COLUMNS:,}, "
-            "as it learns the correlation of every pair. Select columns, or reduce them with PCA."
-        )
-
-
-def people_of(inputs: Inputs) -> np.ndarray:
-    """Return a code for each row's person. One row each is fine, and a measurement is not."""
-    people, names = inputs.coded_groups(check=False)
-    return inputs.coded_groups().codes if is_fractional(names) else people
-
-
-def warn_if_not_people(columns: Any, people: np.ndarray, n_labels: int = 0) -> None:
-    """Warn of groups that may be something else, as everything is counted in groups."""
-    n_people = people.max() + 1
-    if columns.nunique().max() < n_people:
-        concern = (
-            f"Each combination of {list(columns)} is taken to be a different person. If one of "
-            "these is a visit or a session, leave it out of the groups."
-        )
-    elif n_people > 0.8 * len(people):
-        concern = (
-            "Nearly every row is taken to be a different person. If people have several rows, "
-            "pass the person as groups, and not the row."
-        )
-    elif n_labels > 3 * n_people:
-        concern = f"There are {n_labels} labels and {n_people} people. Are y and groups swapped?"
-    else:
-        return
-    warn_privacy(
-        f"{concern} With the wrong groups one person's own values count as shared, are released, "
-        "and pass the audit."
-    )
-
-
-def check_enough_people(people: np.ndarray, min_people: int) -> None:
-    if people.max() + 1 < min_people:
-        raise ValueError(
-            f"X has {len(people):,} sample(s) from {people.max() + 1} people, and whatever is "
-            f"released needs min_people={min_people} behind it. Add people, or lower min_people."
-        )

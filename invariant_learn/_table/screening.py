@@ -148,7 +148,9 @@ def screen(
     """Return what may be released of a column, and the key of the warning that it deserves."""
     text = is_text(values)
     column, problem = (
-        _text(values, people, min_people, names) if text else quantity(values, people, min_people)
+        _text(values, people, min_people, names)
+        if text
+        else screen_quantity(values, people, min_people)
     )
     if column.limits is not None:
         column.has_gaps, column.about_row = values.hasnans, problem != "personal"
@@ -189,7 +191,9 @@ def _text(
     return column, "thin" if np.mean(behind[codes[present]] < min_people) > 0.2 else None
 
 
-def quantity(values: pd.Series, people: np.ndarray, min_people: int) -> tuple[Column, str | None]:
+def screen_quantity(
+    values: pd.Series, people: np.ndarray, min_people: int
+) -> tuple[Column, str | None]:
     """Screen numbers, booleans or times."""
     kind = describe(values)
     column, floats = Column(kind), kind.encode(values)

@@ -10,7 +10,7 @@ from scipy.stats import ks_2samp, norm
 from sklearn.neighbors import NearestNeighbors
 
 from invariant_learn._data.people import clipping_bounds, even_weights
-from invariant_learn._table import column as marginal
+from invariant_learn._table.marginal import learn_marginal
 from invariant_learn.exceptions import PrivacyWarning
 
 from .test_surrogate import quick, system  # noqa: F401
@@ -182,7 +182,7 @@ def test_limits_and_curves_against_counting(seed):
     assert max(len(set(people[values < low])), len(set(people[values > high]))) <= 3
     assert all(len(set(people[values == limit])) not in (1, 2) for limit in (low, high))
 
-    z, points = marginal.learn(values, people, weights := even_weights(people, 3), 3, False)
+    z, points = learn_marginal(values, people, weights := even_weights(people, 3), 3, False)
     drawn = np.interp(norm.ppf((np.arange(4000) + 0.5) / 4000), z, points)
     for cut in np.quantile(values, [0.25, 0.5, 0.75]):
         assert np.mean(drawn <= cut) == pytest.approx(weights[values <= cut].sum(), abs=0.08)

@@ -30,9 +30,9 @@ from ..._base.sklearn_api import (
 from ..._data.inputs import Columns
 from ..._data.sampling import Draws, draw_seed
 from ..._data.tables import unused
-from ..._table.schema import IDENTIFIERS, RULES, warn_if_not_people
 from ..._training.devices import choose_device
 from ..._warnings import quiet, warn_privacy
+from ..base import IDENTIFIERS, RULES, warn_if_not_people
 from ..private.budget import Budget, correlation_error, distribution_error, people_needed
 from ..private.domain import declare
 from ..private.model import PrivateModel

@@ -14,9 +14,9 @@ from ..._data.tables import as_array, as_table, column_names, take, to_pandas, u
 from ..._data.targets import as_columns
 from ..._table.column import Column
 from ..._table.enforcing import enforce
-from ..._table.schema import Collector, ReleaseSchema, people_of
+from ..._table.schema import ReleaseSchema, TableBuilder
 from ..._warnings import warn_data, warn_result
-from ..surrogate.publishing import label_name
+from ..base import label_name, people_of
 from .timeline import Ordered, Series, TimeType
 from .variables import Variables, coded
 
@@ -76,9 +76,9 @@ class Layout:
             settings.min_people,
             rules=settings.rules,
             identifiers=settings.identifiers,
-            names=participants,
+            participants=participants,
             tolerance=_TOLERANCE,
-            plain=[] if time is None else [time],
+            as_is=[] if time is None else [time],
             keeps_people=True,
         )
         if of.kind is not None and time is not None:  # its values are the timeline's to protect
@@ -128,7 +128,7 @@ class Layout:
                 drawn[np.isnan(drawn[:, i]), i] = self.schema.limits[0, i]
         fixed = [i for i in [*self.constants, self.time] if i is not None and i < len(columns)]
         times = None if self.time is None else drawn[:, self.time].copy()
-        self.schema.settle(drawn, fixed)
+        self.schema.postprocess(drawn, fixed)
         if ruled := [i for i in fixed if any(i in rule.columns for rule in rules)]:
             # Mending is by row, so a person's first row has its way, and the others follow.
             wanted = series.firsts(drawn[:, ruled])[series.people]
@@ -152,7 +152,7 @@ class Layout:
                 )
         if times is not None and self.time not in ruled:
             drawn[:, self.time] = times[kept] if ruled else times
-        table = Collector(self.schema, len(drawn))
+        table = TableBuilder(self.schema, len(drawn))
         table.put(slice(None), drawn)
         frame = table.frame()
         if self.time_type is not None and self.time_type.pattern is not None:

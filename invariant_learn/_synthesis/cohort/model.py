@@ -9,7 +9,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from ..._data.sampling import Draws
-from ..._table.schema import check_enough_people
+from ..base import check_enough_people
 from . import matching
 from .layout import Layout, Settings
 from .matching import Moments

@@ -9,7 +9,7 @@ from scipy import linalg
 
 from ..._data.sampling import Draws
 from ..._table.column import Column
-from ..._table.screening import quantity
+from ..._table.screening import screen_quantity
 from .chain import Context, SequentialRegression
 from .layout import Layout, Settings
 from .rows import Course, People
@@ -160,7 +160,7 @@ class PersonModel:
                 chain, refined=chain.refinement(scores, context, rows, real, rng, settings)
             )
         start, length = (
-            quantity(pd.Series(c), real[:n_people], min_people)[0] for c in known.T[width:]
+            screen_quantity(pd.Series(c), real[:n_people], min_people)[0] for c in known.T[width:]
         )
         self = cls(chain, width, traits.shape[1], start, length)
         return self, self._people(matrix, scores.mean)
@@ -171,7 +171,7 @@ class PersonModel:
         matrix = np.full((n_people, self.width + 2 + self.n_traits), np.nan)
         variables.join(variables.values(scores), matrix)
         for i, column in enumerate((self.start, self.length), self.width):
-            matrix[:, i] = column.settle(matrix[:, i])
+            matrix[:, i] = column.postprocess(matrix[:, i])
         return self._people(matrix, scores)
 
     def _people(self, matrix: np.ndarray, scores: np.ndarray) -> People:

@@ -17,8 +17,8 @@ from scipy import sparse
 from ..._data.kinds import SECOND, Boolean, Category, Number, Time, describe, parse_dates
 from ..._data.people import clipping_bounds, count_people
 from ..._data.tables import is_text, refuse_infinity
-from ..._table.schema import check_enough_people
 from ..._warnings import warn_data
+from ..base import check_enough_people
 
 # --- Rows that lie in order of person, and then of time.
 

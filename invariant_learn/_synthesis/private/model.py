@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from tqdm.auto import tqdm
 
 from ..._data.sampling import Draws
-from ..._table.enforcing import check
+from ..._table.enforcing import check_feasible
 from ..._table.find_rules import can_hold, check_kinds, split_auto
 from ..._table.rules import Lookup, Rule, parse_rules
 from ..._table.schema import ReleaseSchema
@@ -280,7 +280,7 @@ def _declared_rules(settings: Settings, domain: list[Declared], names: list[Any]
             "the second column from X, and add it to the sample with Series.map."
         )
     check_kinds(rules, columns, names)
-    check(columns, rules)
+    check_feasible(columns, rules)
     return rules
 
 

@@ -32,16 +32,16 @@ from ..._data.preprocessing import chunks
 from ..._data.sampling import draw_pseudonyms, draw_seed, permutation
 from ..._data.tables import Table, take
 from ..._data.targets import as_columns
-from ..._table.schema import (
+from ..._table.schema import ReleaseSchema, TableBuilder
+from ..._training.devices import choose_device
+from ..base import (
     IDENTIFIERS,
     RULES,
-    Collector,
-    ReleaseSchema,
     check_shape,
+    label_name,
     people_of,
     warn_if_not_people,
 )
-from ..._training.devices import choose_device
 from ..release import Release
 from . import publishing
 from .generator import Generator, draws, match_rows
@@ -50,7 +50,6 @@ from .publishing import (
     check_rows_per_person,
     check_size,
     known_labels,
-    label_name,
     warn_of_false_findings,
 )
 from .strata import Strata, fit_network, network_input, sample_rows
@@ -192,7 +191,12 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         sample.columns = columns.names or [f"x{i}" for i in range(X.shape[1])]
         names = given.coded_groups(check=False).values
         schema = ReleaseSchema.learn(
-            sample, people, min_people, rules=self.rules, identifiers=self.identifiers, names=names
+            sample,
+            people,
+            min_people,
+            rules=self.rules,
+            identifiers=self.identifiers,
+            participants=names,
         )
         encoded = schema.encode(sample)
         inputs = network_input(schema, encoded)
@@ -247,7 +251,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         strata = self._assign(table, labels, people)
         order = permutation(len(people))
         order = order[np.argsort(people[order], kind="stable")]
-        result, steering = Collector(self._schema, len(people)), self._schema.about_row
+        result, steering = TableBuilder(self._schema, len(people)), self._schema.about_row
         with self._bar("Drawing", len(people)) as bar:
             for batch, drawn in draws(self._generator, self._schema, strata, order):
                 real = self._schema.encode(take(table, batch))[:, steering]
@@ -305,7 +309,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         rows, new_labels, owners = publishing.choose_rows(labels[kept], people[kept], count)
         strata = np.where(rows < 0, self._strata.draw(new_labels), assigned[rows])
 
-        result = Collector(self._schema, len(rows))
+        result = TableBuilder(self._schema, len(rows))
         with self._bar("Drawing", len(rows)) as bar:
             order = permutation(len(rows))
             for batch, drawn in draws(self._generator, self._schema, strata, order):

@@ -13,7 +13,7 @@ from sklearn.covariance import ledoit_wolf_shrinkage
 
 from ..._data.people import even_weights, group_indices
 from ..._data.sampling import normal
-from ..._table.column import learn_marginal, normal_scores
+from ..._table.marginal import learn_marginal, normal_scores
 from ..._table.schema import ReleaseSchema
 
 _MANY_PEOPLE = 25  # beyond so many, the way a stratum's people differ is more and more its own
@@ -92,7 +92,7 @@ class Generator:
         """
         sizes = np.maximum(shares * _TRIAL_ROWS, 50).astype(int)
         parts = [self.draw(i, rng.standard_normal((n, len(wanted)))) for i, n in enumerate(sizes)]
-        released = schema.unsettled(schema.settle(np.vstack(parts)))
+        released = schema.to_model_scale(schema.postprocess(np.vstack(parts)))
         error = wanted - _associations(released, (shares / sizes).repeat(sizes))
         trial = np.vstack(parts := [part.clip(*schema.limits) for part in parts])
         error[~np.isfinite(error)] = 0
@@ -214,7 +214,7 @@ def draws(
             order[part], -(-len(part) // max(_BLOCK, _BATCH_VALUES // width))
         ):
             drawn = generator.draw(strata[batch[0]], normal(len(batch), width))
-            yield batch, schema.settle(drawn)
+            yield batch, schema.postprocess(drawn)
 
 
 def match_rows(real: np.ndarray, drawn: np.ndarray, people: np.ndarray) -> np.ndarray:

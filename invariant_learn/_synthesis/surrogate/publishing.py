@@ -14,8 +14,8 @@ from ..._data.people import count_people, cumcount, is_personal, pairs
 from ..._data.sampling import permutation
 from ..._data.tables import Table, take, unused
 from ..._data.targets import as_columns, encode_labels, is_fractional, positions_in
-from ..._table.schema import check_enough_people
 from ..._warnings import quiet, warn_data, warn_privacy, warn_result
+from ..base import check_enough_people
 from ..release import Description
 
 # --- What a release asks of its inputs. Nothing here sets anything.
@@ -59,8 +59,8 @@ def backed_labels(
     if not backed.all():
         warn_privacy(
             f"Fewer than {min_people} people have the labels {classes[~backed][:10].tolist()}, "
-            "which would name them. Nothing is learned from those rows, and release leaves them out. "
-            f"To keep them, merge them into another label. {_NO_LABEL}"
+            "which would name them. Nothing is learned from those rows, and release leaves them "
+            f"out. To keep them, merge them into another label. {_NO_LABEL}"
         )
     return np.where(backed, backed.cumsum() - 1, -1)[codes], classes[backed]
 
@@ -100,11 +100,6 @@ def warn_of_false_findings(labels: np.ndarray, people: np.ndarray, pseudonyms: b
             f"{' '.join(filter(None, concerns))} So a test between people on this table will often "
             "find an effect that is not there. For such analyses, use CohortSynthesizer."
         )
-
-
-def label_name(y: Any) -> Any:
-    name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
-    return name if isinstance(name, str) and name else "label"
 
 
 def check_rows_per_person(value: Any, pseudonyms: Any) -> int | str:

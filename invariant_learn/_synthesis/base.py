@@ -1,0 +1,165 @@
+"""What `SurrogateAnonymizer` and `CohortSynthesizer` share: the way from a table to a `Release`.
+
+Each synthesizer draws its own table and describes it. `Synthesizer._make_release` then attaches
+the audit, which runs when it is first asked for. To test who took part, the audit repeats the
+whole fit on subsets of the people, so a fit records its parameters in ``_fitted_with``.
+"""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import Tags
+
+from .._audit.result import ReleaseAudit, signed
+from .._audit.run import audit_release
+from .._base.saving import Saved
+from .._data.inputs import Inputs
+from .._data.tables import Table
+from .._data.targets import is_fractional
+from .._warnings import quiet, warn_privacy
+from .release import Description, Release
+
+MOST_COLUMNS = 2000
+RULES = IDENTIFIERS = [str, list, tuple]  # the constraints of those two parameters
+
+
+class Synthesizer(Saved, BaseEstimator):
+    """An estimator that learns a table of people and releases a synthetic one.
+
+    A subclass is a dataclass of its parameters, among them ``min_people``.
+    """
+
+    _fitted_with: dict[str, Any]
+
+    def _parameters_of_fit(self, **resolved: Any) -> dict[str, Any]:
+        """Return ``_fitted_with``: the parameters, with what the fit resolved, such as its seed."""
+        # A user's subclass may fix some of the fields, or add parameters of its own.
+        declared = {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+        return declared | self.get_params() | resolved
+
+    def _make_release(
+        self,
+        table: pd.DataFrame,
+        description: Description,
+        *,
+        real: tuple[Any, Any, Any],
+        added_columns: dict[str, Any],
+        remake: Callable[[Self, np.ndarray], tuple[Any, ...]],
+        guarantees: tuple[str, ...] = (),
+        bound: tuple[float, float] | None = None,
+        released_groups: np.ndarray | None = None,
+        release_options: dict[str, Any] | None = None,
+        **audit_options: Any,
+    ) -> Release:
+        """Return a table as a `Release`, whose audit is made on demand.
+
+        Parameters
+        ----------
+        table, description
+            The rows to publish, and what their recipient is told.
+        real : (X, y, groups)
+            The real rows, as `audit_release` takes them.
+        added_columns : dict
+            The names of the table's columns that X lacks, under "released_y" and "pseudonyms".
+        remake : callable
+            Takes an unfitted copy of this estimator and positions of real rows. It fits the copy
+            to those rows alone, and returns what ``remake`` of `audit_release` must.
+        guarantees, bound
+            What holds of the table by construction: in words, and as the best attacker's scores.
+        released_groups : ndarray, optional
+            The real person behind each released row, if there is one.
+        release_options : dict, optional
+            The arguments of ``release`` that the audit lists beside the parameters.
+        **audit_options
+            Passed on to `audit_release`.
+        """
+        X, y, groups = real
+        # Both are taken here, since the estimator may be changed before the audit is asked for.
+        template, parameters = clone(self), self._fitted_with
+        audit_options["min_people"] = parameters["min_people"]
+
+        def remake_from(rows: np.ndarray) -> tuple[Any, ...]:
+            model = clone(template)
+            vars(model).update(parameters, group_column=None, verbose=0, device="cpu")
+            with quiet():  # the first fit has given the same warnings
+                return remake(model, rows)
+
+        def audit_any(released: pd.DataFrame, **options: Any) -> ReleaseAudit:
+            present = {role: name for role, name in added_columns.items() if name in released}
+            return audit_release(X, released, y, groups, **present, **audit_options, **options)
+
+        def audit_as_made() -> ReleaseAudit:
+            audit = audit_any(
+                table, released_groups=released_groups, remake=remake_from, synthetic=True
+            )
+            settings = parameters | (release_options or {})
+            return replace(signed(audit, table, guarantees, settings), bound=bound)
+
+        return Release(table, audit_as_made, description=description, audit_edited=audit_any)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.non_deterministic = True
+        return tags
+
+
+def label_name(y: Any) -> str:
+    """Return the name of the released column that holds y."""
+    name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
+    return name if isinstance(name, str) and name else "label"
+
+
+def check_shape(X: Table, owner: str) -> None:
+    """Refuse what is not a table, or is too wide."""
+    if X.ndim > 2:
+        raise ValueError(
+            f"X has shape {X.shape}, like windows or images, and {owner} releases "
+            "tables. Turn windows into a table with invariant_learn.datasets.window_features(X), "
+            "and images into features with a network."
+        )
+    if X.shape[1] > MOST_COLUMNS:
+        raise ValueError(
+            f"X has {X.shape[1]:,} columns, and {owner} takes up to {MOST_COLUMNS:,}, "
+            "as it learns the correlation of every pair. Select columns, or reduce them with PCA."
+        )
+
+
+def people_of(inputs: Inputs) -> np.ndarray:
+    """Return a code for each row's person. One row each is fine, and a measurement is not."""
+    people, names = inputs.coded_groups(check=False)
+    return inputs.coded_groups().codes if is_fractional(names) else people
+
+
+def warn_if_not_people(columns: Any, people: np.ndarray, n_labels: int = 0) -> None:
+    """Warn of groups that may be something else, as everything is counted in groups."""
+    n_people = people.max() + 1
+    if columns.nunique().max() < n_people:
+        concern = (
+            f"Each combination of {list(columns)} is taken to be a different person. If one of "
+            "these is a visit or a session, leave it out of the groups."
+        )
+    elif n_people > 0.8 * len(people):
+        concern = (
+            "Nearly every row is taken to be a different person. If people have several rows, "
+            "pass the person as groups, and not the row."
+        )
+    elif n_labels > 3 * n_people:
+        concern = f"There are {n_labels} labels and {n_people} people. Are y and groups swapped?"
+    else:
+        return
+    warn_privacy(
+        f"{concern} With the wrong groups one person's own values count as shared, are released, "
+        "and pass the audit."
+    )
+
+
+def check_enough_people(people: np.ndarray, min_people: int) -> None:
+    if people.max() + 1 < min_people:
+        raise ValueError(
+            f"X has {len(people):,} sample(s) from {people.max() + 1} people, and whatever is "
+            f"released needs min_people={min_people} behind it. Add people, or lower min_people."
+        )

@@ -1,0 +1,116 @@
+"""One column's distribution."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from .._data.people import clipping_bounds, count_people, has_people
+
+# --- One column's distribution, with several people behind every part of it.
+#
+# It is held as a curve from a standard normal to the column's values: an array of two rows, for
+# ``np.interp``. A value that many share, such as a pile at zero, is a flat stretch of the curve.
+
+EDGE = 5.0  # the curves end this many standard deviations out
+_PILE = 0.01  # the share of the rows from which a value is kept exactly
+_FAR = 10  # usual gaps between values
+_FEW_VALUES = 32  # up to so many, each is kept exactly
+_CUTS = np.array([0.003, 0.01, 0.025, *np.linspace(0.05, 0.95, 19), 0.975, 0.99, 0.997])
+
+
+def learn_marginal(
+    values: np.ndarray, people: np.ndarray, weights: np.ndarray, min_people: int, discrete: bool
+) -> np.ndarray | None:
+    """Return the curve, or None if fewer than ``min_people`` people have any value."""
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    values, people, weights = values[order], people[order], weights[order]
+    new = np.diff(values, prepend=np.nan) != 0
+    distinct, codes = values[new], new.cumsum() - 1
+    mass = np.bincount(codes, weights)
+    piled = count_people(codes, people, len(distinct)) >= min_people
+    if not discrete and len(distinct) > _FEW_VALUES and piled.any():
+        piled &= (mass >= _PILE * mass.sum()) | _stand_out(distinct, np.bincount(codes))
+    rest = ~piled[codes]
+    spread = None if discrete else _spread(values[rest], people[rest], weights[rest], min_people)
+    if spread is None and not piled.any():
+        return None
+    return _merge(distinct[piled], mass[piled], spread, weights[rest].sum())
+
+
+def _stand_out(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Mark the values that are far commoner than their neighbours, or lie far from both."""
+    around = np.convolve(np.pad(counts, 2, "reflect"), [0.25, 0.25, 0, 0.25, 0.25], "valid")
+    gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
+    return (counts >= 3 * around + 2) | (np.minimum(gaps[1:], gaps[:-1]) > _FAR * np.median(gaps))
+
+
+def _spread(
+    ordered: np.ndarray, people: np.ndarray, weights: np.ndarray, min_people: int
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return some values, and the share of the rows below each. Between two are several people."""
+    limits = clipping_bounds(ordered, people, min_people)
+    if limits is None:
+        return None
+    low, high = limits
+    if low == high:
+        return np.array([low, low]), np.array([0.0, 1.0])
+    below = np.concatenate([[0], weights.cumsum() / weights.sum()])
+    first, last = np.searchsorted(ordered, low), np.searchsorted(ordered, high, "right")
+    ends = np.searchsorted(below, _CUTS)
+    changes = np.flatnonzero(np.diff(people, append=-1)) + 1
+    if 4 * len(changes) < len(people):  # each has nearly one value, and a bend there would show it
+        ends = changes[np.searchsorted(changes, ends).clip(max=len(changes) - 1)]
+    ends = np.searchsorted(ordered, ordered[ends - 1], "right")
+    cuts = [first]
+    for end in ends[(ends > first) & (ends < last)].tolist():
+        if has_people(people[cuts[-1] : end], min_people):
+            cuts.append(end)
+    while len(cuts) > 1 and not has_people(people[cuts[-1] : last], min_people):
+        cuts.pop()
+    inner = np.array(cuts[1:], dtype=int)
+    points = np.concatenate([[low], ordered[inner - 1] / 2 + ordered[inner] / 2, [high]])
+    return points, below[[*cuts, last]]
+
+
+def _with_tails(points: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """Add two ends that no row gives away: they continue the slope, as a normal's tails would."""
+    ends, middle = points[[0, -1]], np.interp(z[[0, -1]].mean(), z, points)
+    slopes = np.abs(ends - middle) / max((z[-1] - z[0]) / 2, 0.5)
+    low, high = ends + slopes * (np.array([-EDGE, EDGE]) - z[[0, -1]])
+    return np.concatenate([[low], points, [high]])
+
+
+def _probit(shares: np.ndarray) -> np.ndarray:
+    return ndtri(shares.clip(0, 1)).clip(-EDGE, EDGE)
+
+
+def _merge(
+    piles: np.ndarray,
+    mass: np.ndarray,
+    spread: tuple[np.ndarray, np.ndarray] | None,
+    spread_mass: float,
+) -> np.ndarray:
+    """Return the curve of a mixture of exact values and a spread."""
+    points, before, after = piles, np.zeros(len(piles)), np.zeros(len(piles))
+    piled = np.concatenate([[0], mass.cumsum()])
+    if spread is not None:
+        inner, below = spread[0], spread[1] * spread_mass
+        z = _probit((below + piled[np.searchsorted(piles, inner)]) / (spread_mass + piled[-1]))
+        inner, below = _with_tails(inner, z), np.concatenate([[0], below, [spread_mass]])
+        before = np.concatenate([np.interp(piles, inner, below), below])
+        points, after = np.concatenate([piles, inner]), before.copy()
+    before += piled[np.searchsorted(piles, points)]
+    after += piled[np.searchsorted(piles, points, "right")]
+    shares, values = np.concatenate([before, after]) / after.max(), np.tile(points, 2)
+    points = np.unique(shares + 1j * values)  # sorts pairs, and far quicker than along an axis
+    return np.vstack([_probit(points.real), np.sort(points.imag)])
+
+
+def normal_scores(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the mean of the standard normal over each value's share of the rows, 0 if missing."""
+    present, found = ~np.isnan(values), np.zeros(len(values))
+    if present.any():
+        codes = np.unique(values[present], return_inverse=True)[1]
+        mass = np.bincount(codes, weights[present]) / weights[present].sum()
+        density = np.exp(-(ndtri(mass.cumsum()[:-1]) ** 2) / 2) / np.sqrt(2 * np.pi)
+        found[present] = (-np.diff(density, prepend=0, append=0) / mass)[codes]
+    return found
