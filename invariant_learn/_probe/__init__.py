@@ -1,1 +1,1 @@
-"""What features still say of a group."""
+"""Measure leakage: train fresh attackers to recover the groups from features."""

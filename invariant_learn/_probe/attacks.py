@@ -1,6 +1,11 @@
-"""Choose the rows to probe, train attackers on some, and collect their guesses of the others."""
+"""Cross-validate attackers on one table and one target, and score their guesses.
 
-from collections.abc import Iterable, Sequence
+`run_attackers` trains scikit-learn's attackers split by split, and the MLPs of all splits as one
+torch stack. It returns out-of-fold `Guesses`, which `balanced_accuracy`, `pooled_accuracy` and
+`r_squared` turn into a figure with a 95% interval.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
@@ -9,138 +14,37 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.stats import rankdata
 from sklearn.base import clone
-from sklearn.model_selection import PredefinedSplit
 from sklearn.utils.parallel import Parallel, delayed
 from torch.nn.functional import cross_entropy, mse_loss
 
-from .._data.people import cumcount
-from .._data.sampling import assign_folds
-from .._stats.attackers import predictions, probabilities, standardised, suite
+from .._data.people import group_indices, pairs
+from .._stats.attackers import make_attackers, predictions, probabilities, standardised
+from .._stats.intervals import PeopleInCells, clopper_pearson
 from .._training.devices import choose_device, plain_torch
 from .._training.optimizers import FlatRMSprop, set_gradients
 from ..backbones._encoders import StackedMLP
-from .report import ONE_GROUP, balanced_accuracy
+from .sample import N_FOLDS, ONE_GROUP, Splits
 
-# --- The probe's MLP: one stack with a member for each split.
-
-_HIDDEN, _BATCH = 128, 256
-_RATE, _MOMENTUM = 0.012, 0.8  # found by trial, on 16 features
-_EPOCHS, _STEPS = 50, (150, 700)
-
-
-@plain_torch()
-@torch.enable_grad()
-def network_answers(
-    known: Sequence[np.ndarray],
-    truth: Sequence[np.ndarray],
-    unknown: Sequence[np.ndarray],
-    n_groups: int,
-    seed: int,
-    device: torch.device,
-) -> list[np.ndarray]:
-    """Train on each split's standardised rows, and return the answers for its others.
-
-    They are probabilities of ``n_groups`` groups, or with 0 groups the values of a quantity.
-    """
-    generator, rng = torch.Generator().manual_seed(seed), np.random.default_rng(seed)
-    stack = StackedMLP([known[0].shape[1], _HIDDEN, n_groups or 1], generator)
-    for parameter in stack.parameters():
-        parameter.data = parameter.data.repeat(len(known), 1, 1).to(device)
-    rate = _RATE * min(1, (16 / known[0].shape[1]) ** 0.5)  # every weight moves by about as much
-    optimizer = FlatRMSprop(list(stack.parameters()), rate)
-
-    target = np.concatenate(truth)
-    centre, scale = (0, 1) if n_groups else (target.mean(), target.std() or 1)
-    y = torch.as_tensor((target - centre) / scale, dtype=torch.long if n_groups else torch.float32)
-    X, y = torch.as_tensor(np.vstack(known, dtype=np.float32)).to(device), y.to(device)
-    sizes = np.array([len(rows) for rows in known])
-    batch = min(_BATCH, sizes.max())
-    steps = int(np.clip(_EPOCHS * sizes.max() / batch, *_STEPS))
-    orders = [
-        start + np.concatenate([rng.permutation(n) for _ in range(ceil(steps * batch / n))])
-        for start, n in zip(sizes.cumsum() - sizes, sizes, strict=True)
-    ]
-    batches = np.stack([order[: steps * batch].reshape(steps, batch) for order in orders], 1)
-    for step, rows in enumerate(torch.as_tensor(batches).flatten(1).to(device)):
-        outputs = stack(X.index_select(0, rows).unflatten(0, (len(known), batch))).flatten(0, 1)
-        wanted = y.index_select(0, rows)
-        loss = cross_entropy(outputs, wanted) if n_groups else mse_loss(outputs[:, 0], wanted)
-        set_gradients(optimizer, loss, own_memory=False)
-        optimizer.param_groups[0] |= {"lr": rate * (1 - step / steps), "momentum": _MOMENTUM}
-        optimizer.step()
-
-    answers = []
-    with torch.no_grad():
-        for member, rows in enumerate(unknown):
-            X = torch.as_tensor(rows.clip(-1e6, 1e6), dtype=torch.float32).to(device)
-            outputs = stack(X.expand(len(known), -1, -1))[member]
-            found = (outputs.softmax(1) if n_groups else outputs[:, 0]).cpu().numpy()
-            answers.append(found if n_groups else found.astype(float) * scale + centre)
-    return answers
-
-
-Splits = Iterable[tuple[np.ndarray, np.ndarray]]
-FOLDS = 3
-_RANKS = ", for ranks"
+_MLP_WIDTH, _MLP_BATCH_SIZE = 128, 256
+_MLP_LEARNING_RATE, _MLP_MOMENTUM = 0.012, 0.8  # found by trial, on 16 features
+_MLP_EPOCHS, _MLP_MIN_STEPS, _MLP_MAX_STEPS = 50, 150, 700
 # Trees and neighbours give probabilities of zero. Mixing in this much of the groups'
 # frequencies keeps logarithms finite and changes no single-row guess.
 _SMOOTHING = 0.02
+_FOR_RANKS = ", for ranks"  # ends the name of a regressor that predicts a quantity's rank
+_BAG_SHUFFLES = 10  # each group's rows are bagged this often, which steadies the mean
 
 
-def dealt_folds(units: np.ndarray, strata: np.ndarray, seed: int) -> Splits:
-    """Deal each stratum's units in turn to the folds. A unit's rows stay together."""
-    return list(
-        PredefinedSplit(assign_folds(strata, FOLDS, np.random.default_rng(seed), units)).split()
-    )
+@dataclass(frozen=True)
+class Attackers:
+    """Which attackers to train, and where. ``estimators`` is None for the built-in ones."""
 
-
-def recording_folds(
-    units: np.ndarray, groups: np.ndarray, kinds: np.ndarray | None, X: Any, seed: int
-) -> Splits:
-    """Deal each group's recordings to the folds, so that alike ones land in different folds.
-
-    Otherwise a group's held-out recordings show just the activities that its training ones lack,
-    and the attacker does worse than chance. Alike means of one of the ``kinds``, or near in X.
-    """
-    _, first, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
-    rng, fold = np.random.default_rng(seed), np.zeros(len(first), dtype=int)
-    means = sparse.csr_array(
-        (1 / np.bincount(unit_of_row)[unit_of_row], (unit_of_row, np.arange(len(units))))
-    )
-    for group in np.unique(groups):
-        own = rng.permutation(np.flatnonzero(groups[first] == group))
-        if kinds is not None:  # the same in every group, also where a kind has one recording
-            fold[own] = (kinds[first[own]] + cumcount(kinds[first[own]])) % FOLDS
-        if not np.ptp(fold[own]):
-            if 1 < len(own) <= 2000:
-                centres = means[own] @ X
-                centres = centres.toarray() if sparse.issparse(centres) else centres
-                own = own[leaves_list(linkage(centres, "average"))]
-            fold[own] = (group + np.arange(len(own))) % FOLDS
-    return list(PredefinedSplit(fold[unit_of_row]).split())
-
-
-def subsample(codes: np.ndarray, max_rows: int | None, seed: int) -> np.ndarray:
-    """Return rows to probe: all of a small group, and an equal cap on the large ones.
-
-    A group of one row cannot be both learned and scored, and is left out. Where the cap would
-    fall below 30 rows, too few to learn from, a random choice of the groups is probed.
-    """
-    rng, counts = np.random.default_rng(seed), np.bincount(codes)
-    probed, cap = counts > 1, len(codes)
-    if probed.sum() < 2:
-        raise ValueError(ONE_GROUP)
-    order = np.lexsort((rng.random(len(codes)), codes))
-    rank = cumcount(codes[order])
-    if max_rows is not None and len(codes) > max_rows:
-        cap = max(30, int(np.searchsorted(np.cumsum(np.bincount(rank)), max_rows, side="right")))
-        drawn = rng.permutation(np.flatnonzero(probed))
-        fitting = np.searchsorted(np.minimum(counts[drawn], cap).cumsum(), max_rows, side="right")
-        probed[drawn[max(2, int(fitting)) :]] = False
-    return np.sort(order[(rank < cap) & probed[codes[order]]])
+    estimators: Any = None
+    seed: int = 0
+    n_jobs: int | None = None
+    device: Any = "auto"
 
 
 class Guesses(NamedTuple):
@@ -157,20 +61,19 @@ class Guesses(NamedTuple):
     nll: float
 
 
-@dataclass(frozen=True)
-class Attackers:
-    """The user's attackers, or None for the built-in ones, and where they train."""
+class Accuracy(NamedTuple):
+    """A balanced accuracy or an R2, its 95% interval, and what guessing would get."""
 
-    given: Any = None
-    seed: int = 0
-    n_jobs: int | None = None
-    device: Any = "auto"
+    value: float
+    low: float
+    high: float
+    chance: float
 
 
-def guess(
+def run_attackers(
     X: Any, values: np.ndarray, continuous: bool, splits: Splits, attackers: Attackers
 ) -> dict[str, Guesses]:
-    """Return each attacker's guesses over all splits."""
+    """Return each attacker's guesses at ``values`` over all splits, by the attacker's name."""
     splits, device = list(splits), choose_device(attackers.device)
     if not continuous and not all(np.isin(values[b], values[a]).all() for a, b in splits):
         raise ValueError(
@@ -178,42 +81,42 @@ def guess(
             "group, so leaking features would look invariant. Split within groups, for "
             "example with StratifiedKFold."
         )
-    n_groups = 0 if continuous else values.max() + 1
-    task = delayed(partial(_answers, X, values, n_groups, attackers))
-    found = Parallel(attackers.n_jobs)(task(*split) for split in splits)
-    if attackers.given is None and not sparse.issparse(X):
-        for start in range(0, len(splits), FOLDS):
-            stack = splits[start : start + FOLDS]
-            known, unknown = zip(*(standardised(X, *split) for split in stack), strict=True)
-            truths = [values[train] for train, _ in stack]
-            stacked = network_answers(known, truths, unknown, n_groups, attackers.seed, device)
-            for position, own in enumerate(stacked, start):
-                found[position] = {"linear": None, "MLP": own} | found[position]
-    for own in found if attackers.given is None else ():
+    n_groups, built_in = 0 if continuous else values.max() + 1, attackers.estimators is None
+    task = delayed(partial(_sklearn_answers, X, values, n_groups, attackers))
+    by_split = Parallel(attackers.n_jobs)(task(*split) for split in splits)
+    if built_in and not sparse.issparse(X):
+        for start in range(0, len(splits), N_FOLDS):
+            stack = splits[start : start + N_FOLDS]
+            X_train, X_test = zip(*(standardised(X, *split) for split in stack), strict=True)
+            y_train = [values[train] for train, _ in stack]
+            stacked = mlp_answers(X_train, y_train, X_test, n_groups, attackers.seed, device)
+            for position, answers in enumerate(stacked, start):
+                # The placeholder keeps "linear" first in the report.
+                by_split[position] = {"linear": None, "MLP": answers} | by_split[position]
+    for split in by_split if built_in else ():
         # They err on different rows, so their mean often beats the best of them.
-        own["all but linear, averaged"] = (own["MLP"] + own["neighbours"] + own["trees"]) / 3
+        split["all but linear, averaged"] = (
+            split["MLP"] + split["neighbours"] + split["trees"]
+        ) / 3
 
     rows, guesses = np.concatenate([test for _, test in splits]), {}
-    for name in found[0]:
-        answers = np.concatenate([own[name] for own in found])
+    for name in by_split[0]:
+        answers = np.concatenate([split[name] for split in by_split])
         if continuous:
-            truth = rankdata(values) if name.endswith(_RANKS) else values
+            truth = rankdata(values) if name.endswith(_FOR_RANKS) else values
             guesses[name] = Guesses(rows, truth[rows], answers, np.nan)
             continue
-        shares = [
-            np.bincount(values[train], minlength=n_groups) / len(train) for train, _ in splits
-        ]
-        prior = np.repeat(np.array(shares, np.float32), [len(test) for _, test in splits], axis=0)
+        prior = _training_frequencies(values, splits)
         ratio = (1 - _SMOOTHING) * answers / np.maximum(prior, 1e-12) + _SMOOTHING
         nll = -np.log((ratio * prior)[np.arange(len(rows)), values[rows]]).mean(dtype=float)
-        answers = np.log(ratio, dtype=np.float32)
-        if attackers.given is not None:
-            answers = _recalibrated(values[rows], answers, np.bincount(values))
-        guesses[name] = Guesses(rows, values[rows], answers, float(nll))
+        evidence = np.log(ratio, dtype=np.float32)
+        if not built_in:
+            evidence = _recalibrated(values[rows], evidence, np.bincount(values))
+        guesses[name] = Guesses(rows, values[rows], evidence, float(nll))
     return guesses
 
 
-def _answers(
+def _sklearn_answers(
     X: Any,
     values: np.ndarray,
     n_groups: int,
@@ -221,27 +124,147 @@ def _answers(
     train: np.ndarray,
     test: np.ndarray,
 ) -> dict[str, np.ndarray]:
-    """Return the probabilities of scikit-learn's attackers, or with no groups their predictions."""
-    (known, unknown), truth = standardised(X, train, test), values[train]
-    models = suite(attackers.given, known, truth, not n_groups, attackers.seed)
+    """Return each attacker's probabilities for one split, or with 0 groups its predictions."""
+    (X_train, X_test), y_train = standardised(X, train, test), values[train]
+    models = make_attackers(attackers.estimators, X_train, y_train, not n_groups, attackers.seed)
     if n_groups:
-        return {n: probabilities(m, known, truth, unknown, n_groups) for n, m in models.items()}
-    tasks = {name: (model, truth) for name, model in models.items()}
-    if attackers.given is None:  # extreme values would hide that the order is known
-        name = [*models][-1]
-        tasks[name + _RANKS] = clone(models[name]), rankdata(values)[train]
-    return {n: np.ravel(predictions(m, known, wanted, unknown)) for n, (m, wanted) in tasks.items()}
+        return {
+            name: probabilities(model, X_train, y_train, X_test, n_groups)
+            for name, model in models.items()
+        }
+    tasks = {name: (model, y_train) for name, model in models.items()}
+    if attackers.estimators is None:  # extreme values would hide that the order is known
+        forest = [*models][-1]
+        tasks[forest + _FOR_RANKS] = clone(models[forest]), rankdata(values)[train]
+    return {
+        name: np.ravel(predictions(model, X_train, target, X_test))
+        for name, (model, target) in tasks.items()
+    }
+
+
+@plain_torch()
+@torch.enable_grad()
+def mlp_answers(
+    X_train: Sequence[np.ndarray],
+    y_train: Sequence[np.ndarray],
+    X_test: Sequence[np.ndarray],
+    n_groups: int,
+    seed: int,
+    device: torch.device,
+) -> list[np.ndarray]:
+    """Train an MLP on each split's standardised rows, all as one stack, and return its answers.
+
+    They are probabilities of ``n_groups`` groups, or with 0 groups the values of a quantity.
+    """
+    n_splits, n_columns = len(X_train), X_train[0].shape[1]
+    generator, rng = torch.Generator().manual_seed(seed), np.random.default_rng(seed)
+    stack = StackedMLP([n_columns, _MLP_WIDTH, n_groups or 1], generator)
+    for parameter in stack.parameters():
+        parameter.data = parameter.data.repeat(n_splits, 1, 1).to(device)
+    # RMSprop moves every weight by about the rate, so a wider input needs a lower one.
+    rate = _MLP_LEARNING_RATE * min(1, (16 / n_columns) ** 0.5)
+    optimizer = FlatRMSprop(list(stack.parameters()), rate)
+
+    target = np.concatenate(y_train)
+    centre, scale = (0, 1) if n_groups else (target.mean(), target.std() or 1)
+    y = torch.as_tensor((target - centre) / scale, dtype=torch.long if n_groups else torch.float32)
+    X, y = torch.as_tensor(np.vstack(X_train, dtype=np.float32)).to(device), y.to(device)
+    batches = _shuffled_batches(np.array([len(rows) for rows in X_train]), rng)
+    for step, rows in enumerate(torch.as_tensor(batches).flatten(1).to(device)):
+        outputs = stack(X.index_select(0, rows).unflatten(0, (n_splits, -1))).flatten(0, 1)
+        truth = y.index_select(0, rows)
+        loss = cross_entropy(outputs, truth) if n_groups else mse_loss(outputs[:, 0], truth)
+        set_gradients(optimizer, loss, own_memory=False)
+        decayed = rate * (1 - step / len(batches))
+        optimizer.param_groups[0] |= {"lr": decayed, "momentum": _MLP_MOMENTUM}
+        optimizer.step()
+
+    answers = []
+    with torch.no_grad():
+        for member, rows in enumerate(X_test):
+            X = torch.as_tensor(rows.clip(-1e6, 1e6), dtype=torch.float32).to(device)
+            outputs = stack(X.expand(n_splits, -1, -1))[member]
+            predicted = (outputs.softmax(1) if n_groups else outputs[:, 0]).cpu().numpy()
+            answers.append(predicted if n_groups else predicted.astype(float) * scale + centre)
+    return answers
+
+
+def _shuffled_batches(sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return (steps, splits, batch) positions in the splits' concatenated training rows."""
+    batch_size = min(_MLP_BATCH_SIZE, sizes.max())
+    steps = int(np.clip(_MLP_EPOCHS * sizes.max() / batch_size, _MLP_MIN_STEPS, _MLP_MAX_STEPS))
+    n_drawn = steps * batch_size
+    orders = [
+        start + np.concatenate([rng.permutation(size) for _ in range(ceil(n_drawn / size))])
+        for start, size in zip(sizes.cumsum() - sizes, sizes, strict=True)
+    ]
+    return np.stack([order[:n_drawn].reshape(steps, batch_size) for order in orders], 1)
+
+
+def _training_frequencies(codes: np.ndarray, splits: Splits) -> np.ndarray:
+    """Return, for each test row, every group's share of the rows that its attacker trained on."""
+    shares = [
+        np.bincount(codes[train], minlength=codes.max() + 1) / len(train) for train, _ in splits
+    ]
+    return np.repeat(np.array(shares, np.float32), [len(test) for _, test in splits], axis=0)
 
 
 def _recalibrated(truth: np.ndarray, evidence: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Allow for a user's attacker whose probabilities do not follow the groups' frequencies.
 
     One with class weights has discounted those already, and a boosted one stays near even odds.
-    Dividing by the frequencies then names the rarest group every time. So also read the evidence
-    against its own mean over the groups, and keep the stronger attack.
+    Dividing by the frequencies then names the rarest group every time. So also try the evidence
+    less its own mean over the groups, and keep whichever attack is stronger.
     """
     if counts.max() <= 1.1 * counts[counts > 0].min():
         return evidence
-    level = np.average(evidence, 0, weights=1 / np.bincount(truth)[truth])
-    readings = evidence, (evidence - level).astype(np.float32)
-    return max(readings, key=lambda e: balanced_accuracy(truth, e, np.arange(len(truth))).value)
+    mean = np.average(evidence, 0, weights=1 / np.bincount(truth)[truth])
+    attacks = evidence, (evidence - mean).astype(np.float32)
+    return max(attacks, key=lambda e: balanced_accuracy(truth, e, np.arange(len(truth))).value)
+
+
+def balanced_accuracy(truth: np.ndarray, evidence: np.ndarray, units: np.ndarray) -> Accuracy:
+    """Score guesses among the groups present. Rows of one unit count as one independent trial."""
+    present, codes = np.unique(truth, return_inverse=True)
+    if len(present) < 2:
+        raise ValueError(ONE_GROUP)
+    hits = evidence[:, present].argmax(1) == codes
+    value = float(np.mean(np.bincount(codes, hits) / np.bincount(codes)))
+    # Kish's effective sample size, where a unit's weight is that of its rows in the mean above.
+    row_weights = 1 / (len(present) * np.bincount(codes)[codes])
+    trials = 1 / np.sum(np.bincount(np.unique(units, return_inverse=True)[1], row_weights) ** 2)
+    return Accuracy(value, *clopper_pearson(value * trials, trials), 1 / len(present))
+
+
+def pooled_accuracy(
+    rows: np.ndarray, truth: np.ndarray, evidence: np.ndarray, bag_size: int, seed: int
+) -> Accuracy | None:
+    """Score an attacker that adds up its evidence over a bag of rows from one group.
+
+    Groups with too few rows for a bag are left out. None means that fewer than two remain.
+    """
+    rng, distinct = np.random.default_rng(seed), np.unique(rows, return_index=True)[1]
+    groups = [distinct[at] for at in group_indices(truth[distinct]) if len(at) >= bag_size]
+    if len(groups) < 2:
+        return None
+    orders = [rng.permutation(members) for members in groups for _ in range(_BAG_SHUFFLES)]
+    bagged = [order[: len(order) // bag_size * bag_size].reshape(-1, bag_size) for order in orders]
+    scored = [(truth[bags[:, 0]], evidence[bags].sum(1), np.arange(len(bags))) for bags in bagged]
+    bag_truth, bag_evidence, bag_number = map(np.concatenate, zip(*scored, strict=True))
+    # Shuffling again makes no new evidence, so a group's n-th bags count as one trial together.
+    return balanced_accuracy(bag_truth, bag_evidence, pairs(bag_truth, bag_number))
+
+
+def r_squared(truth: np.ndarray, predicted: np.ndarray, units: np.ndarray) -> Accuracy:
+    """Return R2, with a 95% interval that holds for new units."""
+    if not np.ptp(truth):
+        raise ValueError("The attribute has one value in the scored rows. Pass rows that differ.")
+    errors, deviations = (truth - predicted) ** 2, (truth - truth.mean()) ** 2
+    if not (unexplained := float(errors.sum() / deviations.sum())):
+        return Accuracy(1.0, 1.0, 1.0, 0.0)
+    # The delta method: the error of log(1 - R2) is about that of the mean of these terms.
+    terms = errors / errors.mean() - deviations / deviations.mean()
+    people = PeopleInCells.of(np.zeros(len(truth), dtype=int), 1, units, np.ones(len(truth)))
+    with np.errstate(over="ignore"):
+        low, high = unexplained * np.exp(people.jackknife(terms[:, None]).interval(0.95)).ravel()
+    return Accuracy(1 - unexplained, float(1 - high), float(1 - low), 0.0)

@@ -1,93 +1,25 @@
-"""The results of a probe, for a terminal, a notebook or a DataFrame."""
+"""The result of `invariance_report`, and how it shows in a terminal, a notebook or a DataFrame."""
 
 import textwrap
 from dataclasses import asdict, dataclass
 from html import escape
-from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from .._data.people import group_indices, pairs
-from .._stats.intervals import PeopleInCells, clopper_pearson
-
-# --- How well an attacker's guesses did, with a 95% interval.
-
-ONE_GROUP = (
-    "The scored rows hold fewer than two groups with at least two rows each. An attacker that "
-    "has one group to choose from is always right, so its accuracy says nothing. This is what "
-    "a LeaveOneGroupOut test fold looks like: score held-out rows of several groups instead, "
-    "as InvariantSearchCV does."
-)
-
-
-class Accuracy(NamedTuple):
-    """Balanced accuracy, or R2."""
-
-    value: float
-    low: float
-    high: float
-    chance: float
-
-
-def balanced_accuracy(truth: np.ndarray, evidence: np.ndarray, units: np.ndarray) -> Accuracy:
-    """Score guesses among the groups present. Rows of one unit count as one independent trial."""
-    present, codes = np.unique(truth, return_inverse=True)
-    if len(present) < 2:
-        raise ValueError(ONE_GROUP)
-    hits = evidence[:, present].argmax(1) == codes
-    value = float(np.mean(np.bincount(codes, hits) / np.bincount(codes)))
-    # The number of trials that gives a plain mean the same variance: a unit counts by its share.
-    shares = 1 / (len(present) * np.bincount(codes)[codes])
-    trials = 1 / np.sum(np.bincount(np.unique(units, return_inverse=True)[1], shares) ** 2)
-    return Accuracy(value, *clopper_pearson(value * trials, trials), 1 / len(present))
-
-
-def pooled_accuracy(
-    rows: np.ndarray, truth: np.ndarray, evidence: np.ndarray, size: int, seed: int
-) -> Accuracy | None:
-    """Score an attacker that adds up its evidence over ``size`` rows of one group.
-
-    Groups with fewer rows are left out. None means that fewer than two remain.
-    """
-    rng, once = np.random.default_rng(seed), np.unique(rows, return_index=True)[1]
-    groups = [once[own] for own in group_indices(truth[once]) if len(own) >= size]
-    if len(groups) < 2:
-        return None
-    orders = [rng.permutation(own) for own in groups for _ in range(10)]  # new bags steady the mean
-    rounds = [order[: len(order) // size * size].reshape(-1, size) for order in orders]
-    scored = [(truth[bags[:, 0]], evidence[bags].sum(1), np.arange(len(bags))) for bags in rounds]
-    named, summed, turn = map(np.concatenate, zip(*scored, strict=True))
-    return balanced_accuracy(named, summed, pairs(named, turn))
-
-
-def r_squared(truth: np.ndarray, guess: np.ndarray, units: np.ndarray) -> Accuracy:
-    """Return R2, with a 95% interval that holds for new units."""
-    if not np.ptp(truth):
-        raise ValueError("The attribute has one value in the scored rows. Pass rows that differ.")
-    errors, squares = (truth - guess) ** 2, (truth - truth.mean()) ** 2
-    if not (left := float(errors.sum() / squares.sum())):
-        return Accuracy(1.0, 1.0, 1.0, 0.0)
-    # To first order, the error of log(1 - R2) is that of the mean of these terms.
-    terms = errors / errors.mean() - squares / squares.mean()
-    people = PeopleInCells.of(np.zeros(len(truth), dtype=int), 1, units, np.ones(len(truth)))
-    with np.errstate(over="ignore"):
-        least, most = left * np.exp(people.jackknife(terms[:, None]).interval(0.95)).ravel()
-    return Accuracy(1 - left, float(1 - most), float(1 - least), 0.0)
-
-
-SINGLE_ROW = "one row"
-ON_UNSEEN = ", on unseen groups"
+SINGLE_ROW = "one row"  # the scenario behind the score
+ON_UNSEEN = ", on unseen groups"  # ends the name of a scenario that is about new people
+# The sources: what an attacker may be shown.
 FEATURES, RAW, LABEL = "features", "raw input", "label alone"
-_ABOUT = (
-    "An interval about these people is for more of their rows, taken to be independent, and says "
-    "nothing of anyone else. One about new people counts each group as one person."
+_INTERVALS_NOTE = (
+    'An interval about "these people" holds for further rows of the same groups, if rows are '
+    'independent, and says nothing of anyone else. An interval about "new people" counts each '
+    "group as one observation."
 )
 
 
 @dataclass(frozen=True)
 class Attack:
-    """How one attacker did.
+    """How well one attacker did in one scenario, on one source.
 
     Attributes
     ----------
@@ -123,7 +55,7 @@ class Attack:
     def about(self) -> str:
         return "new people" if self.scenario.endswith(ON_UNSEEN) else "these people"
 
-    def _figure(self, value: float) -> str:
+    def _formatted(self, value: float) -> str:
         return f"{value:.2f}" if self.measure == "R2" else f"{value:.1%}"
 
 
@@ -154,11 +86,11 @@ class InvarianceReport:
 
     def best(self, scenario: str = SINGLE_ROW, source: str = FEATURES) -> Attack:
         """Return the most accurate attack of a scenario on a source."""
-        found = [a for a in self.attacks if (a.scenario, a.source) == (scenario, source)]
-        if not found:
-            have = list(dict.fromkeys((a.scenario, a.source) for a in self.attacks))
-            raise KeyError(f"The report has no {(scenario, source)}. It has {have}.")
-        return max(found, key=lambda attack: attack.accuracy)
+        attacks = [a for a in self.attacks if (a.scenario, a.source) == (scenario, source)]
+        if not attacks:
+            measured = list(dict.fromkeys((a.scenario, a.source) for a in self.attacks))
+            raise KeyError(f"The report has no {(scenario, source)}. It has {measured}.")
+        return max(attacks, key=lambda attack: attack.accuracy)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each `Attack`."""
@@ -173,8 +105,10 @@ class InvarianceReport:
         )
 
     def _tables(self) -> dict[str, pd.DataFrame]:
+        """Return the tables to show, by their titles."""
+
         def interval(attack: Attack) -> str:
-            value, low, high = map(attack._figure, (attack.accuracy, attack.low, attack.high))
+            value, low, high = map(attack._formatted, (attack.accuracy, attack.low, attack.high))
             return f"{value} ({low} to {high})"
 
         attackers = {
@@ -186,12 +120,9 @@ class InvarianceReport:
         scenarios: dict[str, dict[str, str]] = {}
         for scenario, source in dict.fromkeys((a.scenario, a.source) for a in self.attacks):
             best = self.best(scenario, source)
-            chance = "R2 of 0" if best.measure == "R2" else best._figure(best.chance)
-            row = scenarios.setdefault(
-                scenario,
-                {"about": best.about, "chance": chance},
-            )
-            row[source] = interval(best) if source == FEATURES else best._figure(best.accuracy)
+            chance = "R2 of 0" if best.measure == "R2" else best._formatted(best.chance)
+            row = scenarios.setdefault(scenario, {"about": best.about, "chance": chance})
+            row[source] = interval(best) if source == FEATURES else best._formatted(best.accuracy)
         return {
             "Each attacker, on one row of features of these people": pd.DataFrame(attackers).T,
             "The best attacker in each scenario": pd.DataFrame(scenarios).T,
@@ -199,8 +130,10 @@ class InvarianceReport:
 
     def __repr__(self) -> str:
         tables = [f"{title}:\n{table.to_string()}" for title, table in self._tables().items()]
-        said = _ABOUT, *self.notes
-        notes = "\n".join(textwrap.fill(f"- {n}", 88, subsequent_indent="  ") for n in said)
+        notes = "\n".join(
+            textwrap.fill(f"- {note}", 88, subsequent_indent="  ")
+            for note in (_INTERVALS_NOTE, *self.notes)
+        )
         return "\n\n".join([self._headline(), *tables, notes])
 
     def _repr_html_(self) -> str:
@@ -208,7 +141,7 @@ class InvarianceReport:
         tables = "".join(
             f"<p>{title}</p>{table.to_html()}" for title, table in self._tables().items()
         )
-        notes = "".join(f"<li>{escape(note)}</li>" for note in (_ABOUT, *self.notes))
+        notes = "".join(f"<li>{escape(note)}</li>" for note in (_INTERVALS_NOTE, *self.notes))
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{self._headline()}</b>'
             f"{tables}<ul>{notes}</ul></div>"

@@ -1,6 +1,10 @@
-"""The rows that a probe works on."""
+"""Choose what a probe works on: the attributes to recover, the rows, and the folds.
 
-import warnings
+A `Target` is one attribute that attackers try to recover. `ProbedRows` subsamples a large input,
+computes the features of those rows, and holds a target for each attribute. The functions at the
+end split a target's rows into the folds on which attackers are trained and scored.
+"""
+
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -9,114 +13,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.stats import rankdata
-from sklearn.feature_extraction.text import HashingVectorizer
+from scipy.cluster.hierarchy import leaves_list, linkage
 from sklearn.model_selection import PredefinedSplit, check_cv
 
 from .._base.routing import feature_steps, group_step, groups_in, through
 from .._data.attributes import quantile_edges, which_continuous
 from .._data.inputs import read_inputs, without
-from .._data.kinds import spelled_numbers
-from .._data.preprocessing import floats, origins_of
-from .._data.sampling import splits_of
-from .._data.tables import Table, as_table, category_names, is_text, numbers, take
-from .._data.targets import encode_groups, row_codes
-from .attacks import Splits, dealt_folds, subsample
+from .._data.people import cumcount
+from .._data.sampling import assign_folds, splits_of
+from .._data.tables import Table, as_table, is_text, numbers, take
+from .._data.targets import encode_groups
+from .matrix import as_matrix
 
-# --- All that a table holds, as numbers that an attacker can use.
+N_FOLDS = 3
+_MIN_ROWS_OF_A_GROUP = 30  # subsampling drops whole groups sooner than go below this
+_MIN_ROWS_OF_A_QUANTITY = 10
+_RARE_GROUP = 5  # an attacker can hardly learn a group with fewer rows
+_MAX_CLUSTERED_RECORDINGS = 2000  # of one group: hierarchical clustering is quadratic
+ONE_GROUP = (
+    "The scored rows hold fewer than two groups with at least two rows each. An attacker that "
+    "has one group to choose from is always right, so its accuracy says nothing. This is what "
+    "a LeaveOneGroupOut test fold looks like: score held-out rows of several groups instead, "
+    "as InvariantSearchCV does."
+)
 
-_DENSE_VALUES = 2**21
-_MOST_CATEGORIES, _MOST_CLASSES = 1024, 50
-_HUGE = 1e100  # its square still fits in a float
-
-
-def as_matrix(X: Any, *, keep_sparse: bool = False) -> Any:
-    """Return finite floats that also say where values are missing, and what text spells out."""
-    X = as_table(X)
-    if keep_sparse and sparse.issparse(X) and np.prod(X.shape) > _DENSE_VALUES:
-        return _sparse_matrix(X)
-    X = take(X, slice(None))
-    X = X if isinstance(X, pd.DataFrame) else X.reshape(len(X), -1)
-    columns = enumerate(X.items() if isinstance(X, pd.DataFrame) else ())
-    text = {i: _from_text(column) for i, (_, column) in columns if is_text(column)}
-    numeric = [i for i in range(X.shape[1]) if i not in text]
-    values = np.hstack([floats(X, numeric, origins_of(X, numeric)), *text.values()])
-    missing = np.isnan(values)
-    ranks = [rankdata(np.nan_to_num(values[:, i], nan=-np.inf)) for i in _flattened(values)]
-    values = values.clip(-_HUGE, _HUGE)
-    means = np.nansum(values, 0) / np.maximum((~missing).sum(0), 1)
-    return np.column_stack([np.where(missing, means, values), missing[:, missing.any(0)], *ranks])
-
-
-def label_matrix(y: pd.DataFrame) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return labels as an attacker's input, and as codes unless they are a regression's targets."""
-    codes = row_codes(y)
-    if codes.max() >= _MOST_CLASSES and not any(is_text(column) for _, column in y.items()):
-        return as_matrix(y), None
-    return pd.get_dummies(codes).to_numpy(dtype=float), codes
-
-
-def _sparse_matrix(X: Any) -> Any:
-    X = sparse.csr_array(X, dtype=np.float64, copy=True)
-    if np.isinf(X.data).any():
-        raise ValueError("The features contain infinity. Replace it with a finite value or NaN.")
-    missing = X.copy()
-    missing.data, X.data = np.isnan(X.data).astype(float), np.nan_to_num(X.data)
-    missing.eliminate_zeros()
-    return sparse.csr_matrix(sparse.hstack([X, missing[:, np.unique(missing.indices)]]))
-
-
-def _flattened(values: np.ndarray) -> list[int]:
-    """Return the columns in which scaling would let a few far values hide all the others."""
-    filled = np.nan_to_num(values).clip(-_HUGE, _HUGE)
-    low, high = np.quantile(filled, [0.4, 0.6], axis=0)
-    found = []
-    for position in np.flatnonzero(filled.std(0) > 20 * (high - low)):
-        distinct = np.unique(filled[:, position])
-        # The ordinary step between values, against their spread if they were evenly spaced.
-        if len(distinct) > 2 and filled[:, position].std() > 3 * len(distinct) * _step(distinct):
-            found.append(int(position))
-    return found
-
-
-def _step(distinct: np.ndarray) -> float:
-    return float(np.quantile(np.diff(distinct), 0.5, method="lower"))
-
-
-def _from_text(column: pd.Series) -> np.ndarray:
-    """Return indicators of the repeated values and, if there are many values, their content."""
-    names = pd.Series(category_names(column), dtype=object)
-    counts = names.value_counts()
-    repeated = counts.index[counts > 1][:_MOST_CATEGORIES]
-    blocks = [pd.get_dummies(names.where(names.isin(repeated))).to_numpy(dtype=float)]
-    if len(counts) <= 10 and len(repeated) == len(counts):
-        return blocks[0]
-    codes, values = pd.factorize(names, sort=True)
-    text = pd.Series(values, dtype=object)
-    number = spelled_numbers(text.str.replace(",", "."))
-    content = [np.arange(len(text)), text.str.len(), number]  # first its place in the alphabet
-    if np.isnan(number).mean() > 0.1:
-        signed = text.str.extract(r"(-?\d+(?:[.,]\d+)?)", expand=False).str.replace(",", ".")
-        runs = text.str.findall(r"[0-9]{1,18}")
-        with warnings.catch_warnings(action="ignore"):  # about formats and time zones
-            times = pd.to_datetime(text, errors="coerce", format="mixed", utc=True)
-        content += [signed, *(runs.str[i] for i in range(6)), times.rank()]
-        if len(repeated) < len(counts) / 2 and times.notna().mean() < 0.9:
-            letters = HashingVectorizer(analyzer="char", ngram_range=(3, 3), n_features=128)
-            blocks.append(letters.transform(text).toarray()[codes])
-    parsed = np.column_stack([spelled_numbers(c) for c in content])
-    return np.hstack([*blocks, parsed[codes][:, ~np.isnan(parsed).all(0)]])
-
-
-# --- What a probe tries to recover, and on which rows.
+Splits = Iterable[tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Target:
-    """One attribute, or a combination, on the ``rows`` where it is known.
+    """An attribute for attackers to recover, or a combination of several (``name`` is None).
 
-    ``values`` are a quantity's true values, or else positions in ``groups``. ``ordered`` says
-    that those groups are numbers.
+    ``rows`` are the positions where it is known. ``values`` are a quantity's true values there,
+    or else positions in ``groups``. ``ordered`` says that those groups are numbers.
     """
 
     name: Any
@@ -143,55 +72,27 @@ class Target:
 
     @property
     def strata(self) -> np.ndarray:
-        """Codes to balance folds by."""
+        """Codes to balance folds by: the groups, or a quantity's quintiles."""
         if not self.continuous:
             return self.values
         return np.searchsorted(quantile_edges(self.values, None, 5), self.values)
 
-    def only(self, keep: np.ndarray) -> "Target":
+    def select(self, keep: np.ndarray) -> "Target":
+        """Return the target on some of its rows, which a mask or positions pick."""
         return replace(self, rows=self.rows[keep], values=self.values[keep])
 
-    def among(self, rows: np.ndarray) -> "Target":
-        """Return it on those of these sorted rows that it has, as positions in them."""
-        own = self.only(np.isin(self.rows, rows))
-        return replace(own, rows=np.searchsorted(rows, own.rows))
-
-
-def features_of(transformer: Any, X: Any) -> Any:
-    """Return a transformer's output, or what a pipeline gives to a last step that has none."""
-    return X if transformer is None else through(feature_steps(transformer), X)
-
-
-def group_column_of(X: Any, transformer: Any) -> pd.DataFrame | None:
-    return None if transformer is None else groups_in(feature_steps(transformer), X)
-
-
-def read_groups(X: Any, groups: Any, transformer: Any) -> Any:
-    """Return the attributes to probe for, as a DataFrame. Some values may be missing."""
-    options: Any = {"in_column": group_column_of(X, transformer), "complete": False}
-    return read_inputs(X, None, groups, columns="The probe", needs=("groups",), **options).groups
-
-
-def quantities(
-    frame: pd.DataFrame, continuous: Any, transformer: Any, by_name: bool = False
-) -> list[bool]:
-    """Say which columns are continuous. With "auto", those that were so in the fit stay so."""
-    if not (isinstance(continuous, str) and continuous == "auto"):
-        return which_continuous(frame, continuous)
-    fitted = list(getattr(group_step(transformer), "bin_edges_", ()))
-    if not by_name and len(fitted) == frame.shape[1] == 1 and 0 in (*fitted, *frame.columns):
-        fitted = list(frame.columns)  # one of the two has no name
-    return [
-        (name in fitted and not is_text(column)) or which_continuous(column.to_frame(), "auto")[0]
-        for name, column in frame.items()
-    ]
+    def reindexed(self, subset: np.ndarray) -> "Target":
+        """Return the target on a sorted subset of all rows, with positions in that subset."""
+        kept = self.select(np.isin(self.rows, subset))
+        return replace(kept, rows=np.searchsorted(subset, kept.rows))
 
 
 @dataclass(frozen=True)
 class ProbedRows:
-    """The probed ``rows`` of X, their features, and the targets, whose rows are among those.
+    """The rows that are probed, out of ``n_rows``: their positions, input, features and targets.
 
-    Several columns give the combinations of the categorical ones, and then each on its own.
+    With several attributes, the first target is the combination of the categorical ones, and each
+    attribute follows on its own. ``caveats`` are what the user should be warned of.
     """
 
     n_rows: int
@@ -212,6 +113,7 @@ class ProbedRows:
         max_rows: int | None,
         seed: int,
     ) -> "ProbedRows":
+        """Draw up to ``max_rows`` rows for each target. Splits given by position keep all rows."""
         if max_rows is not None and not (isinstance(max_rows, Integral) and int(max_rows) > 0):
             raise ValueError(f"max_rows must be a positive integer or None, not {max_rows!r}.")
         table, caveats = as_table(X), list[str]()
@@ -220,20 +122,21 @@ class ProbedRows:
             for i, name in enumerate(groups.columns)
         ]
         if continuous.count(False) > 1:
-            together = Target.read(None, groups.loc[:, ~np.array(continuous)], False, "groups")
-            targets = [together] * bool(np.sum(np.bincount(together.values) > 1) > 1) + targets
-        if missing := int(groups.isna().any(axis=1).sum()):
-            caveats.append(f"{missing:,} rows with a missing group or attribute were left out.")
-        drawn = [_subsample(target, max_rows, seed, caveats) for target in targets]
-        targets = targets if isinstance(cv, list) else drawn
+            combined = Target.read(None, groups.loc[:, ~np.array(continuous)], False, "groups")
+            if np.sum(np.bincount(combined.values) > 1) > 1:  # two combinations repeat
+                targets.insert(0, combined)
+        if n_missing := int(groups.isna().any(axis=1).sum()):
+            caveats.append(f"{n_missing:,} rows with a missing group or attribute were left out.")
+        subsampled = [_subsample_target(target, max_rows, seed, caveats) for target in targets]
+        targets = targets if isinstance(cv, list) else subsampled
         rows = np.unique(np.concatenate([target.rows for target in targets]))
-        part = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
-        features = as_matrix(features_of(transformer, part), keep_sparse=True)
-        targets = [target.among(rows) for target in targets]
-        return cls(len(groups), rows, targets, part, features, caveats)
+        inputs = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
+        features = as_matrix(features_of(transformer, inputs), keep_sparse=True)
+        targets = [target.reindexed(rows) for target in targets]
+        return cls(len(groups), rows, targets, inputs, features, caveats)
 
     def raw(self, raw: Any, group_columns: list[Any]) -> Any:
-        """Return the probed rows of the raw input (by default X), without the group column."""
+        """Return the probed rows of the raw input (by default X), without the group columns."""
         table = self.X
         if raw is not None:
             table = as_table(raw)
@@ -243,41 +146,134 @@ class ProbedRows:
         return without(table, group_columns)
 
     def splits(self, target: Target, cv: Any, seed: int) -> Splits:
-        """Return splits of the target's own rows."""
+        """Return the splits that ``cv`` asks for, as positions among the target's rows."""
         if cv is None:
-            return dealt_folds(np.arange(len(target.rows)), target.strata, seed)
+            return stratified_folds(np.arange(len(target.rows)), target.strata, seed)
         if not isinstance(cv, list):
-            # A splitter by group is given these groups, and `guess` then explains why it is wrong.
+            # A splitter by group gets these groups, and `run_attackers` says why that is wrong.
             splitter = check_cv(cv, target.strata, classifier=True)
             return splits_of(splitter, self.features[target.rows], target.strata, target.strata)
-        own = np.full(self.n_rows, -1)
-        own[self.rows[target.rows]] = np.arange(len(target.rows))
-        given = ((own[train], own[test]) for train, test in cv)
-        return [(train[train >= 0], test[test >= 0]) for train, test in given]
+        position = np.full(self.n_rows, -1)
+        position[self.rows[target.rows]] = np.arange(len(target.rows))
+        splits = ((position[train], position[test]) for train, test in cv)
+        return [(train[train >= 0], test[test >= 0]) for train, test in splits]
 
 
-def reusable(cv: Any) -> Any:
+def features_of(transformer: Any, X: Any) -> Any:
+    """Return a transformer's output, or what a pipeline gives to a last step that has none."""
+    return X if transformer is None else through(feature_steps(transformer), X)
+
+
+def group_column_of(X: Any, transformer: Any) -> pd.DataFrame | None:
+    """Return the columns of X that the transformer reads its groups from, if there are any."""
+    return None if transformer is None else groups_in(feature_steps(transformer), X)
+
+
+def read_groups(X: Any, groups: Any, transformer: Any) -> Any:
+    """Return the attributes to probe for, as a DataFrame. Some values may be missing."""
+    options: Any = {"in_column": group_column_of(X, transformer), "complete": False}
+    return read_inputs(X, None, groups, columns="The probe", needs=("groups",), **options).groups
+
+
+def continuous_columns(
+    frame: pd.DataFrame, continuous: Any, transformer: Any, by_name: bool = False
+) -> list[bool]:
+    """Say which columns are quantities. With "auto", those that were so in the fit stay so.
+
+    A single column is taken for the fit's single one even if either has no name, unless they must
+    match ``by_name``.
+    """
+    if not (isinstance(continuous, str) and continuous == "auto"):
+        return which_continuous(frame, continuous)
+    in_fit = list(getattr(group_step(transformer), "bin_edges_", ()))
+    if not by_name and len(in_fit) == frame.shape[1] == 1 and 0 in (*in_fit, *frame.columns):
+        in_fit = list(frame.columns)
+    return [
+        (name in in_fit and not is_text(column)) or which_continuous(column.to_frame(), "auto")[0]
+        for name, column in frame.items()
+    ]
+
+
+def subsample(codes: np.ndarray, max_rows: int | None, seed: int) -> np.ndarray:
+    """Return rows to probe: all of a small group, and an equal cap on the large ones.
+
+    A group of one row cannot be both learned and scored, and is left out. Where the cap would
+    leave too few rows to learn from, a random choice of the groups is probed.
+    """
+    rng, counts = np.random.default_rng(seed), np.bincount(codes)
+    is_probed, cap = counts > 1, len(codes)
+    if is_probed.sum() < 2:
+        raise ValueError(ONE_GROUP)
+    order = np.lexsort((rng.random(len(codes)), codes))
+    rank_in_group = cumcount(codes[order])
+    if max_rows is not None and len(codes) > max_rows:
+        rows_by_cap = np.cumsum(np.bincount(rank_in_group))
+        cap = max(_MIN_ROWS_OF_A_GROUP, int(np.searchsorted(rows_by_cap, max_rows, side="right")))
+        groups = rng.permutation(np.flatnonzero(is_probed))
+        n_groups = np.searchsorted(np.minimum(counts[groups], cap).cumsum(), max_rows, side="right")
+        is_probed[groups[max(2, int(n_groups)) :]] = False
+    return np.sort(order[(rank_in_group < cap) & is_probed[codes[order]]])
+
+
+def _subsample_target(
+    target: Target, max_rows: int | None, seed: int, caveats: list[str]
+) -> Target:
+    """Return the target on the rows to probe, and add a caveat if many of its groups are rare."""
+    if target.continuous:
+        if len(target.rows) < _MIN_ROWS_OF_A_QUANTITY:
+            raise ValueError(
+                f"A continuous attribute cannot be probed on under {_MIN_ROWS_OF_A_QUANTITY} "
+                "rows. Pass more."
+            )
+        order = np.random.default_rng(seed).permutation(len(target.rows))
+        return target.select(np.sort(order[:max_rows]))
+    rows, counts = subsample(target.values, max_rows, seed), np.bincount(target.values)
+    n_rare = counts[counts < _RARE_GROUP].sum()
+    if n_rare > 0.1 * len(target.rows):
+        caveats.append(
+            f"{n_rare:,} of {len(target.rows):,} rows are in groups of under five rows, which an "
+            "attacker can hardly learn, so the leak may be far larger. Pass more rows, merge rare "
+            "values, or set continuous=True if the attribute is a quantity."
+        )
+    return target.select(rows)
+
+
+def reusable_cv(cv: Any) -> Any:
     """Return splits that are given by position as a list, which every target can go through."""
     if isinstance(cv, PredefinedSplit):
         return list(cv.split())
     return list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else cv
 
 
-def _subsample(target: Target, max_rows: int | None, seed: int, caveats: list[str]) -> Target:
-    if target.continuous:
-        if len(target.rows) < 10:
-            raise ValueError("A continuous attribute cannot be probed on under 10 rows. Pass more.")
-        order = np.random.default_rng(seed).permutation(len(target.rows))
-        return target.only(np.sort(order[:max_rows]))
-    drawn, counts = (
-        target.only(subsample(target.values, max_rows, seed)),
-        np.bincount(target.values),
-    )
-    rare = counts[counts < 5].sum()
-    if rare > 0.1 * len(target.rows):
-        caveats.append(
-            f"{rare:,} of {len(target.rows):,} rows are in groups of under five rows, which an "
-            "attacker can hardly learn, so the leak may be far larger. Pass more rows, merge rare "
-            "values, or set continuous=True if the attribute is a quantity."
-        )
-    return drawn
+def stratified_folds(units: np.ndarray, strata: np.ndarray, seed: int) -> Splits:
+    """Return folds that each have their share of every stratum, and keep a unit's rows together."""
+    fold = assign_folds(strata, N_FOLDS, np.random.default_rng(seed), units)
+    return list(PredefinedSplit(fold).split())
+
+
+def recording_folds(
+    recordings: np.ndarray, groups: np.ndarray, labels: np.ndarray | None, X: Any, seed: int
+) -> Splits:
+    """Assign each group's recordings to folds, so that similar ones land in different folds.
+
+    Otherwise a group's held-out recordings show just the activities that its training ones lack,
+    and the attacker does worse than chance. Similar means of one label or, where the labels do
+    not separate them, with mean rows that are near each other in X.
+    """
+    _, first_row, recording_of_row = np.unique(recordings, return_index=True, return_inverse=True)
+    rng, fold = np.random.default_rng(seed), np.zeros(len(first_row), dtype=int)
+    row_weights = 1 / np.bincount(recording_of_row)[recording_of_row]
+    averaging = sparse.csr_array((row_weights, (recording_of_row, np.arange(len(recordings)))))
+    for group in np.unique(groups):
+        members = rng.permutation(np.flatnonzero(groups[first_row] == group))
+        if labels is not None:
+            # A label starts at the same fold in every group, also where it has one recording.
+            label = labels[first_row[members]]
+            fold[members] = (label + cumcount(label)) % N_FOLDS
+        if not np.ptp(fold[members]):
+            if 1 < len(members) <= _MAX_CLUSTERED_RECORDINGS:
+                means = averaging[members] @ X
+                means = means.toarray() if sparse.issparse(means) else means
+                members = members[leaves_list(linkage(means, "average"))]
+            fold[members] = (group + np.arange(len(members))) % N_FOLDS
+    return list(PredefinedSplit(fold[recording_of_row]).split())

@@ -1,4 +1,10 @@
-"""The attacks behind a report: what a real attacker might have, and want."""
+"""`invariance_score` and `invariance_report`, and the attack scenarios that they run.
+
+A scenario is what an attacker has and wants: one row or several, groups that the model was fitted
+on or new ones, other recordings, another attribute. A `Probe` runs each scenario on every source
+(the features, the raw input, the label alone) and collects the attacks. The score is the
+one-row scenario on the features.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,182 +26,27 @@ from .._data.tables import column_names, to_pandas
 from .._data.targets import as_columns, declared, positions_in, row_codes, warn_if_misaligned
 from .._stats.attackers import standardised
 from .._warnings import warn_privacy
-from .attacks import Attackers, Splits, dealt_folds, guess, recording_folds
-from .report import (
-    FEATURES,
-    LABEL,
-    ON_UNSEEN,
-    RAW,
-    SINGLE_ROW,
-    Attack,
-    InvarianceReport,
-    balanced_accuracy,
-    pooled_accuracy,
-    r_squared,
-)
+from .attacks import Attackers, balanced_accuracy, pooled_accuracy, r_squared, run_attackers
+from .matrix import as_matrix, label_matrix
+from .report import FEATURES, LABEL, ON_UNSEEN, RAW, SINGLE_ROW, Attack, InvarianceReport
 from .sample import (
     ProbedRows,
+    Splits,
     Target,
-    as_matrix,
+    continuous_columns,
     group_column_of,
-    label_matrix,
-    quantities,
     read_groups,
-    reusable,
+    recording_folds,
+    reusable_cv,
+    stratified_folds,
 )
 
-# --- Run a scenario on every source, and collect the attacks.
-
-Folds = Callable[[Target, np.ndarray], Splits] | None
-
-
-@dataclass
-class Probe:
-    """``sources`` are the tables that attackers see, with a row for each probed row."""
-
-    sources: dict[str, Any]
-    attackers: Attackers
-    of_source: dict[str, Attackers] = field(default_factory=dict)  # where others will do
-    attacks: list[Attack] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def seed(self) -> int:
-        return self.attackers.seed
-
-    def one_row(
-        self, sample: ProbedRows, cv: Any, sizes: Sequence[int] = ()
-    ) -> tuple[float, Target]:
-        """Attack each target. Return the lowest invariance, and the target of "one row".
-
-        That is the combination of several attributes or, if they have none, the most exposed.
-        """
-        scores, caveats = [], list(sample.caveats)
-        several = len(sample.targets) > 1
-        for target in sample.targets:
-            alone = several and target.name is not None
-            scenario = f"{target.name}, from one row" if alone else SINGLE_ROW
-            splits = sample.splits(target, cv, self.seed)
-            scores.append(self.run(scenario, target, splits, () if alone else sizes))
-            if target.ordered and len(np.unique(target.values)) >= 10 and scores[-1] > 0.5:
-                order = _order_given_away(sample.features[target.rows], target.values, splits)
-                if order > 1 - scores[-1] + 0.3:
-                    caveats.append(
-                        "The attribute's values were attacked as unrelated groups, but the "
-                        f"features give away their order (R2 {order:.2f}). If it is a quantity, "
-                        "set continuous=True."
-                    )
-        n_rows, n_columns = sample.features.shape
-        if self.attackers.given is not None and n_columns > n_rows / 2:
-            caveats.append(
-                f"Among {n_columns:,} columns and only {n_rows:,} rows, "
-                "your attackers may miss one column that leaks. The built-in ones look for that."
-            )
-        for caveat in dict.fromkeys(caveats):
-            self.notes.append(caveat)
-            warn_privacy(caveat)
-        if not several or sample.targets[0].name is None:
-            return min(scores), sample.targets[0]
-        worst = sample.targets[int(np.argmin(scores))]
-        own = [a for a in self.attacks if a.scenario == f"{worst.name}, from one row"]
-        self.attacks[:0] = [replace(attack, scenario=SINGLE_ROW) for attack in own]
-        return min(scores), worst
-
-    def run(
-        self,
-        scenario: str,
-        target: Target,
-        splits: Splits,
-        sizes: Sequence[int] = (),
-        units: np.ndarray | None = None,
-    ) -> float:
-        """Add a scenario's attacks, and return the invariance of the features in it."""
-        units = np.arange(len(target.rows)) if units is None else units
-        found = []
-        for source, table in self.sources.items():
-            task = table[target.rows], target.values, target.continuous
-            guesses = guess(*task, splits, self.of_source.get(source, self.attackers))
-            for name, (rows, truth, answers, nll) in guesses.items():
-                if target.continuous:
-                    single = r_squared(truth, answers, units[rows])
-                    found.append(Attack(scenario, source, name, *single, nll, "R2"))
-                    continue
-                single = balanced_accuracy(truth, answers, units[rows])
-                found.append(Attack(scenario, source, name, *single, nll))
-                for n in sorted(set(sizes) - {1}):
-                    if bags := pooled_accuracy(rows, truth, answers, n, self.seed):
-                        found.append(Attack(f"{n} rows of one group", source, name, *bags, np.nan))
-                    else:
-                        self.notes.append(f"Not measured: {n} rows. Too few groups have as many.")
-        self.attacks += found
-        own = [a for a in found if (a.scenario, a.source) == (scenario, FEATURES)]
-        best = max(own, key=lambda attack: attack.accuracy)
-        if best.high < best.chance and not target.continuous:
-            self.notes.append(
-                f"Below chance: {scenario}. That means that the rows learned from and the rows "
-                "scored differ in some other way, not that the group is hidden."
-            )
-        return float(np.clip(1 - (best.accuracy - best.chance) / (1 - best.chance), 0, 1))
-
-    def seen_and_unseen(self, target: Target, seen: np.ndarray) -> None:
-        if seen.all():
-            self.notes.append("All these groups were seen in fit. New ones usually leak more.")
-        elif not seen.any():
-            self.notes.append("No group here has a name that fit saw, so all count as new.")
-        else:
-            for scenario, part in (("groups seen in fit", seen), ("groups not seen in fit", ~seen)):
-                self.across(scenario, target.only(part), np.flatnonzero(part), "rows")
-
-    def across_recordings(
-        self, target: Target, sessions: np.ndarray, kinds: np.ndarray | None
-    ) -> None:
-        """Train and score on different recordings, which may be numbered within each group."""
-        units = sessions[target.rows]
-        if target.continuous:
-            return self.across("other recordings", target, units, "recordings")
-
-        def folds(kept: Target, units: np.ndarray) -> Splits:
-            X = standardised(self.sources[FEATURES], kept.rows, kept.rows)[0]
-            own = None if kinds is None else kinds[kept.rows]
-            return recording_folds(units, kept.values, own, X, self.seed)
-
-        self.across("other recordings", target, pairs(target.values, units), "recordings", folds)
-
-    def across(
-        self, scenario: str, target: Target, units: np.ndarray, unit_name: str, folds: Folds = None
-    ) -> None:
-        """Add a scenario in which the attacker trains on some units and is scored on others."""
-        if not target.continuous:  # a value needs one unit to learn from, and one to score
-            keep = count_people(target.values, units)[target.values] > 1
-            target, units = target.only(keep), units[keep]
-            if target.ordered and len(units) < 0.9 * len(keep) and unit_name == "groups":
-                self.notes.append(
-                    f"{scenario}: {np.sum(~keep):,} rows were left out, since only one "
-                    "group has their value. If it is a quantity, name it in continuous."
-                )
-        splits: Splits = []
-        if len(units):
-            splits = folds(target, units) if folds else dealt_folds(units, target.strata, self.seed)
-        values = target.values
-        if not target.continuous:
-            splits = [(train, test[np.isin(values[test], values[train])]) for train, test in splits]
-        splits = [(a, b) for a, b in splits if len(b) and len(np.unique(values[a])) > 1]
-        if len({value for _, test in splits for value in values[test]}) < 2:
-            self.notes.append(
-                f"Not measured: {scenario}. It needs two values with several {unit_name} each."
-            )
-            return
-        self.run(scenario, target, splits, units=units)
-
-
-def _order_given_away(X: Any, codes: np.ndarray, splits: Splits) -> float:
-    """Return the R2 of two quick regressors at the order of numbers that were read as groups."""
-    quick = [Ridge(), KNeighborsRegressor(min(10, len(codes) // 2))]
-    guesses = guess(X, rankdata(codes), True, splits, Attackers(quick)).values()
-    return max(r2_score(found.truth, found.answers) for found in guesses)
-
-
-# --- One number for invariance, and the scorer that gives it to a search.
+_FEW_ROWS = 20  # of a group: with fewer, the attackers have little to learn from
+_MANY_VALUES = 10  # groups that are this many numbers may really be a quantity
+_LOWER_BOUND = (
+    "These accuracies are a lower bound on the leak. A better attacker, or one with more "
+    "rows, may find more."
+)
 
 
 def invariance_score(
@@ -255,11 +106,11 @@ def invariance_score(
     >>> invariance_score(1e-9 * groups[:, None], groups)
     0.0
     """
-    cv, groups = reusable(cv), read_groups(X, groups, transformer)
-    chosen = quantities(groups, continuous, transformer)
-    sample = ProbedRows.draw(X, groups, chosen, transformer, cv, max_rows, random_state)
+    cv, groups = reusable_cv(cv), read_groups(X, groups, transformer)
+    is_continuous = continuous_columns(groups, continuous, transformer)
+    sample = ProbedRows.draw(X, groups, is_continuous, transformer, cv, max_rows, random_state)
     probe = Probe({FEATURES: sample.features}, Attackers(attackers, random_state, n_jobs, device))
-    return probe.one_row(sample, cv)[0]
+    return probe.attack_single_rows(sample, cv)[0]
 
 
 class InvarianceScorer(GroupScorer):
@@ -284,12 +135,6 @@ class InvarianceScorer(GroupScorer):
 
     def __repr__(self) -> str:
         return f"InvarianceScorer({', '.join(f'{k}={v!r}' for k, v in self.options.items())})"
-
-
-_LOWER_BOUND = (
-    "These accuracies are a lower bound on the leak. A better attacker, or one with more "
-    "rows, may find more."
-)
 
 
 def invariance_report(
@@ -341,69 +186,258 @@ def invariance_report(
     -------
     InvarianceReport
     """
-    rows_per_group = np.atleast_1d(rows_per_group).tolist()
-    if not all(isinstance(size, int) and size > 0 for size in rows_per_group):
-        raise ValueError(f"rows_per_group must hold positive integers, got {rows_per_group}.")
-    cv, model = reusable(cv), group_step(transformer)
+    bag_sizes = np.atleast_1d(rows_per_group).tolist()
+    if not all(isinstance(size, int) and size > 0 for size in bag_sizes):
+        raise ValueError(f"rows_per_group must hold positive integers, got {bag_sizes}.")
+    cv, model = reusable_cv(cv), group_step(transformer)
     groups = read_groups(X, groups, transformer)
     warn_if_misaligned(X, y, recordings)
-    others = _read_attributes(X, attributes, len(groups))
-    in_groups, in_others = _which_continuous(groups, others, continuous, transformer)
-    sample = ProbedRows.draw(X, groups, in_groups, transformer, cv, max_rows, random_state)
+    attributes = _read_attributes(X, attributes, len(groups))
+    continuous_groups, continuous_attributes = _which_continuous(
+        groups, attributes, continuous, transformer
+    )
+    sample = ProbedRows.draw(X, groups, continuous_groups, transformer, cv, max_rows, random_state)
 
-    def probed(values: Any, name: str) -> pd.DataFrame:
+    def on_probed_rows(values: Any, name: str) -> pd.DataFrame:
         return as_columns(values, name, sample.n_rows, complete=False).iloc[sample.rows]
 
     probe = Probe({FEATURES: sample.features}, Attackers(attackers, random_state, n_jobs, device))
     if raw is not None or transformer is not None:
         table = sample.raw(raw, group_columns(transformer))
         probe.sources[RAW] = as_matrix(table, keep_sparse=True)
-    kinds = None
+    labels = None
     if y is not None:
-        probe.sources[LABEL], kinds = label_matrix(probed(y, "y"))
-    if kinds is not None and attackers is None:  # counting is the best attack on a few classes
+        probe.sources[LABEL], labels = label_matrix(on_probed_rows(y, "y"))
+    if labels is not None and attackers is None:  # counting is the best attack on a few classes
         counting = {"counts": DecisionTreeClassifier(), "means": DecisionTreeRegressor()}
-        probe.of_source[LABEL] = Attackers(counting, random_state)
+        probe.attackers_of_source[LABEL] = Attackers(counting, random_state)
 
-    score, main = probe.one_row(sample, cv, rows_per_group)
+    score, target = probe.attack_single_rows(sample, cv, bag_sizes)
     seen_groups = getattr(model, "groups_", ()) if seen_groups is None else seen_groups
-    if len(seen_groups) and main.groups is not None and not getattr(model, "bin_edges_", None):
-        seen = positions_in(declared(seen_groups, "seen_groups"), main.groups) >= 0
-        probe.seen_and_unseen(main, seen[main.values])
+    if len(seen_groups) and target.groups is not None and not getattr(model, "bin_edges_", None):
+        is_seen = positions_in(declared(seen_groups, "seen_groups"), target.groups) >= 0
+        probe.attack_seen_and_unseen(target, is_seen[target.values])
     if recordings is not None:
-        probe.across_recordings(main, row_codes(probed(recordings, "recordings")), kinds)
-    person = row_codes(groups.iloc[sample.rows])
-    for i, name in enumerate(others.columns):
-        target = Target.read(name, others.iloc[:, [i]], in_others[i], f"attribute {name!r}")
-        if missing := sample.n_rows - len(target.rows):
-            probe.notes.append(f"{missing:,} rows with a missing {name!r} were left out.")
-        target = target.among(sample.rows)
-        probe.across(f"{name}{ON_UNSEEN}", target, person[target.rows], "groups")
+        sessions = row_codes(on_probed_rows(recordings, "recordings"))
+        probe.attack_across_recordings(target, sessions, labels)
+    people = row_codes(groups.iloc[sample.rows])
+    for i, name in enumerate(attributes.columns):
+        column, title = attributes.iloc[:, [i]], f"attribute {name!r}"
+        attribute = Target.read(name, column, continuous_attributes[i], title)
+        if n_missing := sample.n_rows - len(attribute.rows):
+            probe.notes.append(f"{n_missing:,} rows with a missing {name!r} were left out.")
+        attribute = attribute.reindexed(sample.rows)
+        probe.attack_across(f"{name}{ON_UNSEEN}", attribute, people[attribute.rows], "groups")
 
-    counts = np.unique(main.values, return_counts=True)[1]
-    if (sample.features.max(0) - sample.features.min(0)).max() == 0:
-        probe.notes.append("The features are constant: they hide the group and all else too.")
-    if len(main.rows) < sample.n_rows:
-        probe.notes.append(
-            f"{len(main.rows):,} of {sample.n_rows:,} rows were probed: groups of one row "
-            "are left out, and max_rows caps the others."
-        )
-    if np.median(counts) < 20 and not main.continuous:
-        probe.notes.append("Most groups have under 20 rows here, which leaves the attackers weak.")
+    counts = np.unique(target.values, return_counts=True)[1]
+    notes = *probe.notes, *_sample_notes(sample, target, counts), _LOWER_BOUND
     report = InvarianceReport(
         score=score,
         attacks=tuple(probe.attacks),
-        entropy=np.nan if main.continuous else float(entropy(counts)),
-        n_rows=len(main.rows),
+        entropy=np.nan if target.continuous else float(entropy(counts)),
+        n_rows=len(target.rows),
         n_groups=len(counts),
-        notes=(*dict.fromkeys(probe.notes), _LOWER_BOUND),
+        notes=tuple(dict.fromkeys(notes)),
     )
     if verbose:
         print(report)
     return report
 
 
+@dataclass
+class Probe:
+    """Runs scenarios, and collects their ``attacks`` and ``notes`` for the report.
+
+    ``sources`` are the tables that attackers see, by name, with a row for each probed row.
+    ``attackers_of_source`` replaces the ``attackers`` for a source where simpler ones will do.
+    """
+
+    sources: dict[str, Any]
+    attackers: Attackers
+    attackers_of_source: dict[str, Attackers] = field(default_factory=dict)
+    attacks: list[Attack] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def seed(self) -> int:
+        return self.attackers.seed
+
+    def attack(
+        self,
+        scenario: str,
+        target: Target,
+        splits: Splits,
+        bag_sizes: Sequence[int] = (),
+        units: np.ndarray | None = None,
+    ) -> float:
+        """Run one scenario on every source, and return the invariance of the features in it.
+
+        Each of the ``bag_sizes`` adds a scenario that pools so many rows of one group. Rows of one
+        of the ``units`` count as one trial in the intervals.
+        """
+        units = np.arange(len(target.rows)) if units is None else units
+        attacks = []
+        for source, table in self.sources.items():
+            attackers = self.attackers_of_source.get(source, self.attackers)
+            X = table[target.rows]
+            guesses = run_attackers(X, target.values, target.continuous, splits, attackers)
+            for name, (rows, truth, answers, nll) in guesses.items():
+                if target.continuous:
+                    r2 = r_squared(truth, answers, units[rows])
+                    attacks.append(Attack(scenario, source, name, *r2, nll, "R2"))
+                    continue
+                accuracy = balanced_accuracy(truth, answers, units[rows])
+                attacks.append(Attack(scenario, source, name, *accuracy, nll))
+                for size in sorted(set(bag_sizes) - {1}):
+                    if pooled := pooled_accuracy(rows, truth, answers, size, self.seed):
+                        title = f"{size} rows of one group"
+                        attacks.append(Attack(title, source, name, *pooled, np.nan))
+                    else:
+                        self.notes.append(
+                            f"Not measured: {size} rows. Too few groups have as many."
+                        )
+        self.attacks += attacks
+        on_features = [a for a in attacks if (a.scenario, a.source) == (scenario, FEATURES)]
+        best = max(on_features, key=lambda attack: attack.accuracy)
+        if best.high < best.chance and not target.continuous:
+            self.notes.append(
+                f"Below chance: {scenario}. That means that the rows learned from and the rows "
+                "scored differ in some other way, not that the group is hidden."
+            )
+        return float(np.clip(1 - (best.accuracy - best.chance) / (1 - best.chance), 0, 1))
+
+    def attack_single_rows(
+        self, sample: ProbedRows, cv: Any, bag_sizes: Sequence[int] = ()
+    ) -> tuple[float, Target]:
+        """Attack each target from one row. Return the lowest invariance, and the main target.
+
+        The main target is the one that the report calls "one row". With several attributes that
+        is their combination or, if they have none, the one that leaks most.
+        """
+        scores, caveats = [], list(sample.caveats)
+        several = len(sample.targets) > 1
+        for target in sample.targets:
+            splits = sample.splits(target, cv, self.seed)
+            if several and target.name is not None:
+                scores.append(self.attack(f"{target.name}, from one row", target, splits))
+            else:
+                scores.append(self.attack(SINGLE_ROW, target, splits, bag_sizes))
+            caveats += _order_caveats(sample.features, target, splits, scores[-1])
+        n_rows, n_columns = sample.features.shape
+        if self.attackers.estimators is not None and n_columns > n_rows / 2:
+            caveats.append(
+                f"Among {n_columns:,} columns and only {n_rows:,} rows, "
+                "your attackers may miss one column that leaks. The built-in ones look for that."
+            )
+        for caveat in dict.fromkeys(caveats):
+            self.notes.append(caveat)
+            warn_privacy(caveat)
+        if not several or sample.targets[0].name is None:
+            return min(scores), sample.targets[0]
+        worst = sample.targets[int(np.argmin(scores))]
+        on_worst = [a for a in self.attacks if a.scenario == f"{worst.name}, from one row"]
+        self.attacks[:0] = [replace(attack, scenario=SINGLE_ROW) for attack in on_worst]
+        return min(scores), worst
+
+    def attack_seen_and_unseen(self, target: Target, is_seen: np.ndarray) -> None:
+        """Attack the rows of groups that the model was fitted on, and the others, separately."""
+        if is_seen.all():
+            self.notes.append("All these groups were seen in fit. New ones usually leak more.")
+        elif not is_seen.any():
+            self.notes.append("No group here has a name that fit saw, so all count as new.")
+        else:
+            parts = {"groups seen in fit": is_seen, "groups not seen in fit": ~is_seen}
+            for scenario, rows in parts.items():
+                self.attack_across(scenario, target.select(rows), np.flatnonzero(rows), "rows")
+
+    def attack_across_recordings(
+        self, target: Target, recordings: np.ndarray, labels: np.ndarray | None
+    ) -> None:
+        """Train and score on different recordings, which may be numbered within each group."""
+        scenario, recordings = "other recordings", recordings[target.rows]
+        if target.continuous:
+            return self.attack_across(scenario, target, recordings, "recordings")
+
+        def make_folds(kept: Target, units: np.ndarray) -> Splits:
+            X = standardised(self.sources[FEATURES], kept.rows, kept.rows)[0]
+            kept_labels = None if labels is None else labels[kept.rows]
+            return recording_folds(units, kept.values, kept_labels, X, self.seed)
+
+        units = pairs(target.values, recordings)
+        self.attack_across(scenario, target, units, "recordings", make_folds)
+
+    def attack_across(
+        self,
+        scenario: str,
+        target: Target,
+        units: np.ndarray,
+        unit_name: str,
+        make_folds: Callable[[Target, np.ndarray], Splits] | None = None,
+    ) -> None:
+        """Train attackers on some units, such as people or recordings, and score them on others."""
+        if not target.continuous:  # a value needs one unit to learn from, and one to score
+            keep = count_people(target.values, units)[target.values] > 1
+            target, units = target.select(keep), units[keep]
+            if target.ordered and keep.mean() < 0.9 and unit_name == "groups":
+                self.notes.append(
+                    f"{scenario}: {np.sum(~keep):,} rows were left out, since only one "
+                    "group has their value. If it is a quantity, name it in continuous."
+                )
+        splits: Splits = []
+        if len(units) and make_folds:
+            splits = make_folds(target, units)
+        elif len(units):
+            splits = stratified_folds(units, target.strata, self.seed)
+        values = target.values
+        if not target.continuous:
+            splits = [(train, test[np.isin(values[test], values[train])]) for train, test in splits]
+        splits = [
+            (train, test) for train, test in splits if len(test) and len(set(values[train])) > 1
+        ]
+        if len({value for _, test in splits for value in values[test]}) < 2:
+            self.notes.append(
+                f"Not measured: {scenario}. It needs two values with several {unit_name} each."
+            )
+            return
+        self.attack(scenario, target, splits, units=units)
+
+
+def _order_caveats(features: Any, target: Target, splits: Splits, score: float) -> list[str]:
+    """Return a caveat if numbers that look hidden as groups, such as ages, leak as a quantity."""
+    if not target.ordered or len(np.unique(target.values)) < _MANY_VALUES or score <= 0.5:
+        return []
+    regressors = Attackers([Ridge(), KNeighborsRegressor(min(10, len(target.values) // 2))])
+    guesses = run_attackers(
+        features[target.rows], rankdata(target.values), True, splits, regressors
+    )
+    r2 = max(r2_score(guess.truth, guess.answers) for guess in guesses.values())
+    if r2 <= 1 - score + 0.3:  # not clearly more than the leak that was found
+        return []
+    return [
+        "The attribute's values were attacked as unrelated groups, but the features give away "
+        f"their order (R2 {r2:.2f}). If it is a quantity, set continuous=True."
+    ]
+
+
+def _sample_notes(sample: ProbedRows, target: Target, group_sizes: np.ndarray) -> list[str]:
+    """Return what a reader of the report should know about the rows that were probed."""
+    notes = []
+    if (sample.features.max(0) - sample.features.min(0)).max() == 0:
+        notes.append("The features are constant: they hide the group and all else too.")
+    if len(target.rows) < sample.n_rows:
+        notes.append(
+            f"{len(target.rows):,} of {sample.n_rows:,} rows were probed: groups of one row "
+            "are left out, and max_rows caps the others."
+        )
+    if np.median(group_sizes) < _FEW_ROWS and not target.continuous:
+        notes.append(
+            f"Most groups have under {_FEW_ROWS} rows here, which leaves the attackers weak."
+        )
+    return notes
+
+
 def _read_attributes(X: Any, attributes: Any, n_rows: int) -> pd.DataFrame:
+    """Return the report's ``attributes`` as a table with one column for each."""
     if attributes is None:
         return pd.DataFrame()
     attributes = to_pandas(attributes)
@@ -422,11 +456,12 @@ def _read_attributes(X: Any, attributes: Any, n_rows: int) -> pd.DataFrame:
 
 
 def _which_continuous(
-    groups: pd.DataFrame, others: pd.DataFrame, continuous: Any, transformer: Any
+    groups: pd.DataFrame, attributes: pd.DataFrame, continuous: Any, transformer: Any
 ) -> tuple[list[bool], list[bool]]:
+    """Say which columns of each table are quantities. ``continuous`` may name some of either."""
     if isinstance(continuous, bool | np.bool_) or column_names(continuous) == ["auto"]:
-        in_others = quantities(others, continuous, transformer, by_name=True)
-        return quantities(groups, continuous, transformer), in_others
-    both = pd.concat([groups.reset_index(drop=True), others], axis=1)
-    chosen = which_continuous(both, continuous)
-    return chosen[: groups.shape[1]], chosen[groups.shape[1] :]
+        in_attributes = continuous_columns(attributes, continuous, transformer, by_name=True)
+        return continuous_columns(groups, continuous, transformer), in_attributes
+    both = pd.concat([groups.reset_index(drop=True), attributes], axis=1)
+    is_continuous = which_continuous(both, continuous)
+    return is_continuous[: groups.shape[1]], is_continuous[groups.shape[1] :]

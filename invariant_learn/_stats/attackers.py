@@ -1,4 +1,8 @@
-"""The models with which the probe and the audit try to recover a group or a quantity."""
+"""The models with which the probe and the audit try to recover a group or a quantity.
+
+`make_attackers` builds a set whose members fail in different ways: a linear model, an MLP, nearest
+neighbours and extra trees. `predictions` and `probabilities` train any one of them.
+"""
 
 import warnings
 from collections.abc import Mapping
@@ -24,34 +28,38 @@ from sklearn.utils import get_tags
 from .._data.attributes import quantile_edges
 from .._data.people import group_indices
 
-_TREES = 50
-_BEST_TREES = 30
-_FOREST_VALUES = 50_000_000
+_N_TREES, _N_TREES_ON_BEST_COLUMNS = 50, 30
+_MAX_FOREST_VALUES = 50_000_000  # bounds a forest's memory
 _WIDE = 32  # more columns than this can drown out one that leaks
-_FEWEST_KEPT, _MOST_KEPT = 2, 256
+_MIN_BEST_COLUMNS, _MAX_BEST_COLUMNS = 2, 256
+_MLP_STEPS = 1500
 
 # For the audit's many fits on thousands of rows.
 quick_forest = partial(ExtraTreesClassifier, 50, min_samples_leaf=2)
 
 
 def standardised(X: Any, train: np.ndarray, test: np.ndarray) -> tuple[Any, Any]:
+    """Return the training and test rows of X, scaled by the training rows' statistics."""
     scaler = StandardScaler(with_mean=not sparse.issparse(X)).set_output(transform="default")
     return scaler.fit_transform(X[train]), scaler.transform(X[test])
 
 
-def suite(given: Any, X: Any, target: np.ndarray, continuous: bool, seed: int) -> dict[str, Any]:
+def make_attackers(
+    estimators: Any, X: Any, target: np.ndarray, continuous: bool, seed: int
+) -> dict[str, Any]:
     """Return fresh classifiers, or regressors, by name for these standardised training rows.
 
-    Dense rows get no MLP here: the probe trains that of all splits at once.
+    They are clones of the user's ``estimators``, or with None the built-in ones. Dense rows get
+    no MLP here, since the probe trains those of all splits as one stack.
     """
-    if given is not None:
-        return _clones(given, continuous)
+    if estimators is not None:
+        return _clones(estimators, continuous)
     n_rows, batch = len(target), min(len(target), 128)
     network = (MLPRegressor if continuous else MLPClassifier)(
         hidden_layer_sizes=(128,),
         learning_rate_init=3e-3,
         batch_size=batch,
-        max_iter=min(200, ceil(1500 * batch / n_rows)),
+        max_iter=min(200, ceil(_MLP_STEPS * batch / n_rows)),
         random_state=seed,
     )
     if continuous:
@@ -59,44 +67,50 @@ def suite(given: Any, X: Any, target: np.ndarray, continuous: bool, seed: int) -
         network = TransformedTargetRegressor(network, transformer=StandardScaler())
         neighbours = KNeighborsRegressor(min(10, n_rows), weights="distance")
         forest = partial(ExtraTreesRegressor, min_samples_leaf=3, random_state=seed)
-        trees = forest(_TREES, max_features=0.5 if X.shape[1] < 100 else "sqrt")
+        trees = forest(_N_TREES, max_features=0.5 if X.shape[1] < 100 else "sqrt")
     else:
         linear, n_groups = LogisticRegression(max_iter=200), len(np.unique(target))
         neighbours = KNeighborsClassifier(min(10, ceil(n_rows / n_groups)), weights="distance")
         # Each node of a tree holds a number for each group, so many groups need smaller trees.
-        leaves = _FOREST_VALUES // (2 * _TREES * n_groups)
+        leaves = _MAX_FOREST_VALUES // (2 * _N_TREES * n_groups)
         limit = max(leaves, 2) if leaves < n_rows else None
         forest = partial(ExtraTreesClassifier, max_leaf_nodes=limit, random_state=seed)
         # Leaves of a few rows are quicker and steadier, unless a group has hardly more.
         forest = partial(forest, min_samples_split=int(np.clip(n_rows / n_groups / 20, 2, 5)))
-        trees = forest(_TREES)
+        trees = forest(_N_TREES)
     linear = make_pipeline(_whitening(X), linear)
-    found = {"linear": linear, "MLP": network, "neighbours": neighbours, "trees": trees}
+    attackers = {"linear": linear, "MLP": network, "neighbours": neighbours, "trees": trees}
     if not sparse.issparse(X):
-        del found["MLP"]
+        del attackers["MLP"]
     if X.shape[1] > _WIDE:
         codes = np.searchsorted(quantile_edges(target, None, 4), target) if continuous else target
-        best = _best_columns(X, codes)
-        found["trees on the best columns"] = make_pipeline(best, forest(_BEST_TREES))
-    return found
+        selector = _best_columns(X, codes)
+        attackers["trees on the best columns"] = make_pipeline(
+            selector, forest(_N_TREES_ON_BEST_COLUMNS)
+        )
+    return attackers
 
 
-def _clones(given: Any, continuous: bool) -> dict[str, Any]:
-    """Return clones of the user's attackers of one kind. A list may hold both kinds."""
-    if not isinstance(given, Mapping):
-        listed = list(given) if isinstance(given, list | tuple) else [given]
-        given = {f"{i}: {type(a).__name__}": a for i, a in enumerate(listed, 1)}
-    is_of_kind, kind = is_classifier, "classifiers, such as LogisticRegression()"
+def _clones(estimators: Any, continuous: bool) -> dict[str, Any]:
+    """Return clones of the user's attackers that suit the target: its regressors or classifiers."""
+    if not isinstance(estimators, Mapping):
+        listed = list(estimators) if isinstance(estimators, list | tuple) else [estimators]
+        estimators = {f"{i}: {type(a).__name__}": a for i, a in enumerate(listed, 1)}
+    suits, expected = is_classifier, "classifiers, such as LogisticRegression()"
     if continuous:
-        is_of_kind, kind = is_regressor, "regressors, such as Ridge(), for a quantity"
-    valid = all(hasattr(a, "fit") and (is_classifier(a) or is_regressor(a)) for a in given.values())
-    if not valid or not any(map(is_of_kind, given.values())):
-        raise ValueError(f"attackers must be scikit-learn {kind}, or None for the built-in ones.")
-    return {str(name): clone(a) for name, a in given.items() if is_of_kind(a)}
+        suits, expected = is_regressor, "regressors, such as Ridge(), for a quantity"
+    valid = all(
+        hasattr(a, "fit") and (is_classifier(a) or is_regressor(a)) for a in estimators.values()
+    )
+    if not valid or not any(map(suits, estimators.values())):
+        raise ValueError(
+            f"attackers must be scikit-learn {expected}, or None for the built-in ones."
+        )
+    return {str(name): clone(a) for name, a in estimators.items() if suits(a)}
 
 
 def _whitening(X: Any) -> FunctionTransformer:
-    """Scale every direction up, since a group can hide in a tiny difference of two columns."""
+    """Whiten the rows, since a group can hide in a tiny difference of two columns."""
     if sparse.issparse(X):
         return FunctionTransformer()
     _, spread, directions = np.linalg.svd(X, full_matrices=False)
@@ -105,15 +119,17 @@ def _whitening(X: Any) -> FunctionTransformer:
 
 
 def _best_columns(X: Any, codes: np.ndarray) -> FunctionTransformer:
-    """Keep the columns whose mean or spread tells most."""
+    """Keep the columns whose mean or spread differs most between the groups, by an F test."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # constant columns
-        strength, p = np.nan_to_num(
+        f_values, p_values = np.nan_to_num(
             [f_classif(rows, codes) for rows in (X, abs(X))], nan=-1
         ).swapaxes(0, 1)
-    telling = np.count_nonzero(((p >= 0) & (p < 0.1 / X.shape[1])).any(0))
-    order = np.argsort(-strength.max(0), kind="stable")
-    # Where most columns tell, the other attackers do well: this one then tries the very best.
-    kept = order[: np.clip(telling if telling < X.shape[1] / 2 else 8, _FEWEST_KEPT, _MOST_KEPT)]
+    bonferroni_level = 0.1 / X.shape[1]
+    n_significant = np.count_nonzero(((p_values >= 0) & (p_values < bonferroni_level)).any(0))
+    order = np.argsort(-f_values.max(0), kind="stable")
+    # Where most columns leak, the other attackers do well: this one then tries the best few.
+    n_kept = n_significant if n_significant < X.shape[1] / 2 else 8
+    kept = order[: np.clip(n_kept, _MIN_BEST_COLUMNS, _MAX_BEST_COLUMNS)]
     return FunctionTransformer(
         lambda rows: rows[:, kept].toarray() if sparse.issparse(rows) else rows[:, kept]
     )
@@ -143,10 +159,11 @@ def probabilities(
     if hasattr(attacker, "predict_proba"):
         result[:, np.unique(codes)] = predictions(attacker, X, codes, X_test, "predict_proba")
         return result
-    # A bare guess cannot be corrected for the groups' sizes afterwards, so even them out first.
-    own = group_indices(codes)
-    size = min(max(map(len, own)), 4 * len(codes) // len(own))
-    rows = np.sort(np.concatenate([np.resize(part, max(size, len(part))) for part in own]))
+    # A bare guess cannot be corrected for the groups' sizes afterwards. So oversample the small
+    # groups first, up to the largest group's size or four times the mean size.
+    groups = group_indices(codes)
+    size = min(max(map(len, groups)), 4 * len(codes) // len(groups))
+    rows = np.sort(np.concatenate([np.resize(group, max(size, len(group))) for group in groups]))
     result[np.arange(len(result)), predictions(attacker, X[rows], codes[rows], X_test)] = 1
     return result
 

@@ -20,8 +20,8 @@ from .._base.routing import call, group_columns, steps_of, takes, through
 from .._base.sklearn_api import is_default_scorer, knowing_classes, scorer_takes_weights, take_rows
 from .._data.inputs import without
 from .._network.folds import fitting
+from .._probe.matrix import label_matrix
 from .._probe.report import LABEL, RAW
-from .._probe.sample import label_matrix
 from .._training.stack import Job, Paused, train_stack
 from ..metrics import InvarianceScorer, invariance_score
 

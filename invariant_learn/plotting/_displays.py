@@ -1,4 +1,8 @@
-"""Accuracy against leak or gap."""
+"""The Display classes: training curves, the leak over training, features, and trade-offs.
+
+Each follows scikit-learn's pattern: a ``from_...`` method computes what to show, the instance
+holds it, and ``plot`` draws it. matplotlib is imported only when something is drawn.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -14,17 +18,26 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.extras import require
 from .._base.routing import group_step
 from .._data.targets import encode_groups
+from .._probe.matrix import as_matrix
 from .._probe.report import LABEL, RAW
-from .._probe.sample import as_matrix, features_of, read_groups
+from .._probe.sample import features_of, read_groups
 from ..metrics import invariance_report, invariance_score
 
-# --- What the displays share.
-
 # Users' names are text: matplotlib would read a pair of dollar signs as mathematics.
-PLAIN = {"parse_math": False, "usetex": False}
+_PLAIN_TEXT = {"parse_math": False, "usetex": False}
+# Each panel of the training curves: its title, and its history keys with their legend names.
+_PANELS = {
+    "label loss": {"label_loss": "training", "valid_loss": "validation"},
+    "penalty": {"penalty": "penalty"},
+    "adversary's loss": {"adversary_loss": "adversary"},
+    "reconstruction loss": {"reconstruction_loss": "reconstruction"},
+}
+_MAX_POINTS = 3000
+_MAX_LEGEND_ENTRIES = 20
+_LEAK_AXIS = "leak (1 - invariance score)"
 
 
-def get_axes(ax: Any, count: int = 1, width: float = 5.5) -> list[Any]:
+def _get_axes(ax: Any, count: int = 1, width: float = 5.5) -> list[Any]:
     """Return the given axes as a list, or a row of new ones."""
     if ax is None:
         pyplot = require("matplotlib.pyplot", "matplotlib", "plot")
@@ -35,39 +48,30 @@ def get_axes(ax: Any, count: int = 1, width: float = 5.5) -> list[Any]:
     return axes
 
 
-def legend(ax: Any, handles: Sequence[Any], names: Sequence[Any], **options: Any) -> None:
+def _legend(ax: Any, handles: Sequence[Any], names: Sequence[Any], **options: Any) -> None:
     """Draw a legend that shows each name as it is, a leading underscore included."""
     drawn = ax.legend(handles, ["-"] * len(handles), fontsize="small", **options)
     for text, name in zip(drawn.get_texts(), names, strict=True):
-        text.set(text=str(name), **PLAIN)
+        text.set(text=str(name), **_PLAIN_TEXT)
 
 
-def name_line(line: Any, name: str) -> None:
+def _add_to_legend(line: Any, name: str) -> None:
     """Add a line to its axes' legend, after those that displays have put there before."""
     ax = line.axes
     line.set_label(name)
     line.set_gid("named")
     named = [other for other in ax.get_lines() if other.get_gid() == "named"]
-    legend(ax, named, [other.get_label() for other in named])
+    _legend(ax, named, [other.get_label() for other in named])
 
 
-def reference(ax: Any, draw: Any, value: float, name: str, style: str) -> None:
+def _reference_line(ax: Any, draw: Any, value: float, name: str, style: str) -> None:
     """Draw a grey reference line with ``draw``, unless the axes already have that one."""
     if not any(line.get_label() == name for line in ax.get_lines()):
-        name_line(draw(value, color="grey", linestyle=style, linewidth=1), name)
-
-
-# --- Curves over training.
-
-_PANELS = {
-    "label loss": {"label_loss": "training", "valid_loss": "validation"},
-    "penalty": {"penalty": "penalty"},
-    "adversary's loss": {"adversary_loss": "adversary"},
-    "reconstruction loss": {"reconstruction_loss": "reconstruction"},
-}
+        _add_to_legend(draw(value, color="grey", linestyle=style, linewidth=1), name)
 
 
 def _history(estimator: Any) -> pd.DataFrame:
+    """Return the ``history_`` of the network in a fitted estimator, indexed by epoch."""
     model = group_step(estimator)
     check_is_fitted(model)
     return pd.DataFrame(list(model.history_)).set_index("epoch")
@@ -97,15 +101,17 @@ class TrainingCurveDisplay:
 
     def plot(self, ax: Any = None) -> Self:
         """Draw, on new axes or on one given axes for each panel."""
-        panels = {title: own for title, own in _PANELS.items() if next(iter(own)) in self.history}
-        self.ax_ = get_axes(ax, len(panels), width=3.6)
+        panels = {
+            title: curves for title, curves in _PANELS.items() if next(iter(curves)) in self.history
+        }
+        self.ax_ = _get_axes(ax, len(panels), width=3.6)
         for panel, (title, curves) in zip(self.ax_, panels.items(), strict=True):
             panel.set(xlabel="epoch", title=title)
             shown = {key: name for key, name in curves.items() if key in self.history}
             for key, name in shown.items():
                 (line,) = panel.plot(self.history[key])
                 if len(shown) > 1:
-                    name_line(line, name)
+                    _add_to_legend(line, name)
         self.figure_ = self.ax_[0].figure
         return self
 
@@ -147,18 +153,13 @@ class LeakCurveDisplay:
 
     def plot(self, ax: Any = None, **line_options: Any) -> Self:
         """Draw. Call it with the same axes for several models."""
-        (self.ax_,) = get_axes(ax)
+        (self.ax_,) = _get_axes(ax)
         self.figure_ = self.ax_.figure
-        reference(self.ax_, self.ax_.axhline, self.chance, "chance", ":")
+        _reference_line(self.ax_, self.ax_.axhline, self.chance, "chance", ":")
         (self.line_,) = self.ax_.plot(self.epochs, self.leak, **{"marker": "."} | line_options)
-        name_line(self.line_, self.name)
+        _add_to_legend(self.line_, self.name)
         self.ax_.set(xlabel="epoch", ylabel="best attacker's accuracy", ylim=(0, 1.02))
         return self
-
-
-# --- Features in two dimensions.
-
-_MOST_POINTS, _MOST_NAMES = 3000, 20
 
 
 @dataclass(eq=False)
@@ -196,10 +197,10 @@ class FeatureDisplay:
             name: encode_groups(values, len(features), name, check=False)
             for name, values in (("label", self.y), ("group", self.groups))
         }
-        rows = np.random.default_rng(0).permutation(len(features))[:_MOST_POINTS]
+        rows = np.random.default_rng(0).permutation(len(features))[:_MAX_POINTS]
         padded = np.pad(scale(features[rows]), ((0, 0), (0, 1)))  # one feature gives a line
         points = np.asarray(PCA(2, random_state=0).fit_transform(padded))
-        self.ax_ = get_axes(ax, 2)
+        self.ax_ = _get_axes(ax, 2)
         self.figure_ = self.ax_[0].figure
         colormaps = require("matplotlib", "matplotlib", "plot").colormaps
         for panel, (name, (codes, values)) in zip(self.ax_, colourings.items(), strict=True):
@@ -208,13 +209,10 @@ class FeatureDisplay:
             colours = colormaps[palette](shades)
             panel.scatter(*points.T, c=colours[codes[rows]], s=8, alpha=0.7, linewidths=0)
             panel.set(title=f"by {name}", xlabel="component 1", ylabel="component 2")
-            if len(values) <= _MOST_NAMES:
+            if len(values) <= _MAX_LEGEND_ENTRIES:
                 keys = [panel.scatter([], [], color=colour, s=20) for colour in colours]
-                legend(panel, keys, list(values), loc="center left", bbox_to_anchor=(1, 0.5))
+                _legend(panel, keys, list(values), loc="center left", bbox_to_anchor=(1, 0.5))
         return self
-
-
-_LEAK = "leak (1 - invariance score)"
 
 
 @dataclass(eq=False)
@@ -227,13 +225,13 @@ class TradeoffDisplay:
     labels : sequence, optional
         A text for each point.
     name : str, optional
-        Join the points, and call the curve this in the legend.
+        The curve's name in the legend. Points with a name are joined by a line.
     floor, raw : float, optional
         The leak of the label alone and of the raw data, drawn as vertical lines.
     target : float, optional
-        A gap to meet, drawn likewise.
+        The gap to meet, drawn as a vertical line.
     chosen : int, optional
-        The point to ring.
+        The index of a point to circle.
     intervals : array-like of shape (n_points, 2), optional
         The lowest and highest leak or gap of each point, drawn as bars.
     xlabel, ylabel : str
@@ -254,7 +252,7 @@ class TradeoffDisplay:
     target: float | None = None
     chosen: int | None = None
     intervals: Any = None
-    xlabel: str = _LEAK
+    xlabel: str = _LEAK_AXIS
     ylabel: str = "accuracy"
 
     @classmethod
@@ -338,32 +336,32 @@ class TradeoffDisplay:
 
     def plot(self, ax: Any = None, **line_options: Any) -> Self:
         """Draw. Call it with the same axes for several curves."""
-        (self.ax_,) = get_axes(ax)
+        (self.ax_,) = _get_axes(ax)
         self.figure_ = self.ax_.figure
         marks = (
             (self.floor, LABEL, ":"),
             (self.raw, "raw data", "--"),
             (self.target, "target", "-."),
         )
-        for value, name, style in marks:
+        for value, name, linestyle in marks:
             if value is not None:
-                reference(self.ax_, self.ax_.axvline, value, name, style)
+                _reference_line(self.ax_, self.ax_.axvline, value, name, linestyle)
         points = np.column_stack([self.leak, self.accuracy])
-        look = {"marker": "o", "linestyle": "none" if self.name is None else "-"} | line_options
-        (self.line_,) = self.ax_.plot(*points.T, **look)
+        style = {"marker": "o", "linestyle": "none" if self.name is None else "-"} | line_options
+        (self.line_,) = self.ax_.plot(*points.T, **style)
         if self.intervals is not None:
             low, high = np.transpose(self.intervals)
             self.ax_.hlines(points[:, 1], low, high, color=self.line_.get_color(), alpha=0.3)
         if self.name is not None:
-            name_line(self.line_, self.name)
+            _add_to_legend(self.line_, self.name)
         if self.chosen is not None:
             ring = {"marker": "o", "markersize": 14, "fillstyle": "none", "linestyle": "none"}
-            name_line(self.ax_.plot(*points[self.chosen], color="black", **ring)[0], "chosen")
+            _add_to_legend(self.ax_.plot(*points[self.chosen], color="black", **ring)[0], "chosen")
         labels = () if self.labels is None else self.labels
         for label, point, rise in zip(labels, points, cycle((4, -10))):  # neighbours stay apart
             place = {"xytext": (7, rise), "textcoords": "offset points", "fontsize": "x-small"}
-            self.ax_.annotate(str(label), point, **place, **PLAIN)
-        self.ax_.set_xlabel(self.xlabel, **PLAIN)
-        self.ax_.set_ylabel(self.ylabel, **PLAIN)
+            self.ax_.annotate(str(label), point, **place, **_PLAIN_TEXT)
+        self.ax_.set_xlabel(self.xlabel, **_PLAIN_TEXT)
+        self.ax_.set_ylabel(self.ylabel, **_PLAIN_TEXT)
         self.ax_.margins(y=0.1)
         return self

@@ -15,7 +15,7 @@ import invariant_learn as il
 from invariant_learn._audit.study import Encoder
 from invariant_learn._data.kinds import Category, describe
 from invariant_learn._data.tables import is_text, numbers, to_pandas
-from invariant_learn._probe.sample import as_matrix
+from invariant_learn._probe.matrix import as_matrix
 from invariant_learn.metrics import FairnessScorer, InvarianceScorer, audit_release
 
 from ..helpers import ESTIMATORS, small

@@ -17,8 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
-from invariant_learn._probe.attacks import subsample
-from invariant_learn._probe.report import balanced_accuracy
+from invariant_learn._probe.attacks import balanced_accuracy
+from invariant_learn._probe.sample import subsample
 from invariant_learn.metrics import certify_codes, fairness_gap, invariance_report, invariance_score
 
 from ..helpers import small, table

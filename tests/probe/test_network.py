@@ -6,7 +6,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from invariant_learn._probe.attacks import network_answers
+from invariant_learn._probe.attacks import mlp_answers
 from invariant_learn.metrics import invariance_report, invariance_score
 
 CPU = torch.device("cpu")
@@ -16,15 +16,15 @@ XOR, NEW_XOR = ((rows[:, 0] * rows[:, 1] > 0).astype(int) for rows in (X, NEW))
 
 
 def test_each_member_learns_from_its_own_rows_alone():
-    found = network_answers([X, X[:200]], [XOR, 1 - XOR[:200]], [NEW, NEW[:50]], 2, 0, CPU)
+    found = mlp_answers([X, X[:200]], [XOR, 1 - XOR[:200]], [NEW, NEW[:50]], 2, 0, CPU)
     assert (found[0].argmax(1) == NEW_XOR).mean() > 0.9
     assert (found[1].argmax(1) != NEW_XOR[:50]).mean() > 0.9
-    other = network_answers([X, -X[:200]], [XOR, XOR[:200]], [NEW, NEW], 2, 0, CPU)
+    other = mlp_answers([X, -X[:200]], [XOR, XOR[:200]], [NEW, NEW], 2, 0, CPU)
     assert_allclose(other[0], found[0], atol=1e-5)
 
 
 def test_a_quantity_far_from_zero_keeps_its_digits():
-    (found,) = network_answers([X], [1e9 + abs(X[:, 0])], [NEW], 0, 0, CPU)
+    (found,) = mlp_answers([X], [1e9 + abs(X[:, 0])], [NEW], 0, 0, CPU)
     assert abs(found - 1e9 - abs(NEW[:, 0])).mean() < 0.1
 
 
