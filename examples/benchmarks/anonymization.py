@@ -41,7 +41,6 @@ SUITES: dict[str, dict[str, list[Case]]] = {
     "undeclared": {
         "Anonymizer()": [("Anonymizer", {})],
         "signal": [("Anonymizer", SIGNAL)],
-        "signal, as a table": [("Anonymizer", SIGNAL | {"output": "table"})],
         "signal, with noise": [("Anonymizer", SIGNAL | {"release": "noise"})],
     },
     "tuned": {

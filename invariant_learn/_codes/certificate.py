@@ -1,4 +1,8 @@
-"""An upper bound on every attacker of discrete codes."""
+"""An upper bound on the accuracy of every attacker who sees one discrete code.
+
+With few distinct codes the best attacker is a lookup table from code to group, so counting gives
+its accuracy, and a binomial confidence limit turns that into a bound.
+"""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -100,12 +104,12 @@ def certify_codes(
     if not known.all():
         warn_data(f"{np.sum(~known):,} rows with a missing group were left out.")
     n_rows = int(known.sum())
-    group, found = encode_groups(frame[known], n_rows)
-    if len(found) < 2:
+    group, distinct_groups = encode_groups(frame[known], n_rows)
+    if len(distinct_groups) < 2:
         raise ValueError("The rows hold one group, which any attacker names. Pass several groups.")
 
     def lookup(values: Any, name: str) -> tuple[float, float, int]:
-        """Return the observed accuracy, its bound, and the number of distinct rows."""
+        """Return the best lookup table's accuracy, its bound, and the number of distinct rows."""
         code = row_codes(as_columns(values, name, len(codes), complete=False))[known]
         counts = crosstab(code, group, sparse=True).count
         hits = int(counts.max(1).sum())
@@ -113,5 +117,6 @@ def certify_codes(
 
     observed, bound, n_codes = lookup(codes, "codes")
     chance = float(np.bincount(group).max() / n_rows)
-    label = () if y is None else lookup(y, "y")[:2]
-    return Certificate(bound, chance, observed, confidence, n_rows, n_codes, len(found), *label)
+    of_label = () if y is None else lookup(y, "y")[:2]
+    sizes = n_rows, n_codes, len(distinct_groups)
+    return Certificate(bound, chance, observed, confidence, *sizes, *of_label)

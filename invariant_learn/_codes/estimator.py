@@ -1,10 +1,14 @@
-"""The anonymizer's scikit-learn contract."""
+"""`Anonymizer`: train an invariant encoder, then limit what each released row can carry.
 
+The training is that of every network estimator. Afterwards a codebook or a scale of noise is
+learned from the training features (codebook.py), and ``transform`` applies it to each row.
+"""
+
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,9 +19,8 @@ from .._network.base import NetworkEstimator
 from .._network.data import Classification, Targets
 from .._network.fit import StagedFit, checked, prepare, read_data
 from .._network.network import FittedNetwork, Method
-from .._network.parameters import documented
 from .._training.rows import Rows
-from .._warnings import warn_privacy, warn_result
+from .._warnings import warn_result
 from ..objectives import Objective, Setup
 from ..objectives._apm import APM, Reconstruction
 from . import codebook
@@ -25,13 +28,14 @@ from .certificate import Certificate, certify_codes
 from .codebook import Codebook, Noise
 from .tables import Layout
 
-_CODEBOOK_ROWS = 20_000
+_CODEBOOK_ROWS = 20_000  # k-means runs on at most so many training rows
+_MIN_RESAMPLED_ROWS = 100
+# What "auto" stands for, by the value of ``keep``.
 _LAMBDA = {"label": 3.0, "signal": 1.0}
 _NOISE = {"label": 0.3, "signal": 1.0}
 _NO_LABEL = Classification(np.array([None]))
 
 
-@documented
 @dataclass(eq=False, repr=False)
 class Anonymizer(NetworkEstimator):
     """Release rows that keep the label, or the signal, and little of the group.
@@ -57,21 +61,32 @@ class Anonymizer(NetworkEstimator):
     noise : float or "auto", default="auto"
         Standard deviation of the released noise, relative to the features' own: 0.3 for
         "label" and 1 for "signal".
-    output : "features" or "table", default="features"
-        "table" decodes each released row into the input's columns, units and types. It
-        needs ``keep="signal"``, and warns, since such a table is not fit to publish.
     lambda_ : float or "auto", default="auto"
         Weight of APM's penalty: 3 for "label" and 1 for "signal". 0 trains with none.
     gamma : float, default=0.7
-        How much of a centroid survives each step.
-    <kappa>
-    <common>
+        Decay of APM's moving centroids: the share of a centroid that survives each step.
+    kappa : int, default=1
+        Steps of the discriminator, on the current batch, for each step of the encoder.
+    backbone, hidden_layer_sizes, n_components
+        The encoder, as for `APMClassifier`.
+    max_epochs, batch_size, learning_rate, optimizer, weight_averaging
+        How it is trained, as for `APMClassifier`.
+    preprocess, group_column
+        How X and the groups are read, as for `APMClassifier`.
+    validation_fraction, callbacks, warm_start, device, cuda_graph, random_state, verbose
+        As for `APMClassifier`.
 
     Attributes
     ----------
     codebook_ : ndarray of shape (n_codes, n_components), or None with noise
-    <classes>
-    <attributes>
+        The vectors that ``transform`` chooses among.
+    table_ : DataFrame, ndarray or None
+        For a model that was saved with a codebook and ``output="table"``: the row, in the
+        columns of X, that each code of ``codebook_`` stands for. Otherwise None.
+    classes_, groups_ : ndarray
+        The sorted labels and groups seen in fit.
+    bin_edges_, history_, net_, n_features_in_, feature_names_in_
+        As for `APMClassifier`.
 
     Examples
     --------
@@ -89,20 +104,18 @@ class Anonymizer(NetworkEstimator):
     release: str = "codebook"
     n_codes: int | str = "auto"
     noise: float | str = "auto"
-    output: str = "features"
     lambda_: float | str = "auto"
     gamma: float = 0.7
     kappa: int = 1
 
     _release: ClassVar[Codebook | Noise]
-    _layout: ClassVar[Layout | None]
+    _layout: ClassVar[Layout | None]  # only of a model that was saved with output="table"
     _saved: ClassVar = NetworkEstimator._saved | {"_release": Codebook | Noise, "_layout": Layout}
     _parameter_constraints: ClassVar = NetworkEstimator._parameter_constraints | {
         "keep": [one_of("label", "signal")],
         "release": [one_of("codebook", "noise")],
         "n_codes": [COUNT, one_of("auto")],
         "noise": [POSITIVE, one_of("auto")],
-        "output": [one_of("features", "table")],
         "lambda_": [NON_NEGATIVE, one_of("auto")],
         "gamma": [fraction("left")],
         "kappa": [COUNT],
@@ -112,15 +125,7 @@ class Anonymizer(NetworkEstimator):
         """Return the rows to release. They keep the order and index of X: hide both."""
         check_is_fitted(self)
         warn_if_index_tells(X)
-        network, layout = self._network, self._layout
-        objective: Any = network.net.module_.objective
-        decode = np.asarray if layout is None else objective.rebuild
-        features = network.feature_function()
-        release = self._release.function(network.head_function(), decode)
-        if layout is None:
-            return network.map(lambda rows: release(features(rows)), X)
-        scaled = network.map(lambda rows: release(features(rows)), X, np.float64)
-        return layout.restore(scaled, network.schema.columns.read(X)[0], network.preprocessor)
+        return self._map_features(self._release.release, X)
 
     def certify(
         self, X: Any, groups: Any = None, confidence: float = 0.95, *, y: Any = None
@@ -140,35 +145,42 @@ class Anonymizer(NetworkEstimator):
         -------
         invariant_learn.metrics.Certificate
         """
+        check_is_fitted(self)
+        if isinstance(self._release, Noise):
+            raise ValueError(
+                "A certificate needs discrete codes. Fit with release='codebook', or measure "
+                "noisy features with invariance_report."
+            )
         warn_if_misaligned(X, y)
         X, groups = self._scored_rows(X, groups)
-        features = self._network.feature_function()
-        code = self._release.code_function(self._network.head_function())
-        codes = self._network.map(lambda rows: code(features(rows)), X, np.intp)
+        codes = self._map_features(self._release.encode, X, np.intp)
         return certify_codes(codes, groups, confidence=confidence, y=y)
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Return the names of the columns of ``transform``."""
-        names = super().get_feature_names_out(input_features)
-        if self._layout is None:
-            return names
-        columns = self._network.schema.columns.without_groups(input_features)
-        return OneToOneFeatureMixin.get_feature_names_out(self, columns)
 
     @property
     def codebook_(self) -> np.ndarray | None:
         return getattr(self._release, "vectors", None)
 
     def make_objective(self, setup: Setup) -> Objective:
-        kind = Reconstruction if self.keep == "signal" else APM
-        return kind(setup, gamma=self.gamma, kappa=self.kappa)
+        """Return APM, with a loss for rebuilding X if the signal is to be kept."""
+        objective_class = Reconstruction if self.keep == "signal" else APM
+        return objective_class(setup, gamma=self.gamma, kappa=self.kappa)
+
+    def _map_features(
+        self, function: Callable[[np.ndarray, np.ndarray], np.ndarray], X: Any, dtype: Any = None
+    ) -> np.ndarray:
+        """Apply a function of features and predicted labels to the rows of X, in chunks."""
+        encoder, head = self._network.feature_function(), self._network.head_function()
+
+        def of_rows(rows: np.ndarray) -> np.ndarray:
+            features = encoder(rows)
+            return function(features, head(features).argmax(1))
+
+        return self._network.map(of_rows, X, dtype)
 
     def _stage(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> StagedFit:
         signal = self.keep == "signal"
         read, y = (_no_labels, ()) if y is None and signal else (Classification.read, y)
         data, earlier = read_data(self, (X, y, groups, sample_weight), read)
-        if self.output == "table" and not signal:
-            raise ValueError("output='table' rebuilds X, which needs keep='signal'.")
         if data.schema.task.n_outputs < 2 and not signal:
             raise ValueError(
                 "y holds only one class, so there is no label to keep. Use keep='signal'."
@@ -179,29 +191,28 @@ class Anonymizer(NetworkEstimator):
         # The signal's features are bounded, or they would outgrow the training noise.
         method = Method(lambda_, plain=lambda_ == 0 and not signal, bounded=signal)
         network, job = prepare(self, data, method, earlier)
-        layout = Layout.of(data, network.preprocessor) if self.output == "table" else None
 
         def finish() -> None:
             trained = checked(network, job)
             release = self._learn_release(trained, job.schedule.rows)
-            if layout is not None:
-                _warn_about_table(release)
-            self._commit(trained, _release=release, _layout=layout)
+            self._commit(trained, _release=release, _layout=None, table_=None)
 
         return StagedFit(job, finish)
 
     def _learn_release(self, network: FittedNetwork, rows: Rows) -> Codebook | Noise:
+        """Learn the codebook, or the scale of the noise, from the training rows' features."""
         features, index = network.sample_features(rows, _CODEBOOK_ROWS)
-        if rows.weight is not None:  # k-means and the choice of size then need no weights
+        if rows.weight is not None:
+            # Systematic resampling, after which k-means and the choice of size need no weights.
             weight = rows.weight.cpu().numpy()[index].astype(np.float64)
-            count = max(len(index), 100)
+            count = max(len(index), _MIN_RESAMPLED_ROWS)
             drawn = np.searchsorted(
                 weight.cumsum(), (np.arange(count) + 0.5) * weight.sum() / count
             )
             features, index = features[drawn], index[drawn]
         if self.release == "noise":
-            size = _NOISE[self.keep] if isinstance(self.noise, str) else self.noise
-            return Noise.relative_to(features, size)
+            ratio = _NOISE[self.keep] if isinstance(self.noise, str) else self.noise
+            return Noise.relative_to(features, ratio)
         predicted = network.head_function()(features).argmax(1)
         if isinstance(self.n_codes, str):
             groups = rows.groups.cpu().numpy()[index]
@@ -215,6 +226,19 @@ class Anonymizer(NetworkEstimator):
             )
         return book
 
+    def _derived(self) -> dict[str, Any]:
+        table = None
+        if self._layout is not None and isinstance(self._release, Codebook):
+            table = self._layout.decode(self._release.vectors, self._network)
+        return super()._derived() | {"table_": table}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # Formats 1 to 3 have a parameter that this class does not.
+        vars(self).pop("output", None)
+        if self.__sklearn_is_fitted__():
+            self._network.settings.extras.pop("output", None)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = self.keep == "label"
@@ -222,18 +246,15 @@ class Anonymizer(NetworkEstimator):
         return tags
 
 
+def continuous_features(anonymizer: Anonymizer, X: Any) -> np.ndarray:
+    """Return the encoder's features of X, before any code or noise. They are not for release."""
+    return NetworkEstimator.transform(anonymizer, X)
+
+
 def _no_labels(y: Any, n_rows: int, weight: Any, known: Any) -> tuple[Classification, Targets]:
+    """Stand in for `Classification.read` without y: every row gets the same label."""
     if known is not None and known.classes.tolist() != [None]:
         raise ValueError(
             "The first fit had labels, so pass y, or fit afresh with warm_start=False."
         )
     return _NO_LABEL, Targets(np.zeros(n_rows, dtype=np.int32))
-
-
-def _warn_about_table(release: Codebook | Noise) -> None:
-    codes = f"only {len(release.vectors)} distinct rows, " if isinstance(release, Codebook) else ""
-    warn_privacy(
-        f"output='table' gives {codes}flattened spreads and windows, and wrong correlations, and "
-        "many rows of one person can still name them. To publish a table, use "
-        "SurrogateAnonymizer, after datasets.window_features if you have windows."
-    )

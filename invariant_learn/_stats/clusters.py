@@ -1,4 +1,4 @@
-"""k-means, for the codebook and the surrogate's strata."""
+"""k-means, for the codes of `Anonymizer` and the strata of `SurrogateAnonymizer`."""
 
 import warnings
 

@@ -77,9 +77,9 @@ def test_lightly_noised_rows_are_flagged():
 
 
 def test_codes_that_name_people_from_50_rows_are_flagged():
-    with pytest.warns(PrivacyWarning, match="only 16 distinct rows"):
-        model = small(Anonymizer, keep="signal", output="table", n_codes=16).fit(X, Y, groups=USER)
-    audit = shuffled(model.transform(X))
+    model = small(Anonymizer, keep="signal", n_codes=16).fit(X, Y, groups=USER)
+    codes = np.unique(model.transform(X), axis=0, return_inverse=True)[1].ravel()
+    audit = shuffled(X.groupby(codes).transform("mean"))
     assert "Named from 50 rows, given an earlier release" in leaks(audit)
     value = figures(audit)["value"].filter(like="earlier release")
     assert value.iloc[2] > 2 * value.iloc[0]

@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
+from ..saved.make import table_rows
+
 SAVED = pickle.loads((Path(__file__).parents[1] / "saved" / "format2_more.pickle").read_bytes())
 X, y, groups = SAVED["data"]
 DAYS = pd.Timestamp("2024-01-01") + pd.to_timedelta((X[:, 2] * 40).round(), unit="D")
@@ -53,7 +55,7 @@ def test_classifier(opened):
 
 def test_codes(opened):
     saved, *expected = SAVED["codes"]
-    assert_table(opened(saved).transform(FRAME), *expected)
+    assert_table(table_rows(opened(saved), FRAME), *expected)
 
 
 def test_surrogate(opened):

@@ -1,24 +1,24 @@
 import pickle
 from decimal import Decimal
+from unittest.mock import patch
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from pandas.testing import assert_series_equal
+from numpy.testing import assert_array_equal
 from sklearn.neighbors import KNeighborsClassifier
 
 from invariant_learn import Anonymizer
+from invariant_learn._base.saving import restored
 from invariant_learn._codes import codebook
+from invariant_learn._codes.estimator import continuous_features
+from invariant_learn._codes.tables import Layout
 from invariant_learn.datasets import load_watch
 from invariant_learn.metrics import certify_codes
 
-from ..data.test_inputs import mixed_frame
-from ..helpers import small, table
+from ..helpers import ROOT, small, table
+from ..saved.make import inputs
 
 (X, y, groups), (X_new, y_new, groups_new) = table(600), table(600, seed=1)
-pytestmark = pytest.mark.filterwarnings("ignore:output='table' gives")
 
 
 def recoverable(model, target, target_new):
@@ -79,36 +79,10 @@ def test_nobody_can_regenerate_the_noise():
         model.certify(X_new, groups_new)
 
 
-@pytest.mark.parametrize("release", ["codebook", "noise"])
-def test_a_table_comes_back_with_its_columns_units_and_types(release):
-    frame = mixed_frame().assign(grams=1000 * table()[0][:, 0] + 5e4).set_axis(range(500, 740))
-    _, labels, users = table()
-    model = small(
-        Anonymizer, keep="signal", output="table", release=release, noise=0.2, max_epochs=40
-    )
-    released = model.set_params(group_column="user").fit_transform(frame.assign(user=users), labels)
-    assert_series_equal(released.dtypes, frame.dtypes)
-    assert released.index.equals(frame.index)
-    assert model.get_feature_names_out().tolist() == frame.columns.tolist()
-    assert np.mean(released["text"] == frame["text"]) > 0.8
-    assert np.abs(released["grams"] - frame["grams"]).median() < 1500
-    assert released["when"].between(frame["when"].min(), frame["when"].max()).all()
-    if release == "codebook":
-        assert len(released.drop_duplicates()) <= len(model.codebook_)
-
-
-def test_windows_come_back_as_windows():
-    windows = np.repeat(X[:, :2, None], 8, axis=2).astype(np.float32)
-    model = small(Anonymizer, keep="signal", output="table", max_epochs=3).fit(windows, y, groups)
-    released = model.transform(windows)
-    assert (released.shape, released.dtype) == (windows.shape, windows.dtype)
-    assert_allclose(released.mean((0, 2)), windows.mean((0, 2)), rtol=0.3)
-
-
-def test_set_output_names_the_columns_of_an_array():
-    model = small(Anonymizer, keep="signal", output="table").set_output(transform="pandas")
-    assert isinstance(model.fit_transform(X, groups=groups), pd.DataFrame)
-    assert model.transform(X).columns.tolist() == [f"x{i}" for i in range(5)]
+def test_the_continuous_features_are_those_that_the_noise_is_added_to():
+    model = small(Anonymizer, release="noise", max_epochs=1).fit(X, y, groups)
+    noise = model.transform(X) - continuous_features(model, X)
+    assert noise.std() == pytest.approx(model._release.scale, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +90,6 @@ def test_set_output_names_the_columns_of_an_array():
     [
         ({"lambda_": 0}, (X, y), "got no groups"),
         ({}, (X, None, groups), "requires y"),
-        ({"output": "table"}, (X, y, groups), "needs keep='signal'"),
     ],
 )
 def test_bad_requests_are_named(settings, data, message):
@@ -124,53 +97,48 @@ def test_bad_requests_are_named(settings, data, message):
         small(Anonymizer, **settings).fit(*data)
 
 
-def test_a_table_keeps_dates_flags_and_order_but_nobodys_own_values():
-    levels = ["low", "mid", "high", "only hers"]
-    frame = pd.DataFrame(
-        {
-            "day": pd.date_range("2024-01-01", periods=600).date,
-            "flag": np.array([True, False, None] * 200, dtype=object),
-            "level": pd.Categorical(np.array(levels)[np.r_[3, y[1:]]], levels, ordered=True),
-            "account": np.where(np.arange(600) == 5, 123456789.0, np.nan),
-        }
+def saved_as_a_table():
+    """Return the state of an anonymizer that format 3 saved with output="table", and its rows."""
+    saved = pickle.loads((ROOT / "tests" / "saved" / "format3.pickle").read_bytes())
+    with patch.object(Anonymizer, "__setstate__", lambda self, state: vars(self).update(state)):
+        state = vars(pickle.loads(saved["models"]["frame, anonymized"][0]))
+    X, y, groups = saved["data"]
+    return state, inputs("frame", X), y, groups
+
+
+def opened(state):
+    model = object.__new__(Anonymizer)
+    model.__setstate__(state)
+    return model
+
+
+def test_a_saved_table_gives_codes_and_a_refit_leaves_no_trace_of_it():
+    state, frame, y, groups = saved_as_a_table()
+    model = opened(state)
+    assert model.table_.shape == (len(model.codebook_), 3)
+    assert model.table_.columns.tolist() == frame.columns.tolist()
+    assert_array_equal(
+        np.unique(model.transform(frame), axis=0), np.unique(model.codebook_, axis=0)
     )
-    model = small(Anonymizer, keep="signal", output="table").fit(frame, y, groups)
-    released = model.transform(frame)
-    assert type(released["day"][0]) is type(frame["day"][0])
-    assert {type(flag) for flag in released["flag"]} == {bool}
-    assert released["level"].dtype == pd.CategoricalDtype(levels[:3], ordered=True)
-    assert released["account"].isna().all()
-    with pytest.warns(UserWarning, match="index of X.*reset_index"):
-        model.transform(frame.set_axis(groups))
+    model.set_params(warm_start=True).fit(frame, y, groups)
+    assert model.table_ is None
+    assert not hasattr(model, "output")
 
 
-def test_a_table_warns_that_it_is_not_for_publishing():
-    with pytest.warns(UserWarning, match="only 3 distinct rows.*SurrogateAnonymizer"):
-        small(Anonymizer, keep="signal", output="table", n_codes=3, max_epochs=1).fit(X, y, groups)
+def test_a_saved_table_with_noise_gives_noisy_features_of_the_same_scale():
+    state, frame, *_ = saved_as_a_table()
+    state["parameters"]["release"] = "noise"
+    state["attributes"]["_release"] = {"kind": "Noise", "fields": {"scale": 0.5}}
+    model = pickle.loads(pickle.dumps(opened(state)))
+    assert model.table_ is model.codebook_ is None
+    noise = model.transform(frame) - continuous_features(model, frame)
+    assert noise.std() == pytest.approx(0.5, rel=0.25)
 
 
-def test_a_table_keeps_unusual_types_and_no_extreme_of_a_real_row():
-    days = pd.Series(pd.to_datetime(y, unit="D"))
-    words = pa.array(np.array(list("abc"))[y]).dictionary_encode()
-    frame = pd.DataFrame(
-        {
-            "income": np.exp(X[:, 2] * 2 + y),
-            "huge": (1.2e19 + 1e17 * y).astype(np.uint64),
-            "day": days.astype("category"),
-            "arrow day": days.astype("timestamp[ms][pyarrow]"),
-            "band": pd.cut(y, 3),
-            "word": pd.Series(words, dtype=pd.ArrowDtype(words.type)),
-            "price": pd.Series(map(Decimal, y.tolist()), dtype=pd.ArrowDtype(pa.decimal128(9, 2))),
-        }
-    )
-    model = small(Anonymizer, keep="signal", output="table", n_codes=20, max_epochs=20)
-    released = model.fit(frame, y, groups).transform(frame)
-    assert_series_equal(released.dtypes, frame.dtypes)
-    assert not set(released["income"]) & set(frame["income"])
-    for name in ("day", "band", "word"):
-        assert np.mean(released[name] == frame[name]) > 0.9
-    for name in ("huge", "price"):
-        assert np.corrcoef(released[name].astype(float), y)[0, 1] > 0.9
+def test_a_saved_arrow_type_that_pandas_cannot_name_comes_back_as_objects():
+    saved = {"dtype": "decimal128(9, 2)[pyarrow]", "holds": "decimal"}
+    layout = restored(Layout, {"columns": [saved], "low": None, "high": None}, version=2)
+    assert layout.columns[0].decode(np.array([1.234])).tolist() == [Decimal("1.23")]
 
 
 def test_the_certificate_shows_what_the_label_alone_gives_away():

@@ -138,13 +138,6 @@ def test_search_and_scorer():
         assert scores[0] == scores[1]
 
 
-def test_a_table_of_codes_keeps_every_type():
-    model = small(il.Anonymizer, keep="signal", output="table", n_codes=8, max_epochs=20)
-    released = pickle.loads(pickle.dumps(model.fit(TABLE, Y, PEOPLE))).transform(TABLE)
-    assert_types_kept(released)
-    assert (pd.DataFrame(numbers(released.drop(columns="long"))).corrwith(pd.Series(Y)) > 0.5).all()
-
-
 def test_a_surrogate_keeps_every_type_and_is_audited():
     model = il.SurrogateAnonymizer(max_epochs=1, random_state=0).fit(TABLE, Y, PEOPLE)
     model = pickle.loads(pickle.dumps(model))

@@ -83,7 +83,7 @@ CHECKED = [
     *(small(GROUPED[kind], lambda_=0.1) for kind in METHODS + REGRESSORS),
     small(GROUPED[il.FairClassifier], max_gap=1.0),
     small(GROUPED[il.Anonymizer]),
-    small(GROUPED[il.Anonymizer], keep="signal", output="table"),
+    small(GROUPED[il.Anonymizer], keep="signal"),
     small(GROUPED[il.Anonymizer], release="noise"),
     small(lambda_=0),
     small(il.APMRegressor, lambda_=0, loss="huber"),

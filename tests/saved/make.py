@@ -10,6 +10,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
+from sklearn.metrics import pairwise_distances_argmin
 
 import invariant_learn as il
 from invariant_learn._base.saving import FORMAT
@@ -39,7 +40,15 @@ def attributes(name, X, groups):
     return np.column_stack([groups, X[:, 2] > 0]) if name == "weighted" else groups
 
 
+def table_rows(model, X):
+    """Return what an Anonymizer that was saved with output="table" gave for X."""
+    codes = pairwise_distances_argmin(model.transform(X), model.codebook_)
+    return model.table_.iloc[codes]
+
+
 def outputs(model, X):
+    if getattr(model, "table_", None) is not None:
+        return {"transform": np.asarray(table_rows(model, X))}
     methods = [name for name in ("transform", "predict_proba") if hasattr(model, name)]
     methods += ["predict"] if is_regressor(model) else []
     return {name: np.asarray(getattr(model, name)(X)) for name in methods}
@@ -71,7 +80,7 @@ def job_outputs(model, X, y, groups):
 def networks(tiny, narrow):
     return {kind.__name__: small(kind, **tiny) for kind in ESTIMATORS} | {
         "frame": small(**narrow, optimizer="adam"),
-        "frame, anonymized": small(il.Anonymizer, **tiny, keep="signal", output="table", n_codes=4),
+        "frame, anonymized": small(il.Anonymizer, **tiny, keep="signal", n_codes=4),
         "windows": small(**narrow, backbone=SensorCNN(3), optimizer="sgd", weight_averaging=False),
         "images": small(**narrow),
         "search": il.InvariantSearchCV(small(**narrow), {"lambda_": [0.1, 1]}, verbose=0),

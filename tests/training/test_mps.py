@@ -20,7 +20,7 @@ NOISE = np.random.default_rng(0).normal(size=(64, 2, 5, 5))
 CASES = {
     **{kind.__name__: (kind, {}, X) for kind in ESTIMATORS},
     "a fair penalty": (il.FairClassifier, {"max_gap": 0.0}, X),
-    "a rebuilt table": (il.Anonymizer, {"keep": "signal", "output": "table"}, X),
+    "codes of the signal": (il.Anonymizer, {"keep": "signal"}, X),
     "each attribute": (il.APMClassifier, {"attribute_weights": "equal"}, X),
     "callbacks": (il.APMRegressor, {"callbacks": [EpochScoring("r2")], "optimizer": "sgd"}, X),
     "windows": (il.APMClassifier, {}, NOISE.reshape(64, 2, 25)),
