@@ -27,9 +27,10 @@ from sklearn.preprocessing import StandardScaler
 import invariant_learn
 from invariant_learn.plotting import TradeoffDisplay
 
-Case = tuple[str, dict[str, Any]]
+Case = tuple[str, dict[str, Any]]  # an estimator's or a peer's name, and its settings
 SIGNAL = {"keep": "signal"}
-SIZES, LAMBDAS = ("auto", 16, 64), (0.3, 1, 3, 10)
+N_CODES, LAMBDAS = ("auto", 16, 64), (0.3, 1, 3, 10)
+# Each suite names its methods, and lists the cases that each is run with.
 SUITES: dict[str, dict[str, list[Case]]] = {
     "headline": {
         "plain network": [("APMClassifier", {"lambda_": 0})],
@@ -57,8 +58,8 @@ SUITES: dict[str, dict[str, list[Case]]] = {
     "curves": {
         "APM, by lambda": [("APMClassifier", {"lambda_": value}) for value in (0, *LAMBDAS)],
         "AFL, by lambda": [("AFLClassifier", {"lambda_": value}) for value in LAMBDAS],
-        "Anonymizer, by codes": [("Anonymizer", {"n_codes": size}) for size in SIZES],
-        "plain network, by codes": [("Anonymizer", {"lambda_": 0, "n_codes": n}) for n in SIZES],
+        "Anonymizer, by codes": [("Anonymizer", {"n_codes": size}) for size in N_CODES],
+        "plain network, by codes": [("Anonymizer", {"lambda_": 0, "n_codes": n}) for n in N_CODES],
         "Anonymizer, by noise": [
             ("Anonymizer", {"release": "noise", "noise": s}) for s in (0.3, 1)
         ],
@@ -70,10 +71,19 @@ SUITES: dict[str, dict[str, list[Case]]] = {
 
 
 def release(
-    case: Case, X: np.ndarray, train: np.ndarray, *fit: np.ndarray, seed: int, quick: bool
+    case: Case,
+    X: np.ndarray,
+    train: np.ndarray,
+    y: np.ndarray,
+    wearers: np.ndarray,
+    seed: int,
+    quick: bool,
 ) -> np.ndarray:
-    """Fit a method on the training rows, and return what it releases for all rows."""
-    (name, settings), (y, wearers) = case, fit
+    """Fit a method on the training rows, and return what it releases for all rows.
+
+    ``y`` and ``wearers`` are those of the training rows alone.
+    """
+    name, settings = case
     scaled = torch.tensor(StandardScaler().fit(X[train]).transform(X))
     if name == "LEACE":
         from concept_erasure import LeaceEraser
@@ -81,7 +91,7 @@ def release(
         concept = torch.tensor(protocol.one_hot(wearers)).float()
         return LeaceEraser.fit(scaled[train], concept)(scaled).numpy()
     if name == "fairlearn":
-        epochs = 1 if quick else ceil(3000 / ceil(len(y) / 128))
+        epochs = 1 if quick else ceil(3000 / ceil(len(y) / 128))  # 3,000 steps
         model = fairlearn_network(epochs, random_state=seed, **settings)
         model.fit(scaled[train].numpy(), y, sensitive_features=wearers)
         layers = model.backendEngine_.predictor_model.layers_
@@ -98,10 +108,11 @@ def release(
 def measure(
     case: Case, name: str, fold: int, undeclared: bool, data: Path, cache: Path, quick: bool
 ) -> dict[str, float]:
+    """Return the figures of one case on one fold of one data set."""
     X, y, wearers = (column[:: 8 if quick else 1] for column in load(name, data))
     role = protocol.roles(wearers, fold)
-    train, told = role == "train", protocol.coarse_label(y) if undeclared else y
-    released = release(case, X, train, told[train], wearers[train], seed=fold, quick=quick)
+    train, declared = role == "train", protocol.coarse_label(y) if undeclared else y
+    released = release(case, X, train, declared[train], wearers[train], seed=fold, quick=quick)
     attack = Memory(cache, verbose=0).cache(protocol.best_attack)
     return protocol.judge(released, X, y, wearers, role, attack)
 
@@ -109,13 +120,13 @@ def measure(
 def draw(means: pd.DataFrame, path: Path) -> None:
     """Draw every method, and below them, enlarged, those within a point of the best accuracy."""
     figure, axes = plt.subplots(2, 2, figsize=(13, 9), layout="constrained")
-    crowded = means["accuracy_known"] > means["accuracy_known"].max() - 0.01
+    near_best = means["accuracy_known"] > means["accuracy_known"].max() - 0.01
     for (whole, enlarged), part in zip(axes.T, ("known", "new"), strict=True):
         for i, (name, curve) in enumerate(means.groupby("method", sort=False)):
             points = curve[f"residual_{part}"], curve[f"accuracy_{part}"]
             labels = [label.rpartition("=")[2] for label in curve.index.get_level_values("setting")]
             show = partial(TradeoffDisplay, *points, name=name, floor=0, xlabel="residual leak")
-            if crowded[name].all():
+            if near_best[name].all():
                 show(labels=labels).plot(enlarged, color=f"C{i}")
                 labels = []
             show(labels=labels, raw=1).plot(whole, color=f"C{i}")
@@ -156,10 +167,11 @@ def run(suite: dict[str, list[Case]], folds: range, args: argparse.Namespace) ->
 
 def least_leak(means: pd.DataFrame, suite: dict[str, list[Case]]) -> dict[str, list[Case]]:
     """Choose each method's least leaking case within half a point of the plain accuracy."""
-    needed, chosen = means.loc["plain network", "accuracy_known"].iloc[0] - 0.005, {}
+    min_accuracy = means.loc["plain network", "accuracy_known"].iloc[0] - 0.005
+    chosen = {}
     for method, cases in suite.items():
-        own = means.loc[method]
-        leak = own["residual_known"].where(own["accuracy_known"] >= needed, np.inf)
+        figures = means.loc[method]
+        leak = figures["residual_known"].where(figures["accuracy_known"] >= min_accuracy, np.inf)
         chosen[method] = [cases[leak.argmin()]]
     return chosen
 

@@ -14,6 +14,7 @@ WEARABLE = ("watch", "hapt", "motionsense", "usc_had")
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
+    """Return a parser with the options that every benchmark has."""
     options = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -49,6 +50,7 @@ def fairlearn_network(epochs: int, **settings: Any) -> AdversarialFairnessClassi
 
 
 def cpu_time(call: Any, *arguments: Any, **options: Any) -> float:
+    """Return the CPU seconds that this process spends on one call."""
     start = process_time()
     call(*arguments, **options)
     return process_time() - start

@@ -28,12 +28,14 @@ Attack = Callable[[np.ndarray, np.ndarray], float]
 def roles(wearers: np.ndarray, fold: int) -> np.ndarray:
     """Return "train", "known" or "new" for each row."""
     rank = np.searchsorted(np.unique(wearers), wearers)
-    drawn = np.where(np.random.default_rng(fold).random(len(rank)) < 0.6, "train", "known")
-    return np.where(rank % FOLDS == fold, "new", drawn)
+    of_known_wearers = np.where(
+        np.random.default_rng(fold).random(len(rank)) < 0.6, "train", "known"
+    )
+    return np.where(rank % FOLDS == fold, "new", of_known_wearers)
 
 
 def coarse_label(activities: np.ndarray) -> np.ndarray:
-    """Return "still or moving": all that fit is told when the real task is undeclared."""
+    """Return whether each activity is a still one: all that fit is told of an undeclared task."""
     names = np.char.lower(activities.astype(str))
     words = "sit", "stand", "std", "lay", "sleep", "elevator"
     return np.any([np.char.find(names, word) >= 0 for word in words], axis=0)
@@ -44,7 +46,8 @@ def one_hot(labels: np.ndarray) -> np.ndarray:
 
 
 def best_attack(released: np.ndarray, wearers: np.ndarray) -> float:
-    learn = np.random.default_rng(100).random(len(wearers)) < 0.7
+    """Return the accuracy with which the best of four attackers names a row's wearer."""
+    train = np.random.default_rng(100).random(len(wearers)) < 0.7
     released, scores = released.astype(np.float64), []
     for attacker in (
         LogisticRegression(),
@@ -53,8 +56,8 @@ def best_attack(released: np.ndarray, wearers: np.ndarray) -> float:
         ExtraTreesClassifier(60, random_state=0),
     ):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model = make_pipeline(StandardScaler(), attacker).fit(released[learn], wearers[learn])
-        scores.append(model.score(released[~learn], wearers[~learn]))
+            model = make_pipeline(StandardScaler(), attacker).fit(released[train], wearers[train])
+        scores.append(model.score(released[~train], wearers[~train]))
     return max(scores)
 
 
@@ -67,7 +70,7 @@ def judge(
     attack: Attack,
 ) -> dict[str, float]:
     """Return accuracy and residual on known and new wearers. ``attack`` may be a cached one."""
-    reader = ExtraTreesClassifier(60, random_state=0).fit(
+    forest = ExtraTreesClassifier(60, random_state=0).fit(
         released[role == "train"], y[role == "train"]
     )
     figures = {}
@@ -76,6 +79,6 @@ def judge(
         leak, raw, floor = (
             attack(table[rows], wearers[rows]) for table in (released, X, one_hot(y))
         )
-        figures[f"accuracy_{part}"] = reader.score(released[rows], y[rows])
+        figures[f"accuracy_{part}"] = forest.score(released[rows], y[rows])
         figures[f"residual_{part}"] = (leak - floor) / (raw - floor)
     return figures

@@ -30,7 +30,7 @@ Rows = Iterator[dict[str, Any]]
 
 
 def heart(args: argparse.Namespace) -> Rows:
-    """Known wearers of protocol.py's folds, and its attackers."""
+    """Predict heart rate and hide the wearer, on protocol.py's known wearers and attackers."""
     table = pd.read_csv(args.data / "apple_watch.csv.gz")
     wearers, y = table.pop("subject").to_numpy(), table.pop("heart_rate")
     X = table.drop(columns=["age", "gender", "height", "weight"])
@@ -52,7 +52,7 @@ def communities(args: argparse.Namespace) -> tuple[pd.DataFrame, np.ndarray, np.
 
 
 def fair(args: argparse.Namespace) -> Rows:
-    """The groups are the communities above and below the median share, on test rows."""
+    """Measure the gap between predictions for communities above and below the median share."""
     X, y, share = communities(args)
     groups = np.where(share > np.median(share), "high", "low")
     for seed in range(args.repeats):
@@ -61,14 +61,17 @@ def fair(args: argparse.Namespace) -> Rows:
             model = APMRegressor(lambda_, conditional=False, **args.training, random_state=seed)
             predicted = model.fit(X.iloc[train], y[train], groups[train]).predict(X.iloc[test])
             scored = y[test], predicted, groups[test]
-            found = {"model": f"APMRegressor({lambda_})", "R2": r2_score(*scored[:2])}
-            found["gap"] = fairness_gap(*scored, constraint="distribution")
+            row = {"model": f"APMRegressor({lambda_})", "R2": r2_score(*scored[:2])}
+            row["gap"] = fairness_gap(*scored, constraint="distribution")
             errors = group_errors(*scored)[["bias", "error"]].unstack()
-            yield found | {", ".join(names): value for names, value in errors.items()}
+            yield row | {", ".join(names): value for names, value in errors.items()}
 
 
 def crime(args: argparse.Namespace) -> Rows:
-    """The forest learns from the training rows, or from test rows: the higher R2 counts."""
+    """Predict crime and hide the share of Black residents, which a forest tries to recover.
+
+    The forest learns from the training rows, and again from test rows. The higher R2 counts.
+    """
     table, y, share = communities(args)
     for seed in range(args.repeats):
         train, test = train_test_split(np.arange(len(y)), train_size=0.7, random_state=seed)
@@ -89,8 +92,11 @@ def crime(args: argparse.Namespace) -> Rows:
 def crime_models(
     X: np.ndarray, y: np.ndarray, share: np.ndarray, train: np.ndarray, seed: int, args: Any
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    both = np.column_stack([share, X])
-    removed = CorrelationRemover(sensitive_feature_ids=[0]).fit(both[train]).transform(both)
+    """Yield each method's name, and its features and predictions for all rows."""
+    with_share = np.column_stack([share, X])
+    removed = (
+        CorrelationRemover(sensitive_feature_ids=[0]).fit(with_share[train]).transform(with_share)
+    )
     for name, features in (("raw table, ridge", X), ("CorrelationRemover, ridge", removed)):
         ridge = RidgeCV(np.logspace(-1, 4, 11)).fit(features[train], y[train])
         yield name, features, ridge.predict(features)
@@ -119,18 +125,21 @@ def crime_models(
 
 
 def several(args: argparse.Namespace) -> Rows:
-    """Held-out rows of all 24 wearers. Each attacker is scored on wearers that it has not seen."""
+    """Predict the activity and hide four attributes, on held-out rows of all 24 wearers.
+
+    The attacker of an attribute is scored on wearers that it has not seen.
+    """
     X, y, wearers = load("motionsense", args.data)
     people = pd.read_csv(args.data / "motionsense_subjects.csv", index_col="code")
-    who = people.loc[wearers, ["gender", "age", "height", "weight"]].reset_index(drop=True)
+    attributes = people.loc[wearers, ["gender", "age", "height", "weight"]].reset_index(drop=True)
     quantities = ["age", "height", "weight"]
-    each = {"continuous": quantities, "attribute_weights": "equal"}
-    gender = each | {"attribute_weights": dict.fromkeys(who, 0) | {"gender": 4}}
+    all_attributes = {"continuous": quantities, "attribute_weights": "equal"}
+    gender = all_attributes | {"attribute_weights": dict.fromkeys(attributes, 0) | {"gender": 4}}
     models = {
         "plain network": (APMClassifier(0), wearers),
         "the wearer": (APMClassifier(), wearers),
-        "each attribute": (APMClassifier(**each), who),
-        "gender alone": (APMClassifier(**gender), who),
+        "each attribute": (APMClassifier(**all_attributes), attributes),
+        "gender alone": (APMClassifier(**gender), attributes),
     }
     for seed in range(args.repeats):
         train = np.random.default_rng(seed).random(len(y)) < 0.6
@@ -141,16 +150,16 @@ def several(args: argparse.Namespace) -> Rows:
             report = invariance_report(
                 model.transform(X[~train]),
                 wearers[~train],
-                attributes=who[~train],
+                attributes=attributes[~train],
                 continuous=quantities,
                 rows_per_group=(),
                 max_rows=720 if args.quick else 2400,
                 random_state=seed,
                 verbose=False,
             )
-            found = {a: report.best(f"{a}, on unseen groups").accuracy for a in who}
+            leaks = {a: report.best(f"{a}, on unseen groups").accuracy for a in attributes}
             accuracy = {"activity": model.score(X[~train], y[~train])}
-            yield {"model": name} | accuracy | {"wearer": report.best().accuracy} | found
+            yield {"model": name} | accuracy | {"wearer": report.best().accuracy} | leaks
 
 
 def main() -> None:

@@ -3,8 +3,8 @@
 python examples/benchmarks/scale.py memory   # 100,000 and 1,000,000 rows of 100 columns
 python examples/benchmarks/scale.py mapped   # a 4 GB file, written to --out and then deleted
 
-Memory is the process's own, above what the imports took: on Linux, its resident memory
-without pages of files, which the system takes back when it needs them.
+Memory is counted above what the imports took. On Linux it leaves out the pages of mapped files,
+which the system takes back when it needs them.
 """
 
 from concurrent.futures import ProcessPoolExecutor
@@ -22,7 +22,7 @@ from invariant_learn import APMClassifier
 COLUMNS = 100
 
 
-def own_memory() -> int:
+def private_memory() -> int:
     info = psutil.Process().memory_info()
     return info.rss - getattr(info, "shared", 0)
 
@@ -37,14 +37,15 @@ def fill(X: np.ndarray) -> None:
         part[:, :2] += 3 * np.column_stack([rows % 5, rows % 21])
 
 
-def case(n_rows: int, file: Path | None) -> str:
-    samples, done = [own_memory()], Event()
+def measure(n_rows: int, file: Path | None) -> str:
+    """Fit one epoch and transform all rows, from memory or a mapped file. Return the report."""
+    samples, done = [private_memory()], Event()
 
-    def watch() -> None:
+    def sample_memory() -> None:
         while not done.wait(0.005):
-            samples.append(own_memory())
+            samples.append(private_memory())
 
-    Thread(target=watch, daemon=True).start()
+    Thread(target=sample_memory, daemon=True).start()
     if file is None:
         fill(X := np.empty((n_rows, COLUMNS), dtype=np.float32))
     else:
@@ -66,7 +67,7 @@ def case(n_rows: int, file: Path | None) -> str:
 
 def run(n_rows: int, file: Path | None = None) -> None:
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        print(process.submit(case, n_rows, file).result(), flush=True)
+        print(process.submit(measure, n_rows, file).result(), flush=True)
 
 
 def main() -> None:

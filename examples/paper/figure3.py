@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from data import load
 from scipy.stats import binomtest
-from settings import Budget, Options, budget, make_model, split
+from settings import Budget, Options, budget, make_model, method_of, split
 from sklearn.metrics import balanced_accuracy_score
 from skorch.callbacks import Callback
 from tasks import Row, Task
@@ -19,22 +19,25 @@ from invariant_learn import APMClassifier
 from invariant_learn.metrics import invariance_report
 
 DATASETS = ("mnist_r", "speech", "usc_windows", "opportunity")
-CURVES = {"AFL": 1, "AFL, kappa 4": 4, "APM": 1, "APM, kappa 4": 4}
+# Each curve's kappa: the discriminator's steps for each step of the encoder.
+KAPPAS = {"AFL": 1, "AFL, kappa 4": 4, "APM": 1, "APM, kappa 4": 4}
 # Does more training, or more weight, bring MNIST-R down to the paper's 20%? (lambda, steps)
 PUSHED = ((1.0, 10_000), (10.0, 10_000), (100.0, 3000))
 PROBES = {"paper_probe": "the paper's probe", "our_probe": "our probe"}
-MOST_ROWS = 3000
+COLOURS = {"plain": "black", "AFL": "tab:red", "APM": "tab:blue"}
+MAX_PROBE_ROWS = 3000
+SNAPSHOTS = (0.1, 0.3, 0.6, 1)  # the shares of training after which the features are probed
 
 
 class Snapshots(Callback):
-    """Keep the features of some rows after a few epochs, to probe if the run is accepted."""
+    """Store the features of ``X`` in ``features``, by step, at several points of training."""
 
-    def __init__(self, X: np.ndarray, kept: dict[int, np.ndarray]) -> None:
-        self.X, self.kept = X, kept
+    def __init__(self, X: np.ndarray, features: dict[int, np.ndarray]) -> None:
+        self.X, self.features = X, features
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        if len(net.history) in {ceil(net.max_epochs * part) for part in (0.1, 0.3, 0.6, 1)}:
-            self.kept[sum(net.history[:, "train_batch_count"])] = net.encode(self.X)
+        if len(net.history) in {ceil(net.max_epochs * share) for share in SNAPSHOTS}:
+            self.features[sum(net.history[:, "train_batch_count"])] = net.encode(self.X)
 
 
 class Run:
@@ -46,37 +49,44 @@ class Run:
         X, y, groups = load(dataset, options.data)
         train, valid = split(groups, groups == np.unique(groups)[0], seed=0)
         order = np.random.default_rng(0).permutation(len(y))
-        known, unknown = order[train[order]][:MOST_ROWS], order[valid[order]]
-        self.groups, self.n_known = groups[np.r_[known, unknown]], len(known)
+        probe_train, probe_test = order[train[order]][:MAX_PROBE_ROWS], order[valid[order]]
+        self.groups, self.n_probe_train = groups[np.r_[probe_train, probe_test]], len(probe_train)
         self.weight, self.quick, self.features = weight, options.quick, {}
-        snapshots = Snapshots(X[np.r_[known, unknown]], self.features)
+        snapshots = Snapshots(X[np.r_[probe_train, probe_test]], self.features)
         model = make_model(method, weight, plan, train.sum(), seed=0, callbacks=[snapshots])
         model.fit(X[train], y[train], groups=groups[train])
-        self.hits = model.predict(X[valid]) == y[valid]
+        self.correct = model.predict(X[valid]) == y[valid]
 
     def significantly_below(self, other: "Run") -> bool:
         """McNemar's exact test on the validation rows, one-sided, at 5%."""
-        lost, won = np.sum(other.hits & ~self.hits), np.sum(self.hits & ~other.hits)
+        lost, won = np.sum(other.correct & ~self.correct), np.sum(self.correct & ~other.correct)
         return lost > won and binomtest(lost, lost + won, alternative="greater").pvalue < 0.05
 
     def rows(self, name: str) -> Iterator[Row]:
         """Both probes train on features of training rows and are scored on validation rows."""
-        known, unknown = np.split(np.arange(len(self.groups)), [self.n_known])
-        epochs = 1 if self.quick else ceil(1000 / ceil(len(known) / 128))
+        probe_train, probe_test = np.split(np.arange(len(self.groups)), [self.n_probe_train])
+        # The paper's probe has one layer of 800 units, and trains for 1,000 steps of 128 rows.
+        epochs = 1 if self.quick else ceil(1000 / ceil(len(probe_train) / 128))
         paper = APMClassifier(0, hidden_layer_sizes=(), n_components=800, max_epochs=epochs)
         paper.set_params(
             learning_rate=0.001, preprocess=False, weight_averaging=False, random_state=0
         )
         for step, features in self.features.items():
-            guessed = paper.fit(features[known], self.groups[known]).predict(features[unknown])
+            predicted = paper.fit(features[probe_train], self.groups[probe_train]).predict(
+                features[probe_test]
+            )
             ours = invariance_report(
-                features, self.groups, cv=[(known, unknown)], rows_per_group=(), verbose=False
+                features,
+                self.groups,
+                cv=[(probe_train, probe_test)],
+                rows_per_group=(),
+                verbose=False,
             ).best()
-            found = {"our_probe": ours.accuracy, "chance": ours.chance}
-            found["paper_probe"] = balanced_accuracy_score(self.groups[unknown], guessed)
+            metrics = {"our_probe": ours.accuracy, "chance": ours.chance}
+            metrics["paper_probe"] = balanced_accuracy_score(self.groups[probe_test], predicted)
             if step == max(self.features):
-                found["valid_accuracy"] = self.hits.mean()
-            for metric, value in found.items():
+                metrics["valid_accuracy"] = self.correct.mean()
+            for metric, value in metrics.items():
                 row = {"method": name, "weight": self.weight, "step": step}
                 yield row | {"metric": metric, "value": value}
 
@@ -96,9 +106,9 @@ def curves(options: Options, dataset: str, steps: int) -> Iterator[Row]:
     plan = budget(dataset, options)
     plain = Run(options, dataset, "plain", 0.0, plan)
     yield from plain.rows("plain")
-    for name, kappa in list(CURVES.items())[-1 if options.quick else 0 :]:
+    for name, kappa in list(KAPPAS.items())[-1 if options.quick else 0 :]:
         for weight in sorted(plan.lambdas, reverse=True):
-            run = Run(options, dataset, name[:3], weight, replace(plan, kappa=kappa))
+            run = Run(options, dataset, method_of(name), weight, replace(plan, kappa=kappa))
             if not run.significantly_below(plain):
                 break
         yield from run.rows(name)
@@ -107,6 +117,7 @@ def curves(options: Options, dataset: str, steps: int) -> Iterator[Row]:
 def pushed(
     options: Options, dataset: str, weight: float, steps: int, kappa: int = 1
 ) -> Iterator[Row]:
+    """Run APM for longer, or with a larger lambda or kappa, than the budget allows."""
     plan = replace(budget(dataset, options), steps=steps, kappa=kappa)
     name = "APM, pushed" if kappa == 1 else f"APM, pushed, kappa {kappa}"
     return Run(options, dataset, "APM", weight, plan).rows(name)
@@ -117,18 +128,18 @@ def report(results: pd.DataFrame, options: Options) -> Iterator[tuple[str, pd.Da
     sets = list(results[~is_pushed].groupby("dataset"))
     size = 10, 2.6 * len(sets)
     figure, axes = plt.subplots(len(sets), 2, figsize=size, squeeze=False, layout="constrained")
-    for row, (dataset, own) in zip(axes, sets, strict=True):
-        for ax, (metric, title) in zip(row, PROBES.items(), strict=True):
-            for name, curve in own[own["metric"] == metric].groupby("method"):
-                colour = {"pla": "black", "AFL": "tab:red", "APM": "tab:blue"}[name[:3]]
+    for panels, (dataset, rows) in zip(axes, sets, strict=True):
+        for ax, (metric, title) in zip(panels, PROBES.items(), strict=True):
+            for name, curve in rows[rows["metric"] == metric].groupby("method"):
+                colour = COLOURS[method_of(name)]
                 style = ".--" if "kappa" in name else ".-"
                 weight = curve["weight"].iloc[0]
                 label = f"{name}, lambda {weight:g}" if weight else name
                 ax.plot(curve["step"], curve["value"], style, color=colour, label=label)
-            chance = own.loc[own["metric"] == "chance", "value"].iloc[0]
+            chance = rows.loc[rows["metric"] == "chance", "value"].iloc[0]
             ax.axhline(chance, color="grey", linestyle=":", label="chance")
             ax.set(title=f"{dataset}: {title}", xlabel="step", ylabel="group accuracy", ylim=(0, 1))
-        row[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
+        panels[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
     figure.savefig(options.out / "figure3.png", dpi=90)
 
     index = ["dataset", "method", "weight", "step"]

@@ -19,28 +19,31 @@ Arrays = dict[str, np.ndarray]
 
 
 def wearable(windows: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Arrays:
+    """Return the arrays of a wearable set: the windows, and a table of their statistics."""
     table = datasets.window_features(windows).to_numpy()
     return {"X": table, "y": y, "groups": groups, "windows": windows.astype(np.float32)}
 
 
 def usc_had(folder: Path) -> Arrays:
-    found = datasets.read_usc_had(folder, size=256)  # halved to 128 samples at 50 Hz
-    windows = decimate(found.data, 2, axis=2)
-    return wearable(windows, found.target, found.groups) | {"recording": found.recordings}
+    download = datasets.read_usc_had(folder, size=256)  # halved to 128 samples at 50 Hz
+    windows = decimate(download.data, 2, axis=2)
+    return wearable(windows, download.target, download.groups) | {"recording": download.recordings}
 
 
 def hapt(folder: Path) -> Arrays:
-    """From UCI HAR, which holds the same recordings. Every second window does not overlap."""
-    found = datasets.read_uci_har(folder)
-    return wearable(found.data[::2, [0, 1, 2, 6, 7, 8]], found.target[::2], found.groups[::2])
+    """From UCI HAR, which holds the same recordings. Its windows overlap, so half are kept."""
+    download = datasets.read_uci_har(folder)
+    channels = [0, 1, 2, 6, 7, 8]  # three of acceleration and three of rotation
+    return wearable(download.data[::2, channels], download.target[::2], download.groups[::2])
 
 
 def speech(folder: Path) -> Arrays:
-    found = datasets.read_speech_commands(folder)
-    rows = np.random.default_rng(0).permutation(len(found.target))[:4000]
-    sounds = {"X": found.data[rows]} | {name: found.noises[name] for name in NOISES.values()}
+    """From Speech Commands: 4,000 random clips and two background noises, halved to 8 kHz."""
+    download = datasets.read_speech_commands(folder)
+    rows = np.random.default_rng(0).permutation(len(download.target))[:4000]
+    sounds = {"X": download.data[rows]} | {name: download.noises[name] for name in NOISES.values()}
     halved = {k: decimate(v, 2).clip(-32768, 32767).astype(np.int16) for k, v in sounds.items()}
-    return halved | {"y": found.target[rows]}
+    return halved | {"y": download.target[rows]}
 
 
 def mnist_r(file: Path) -> Arrays:
@@ -49,31 +52,33 @@ def mnist_r(file: Path) -> Arrays:
     rows = np.concatenate([np.flatnonzero(mnist["y_train"] == d)[:100] for d in range(10)])
     digits = torch.tensor(mnist["x_train"][rows, None] / 255)
     small = torch.nn.functional.interpolate(digits, 16, mode="bilinear", antialias=True)
-    turned = datasets.rotate_images(small, mnist["y_train"][rows])
-    return {"X": turned.data, "y": turned.target, "groups": turned.groups}
+    rotated = datasets.rotate_images(small, mnist["y_train"][rows])
+    return {"X": rotated.data, "y": rotated.target, "groups": rotated.groups}
 
 
 def pacs(folder: Path, network: Callable[[torch.Tensor], torch.Tensor] | None = None) -> Arrays:
     """The 512 pooled features of a frozen ResNet-18 on images of 224 x 224."""
-    found = datasets.read_image_folders(folder, size=224)
+    download = datasets.read_image_folders(folder, size=224)
     if network is None:
         import timm
 
         network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
-    mean, spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+    # The mean and standard deviation of ImageNet's colours, which the network was trained with.
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
     with torch.no_grad():
-        batches = torch.from_numpy(found.data).split(64)
-        features = torch.cat([network((batch / 255 - mean) / spread) for batch in batches])
-    return {"X": features.numpy(), "y": found.target, "groups": found.groups}
+        batches = torch.from_numpy(download.data).split(64)
+        features = torch.cat([network((batch / 255 - mean) / std) for batch in batches])
+    return {"X": features.numpy(), "y": download.target, "groups": download.groups}
 
 
 def watch(_: Path) -> Arrays:
-    found = datasets.load_watch()
+    """From the table that ships with the package."""
+    table = datasets.load_watch()
     return {
-        "X": found.data,
-        "y": found.target,
-        "groups": found.groups,
-        "recording": found.recordings,
+        "X": table.data,
+        "y": table.target,
+        "groups": table.groups,
+        "recording": table.recordings,
     }
 
 

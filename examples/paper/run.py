@@ -3,6 +3,10 @@
 python examples/paper/run.py --data data          # everything; stop and restart at will
 python examples/paper/run.py table1 --data data   # one experiment
 python examples/paper/run.py --quick              # a check on small stand-ins
+
+Each experiment is a module of this folder with three names: DATASETS; tasks(dataset, options),
+which yields the fits to run; and report(results, options), which draws its figures and yields
+its tables.
 """
 
 import argparse
@@ -54,8 +58,8 @@ def main() -> None:
 
     results = read_results(out / "results.csv")
     for name, module in modules.items():
-        own = results[results["experiment"] == name]
-        for title, table in module.report(own, options) if len(own) else ():
+        rows = results[results["experiment"] == name]
+        for title, table in module.report(rows, options) if len(rows) else ():
             print(f"\n{title}\n{table.to_string()}")
 
 

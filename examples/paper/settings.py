@@ -12,11 +12,18 @@ from invariant_learn import APMClassifier, InvariantClassifier
 from invariant_learn.backbones import ImageCNN, SensorCNN, SpeechCNN
 
 METHODS = ("plain", "RevGrad", "AFL", "CrossGrad", "AM", "CORAL", "APM")
+# The other data sets are tables, and get the dense network.
+BACKBONES = {
+    "mnist_r": ImageCNN,
+    "speech": SpeechCNN,
+    "usc_windows": SensorCNN,
+    "opportunity": SensorCNN,
+}
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the command line chose. No data folder means quick mode."""
+    """What the command line chose. ``data`` is None in quick mode, which uses stand-in data."""
 
     data: Path | None
     out: Path
@@ -30,42 +37,40 @@ class Options:
 
 @dataclass(frozen=True)
 class Budget:
+    """How one data set is trained: the same for every method, so that they compare fairly."""
+
     steps: int
     batch_size: int
     lambdas: tuple[float, ...]
     alphas: tuple[float, ...]
     backbone: type | None = None
     kappa: int = 1
-    other: dict[str, Any] = field(default_factory=dict)
+    overrides: dict[str, Any] = field(default_factory=dict)
 
     def weights(self, method: str) -> tuple[float, ...]:
         """Return the values of lambda, or of CrossGrad's alpha, to choose from."""
         return {"plain": (0.0,), "CrossGrad": self.alphas}.get(method, self.lambdas)
 
 
-_BACKBONES = {"mnist_r": ImageCNN, "speech": SpeechCNN}
-_BACKBONES |= {"usc_windows": SensorCNN, "opportunity": SensorCNN}
-_SHORT_STEPS = {"mnist_r": 1500, "speech": 300}
-
-
 def budget(dataset: str, options: Options) -> Budget:
     """Return the paper's budget with --full, and otherwise one that two cores can afford."""
-    backbone = _BACKBONES.get(dataset)
+    backbone = BACKBONES.get(dataset)
     if options.quick:
-        return Budget(2, 32, (1.0,), (0.5,), backbone)
-    steps, batch_size, lambdas, alphas = (
-        _SHORT_STEPS.get(dataset, 1500),
-        64,
-        (0.1, 1.0),
-        (0.25, 0.5),
-    )
+        return Budget(steps=2, batch_size=32, lambdas=(1.0,), alphas=(0.5,), backbone=backbone)
+    steps, batch_size = 300 if dataset == "speech" else 1500, 64
+    lambdas, alphas = (0.1, 1.0), (0.25, 0.5)
     if options.full:
         steps, batch_size, alphas = 5000, 128, (0.1, 0.25, 0.5, 0.75, 0.9)
         lambdas = (0.01, 0.1, 1.0, 2.0) if dataset == "mnist_r" else (0.001, 0.01, 0.1, 1.0)
     if dataset == "pacs":
-        other = {"learning_rate": 5e-5, "n_components": 64}
-        return Budget(steps, 64, lambdas, alphas, kappa=4, other=other)
+        overrides = {"learning_rate": 5e-5, "n_components": 64}
+        return Budget(steps, 64, lambdas, alphas, kappa=4, overrides=overrides)
     return Budget(steps, batch_size, lambdas, alphas, backbone)
+
+
+def method_of(name: str) -> str:
+    """Return the method of a variant's name, such as "APM" of "APM, kappa 4"."""
+    return name.partition(",")[0]
 
 
 def make_model(
@@ -85,10 +90,10 @@ def make_model(
     }
     if hasattr(model, "kappa"):
         parameters["kappa"] = plan.kappa
-    return model.set_params(**parameters | plan.other | changes)
+    return model.set_params(**parameters | plan.overrides | changes)
 
 
 def split(groups: np.ndarray, held_out: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return masks for 80% and 20% of the rows that are not held out."""
+    """Return masks of the training and validation rows: 80% and 20% of those not held out."""
     train = np.random.default_rng(seed).permutation(len(groups)) < 0.8 * len(groups)
     return ~held_out & train, ~held_out & ~train

@@ -11,16 +11,17 @@ from settings import METHODS, Options, budget, make_model, split
 from tasks import Row, Task
 
 DATASETS = ("mnist_r", "pacs", "speech")
-# Speech trains in rounds until validation accuracy stops rising, which only these can afford.
-SPEECH = {"plain": (0.0,), "AFL": (0.1, 1.0), "AM": (0.001, 0.01), "APM": (0.1, 1.0)}
-ROUND, PATIENCE, MOST_STEPS = 150, 3, 6000
+# Speech trains in rounds, until PATIENCE rounds bring no better validation accuracy. That is slow,
+# so only four methods run. AM needs smaller lambdas, since its distance sums over 640 features.
+SPEECH_GRIDS = {"plain": (0.0,), "AFL": (0.1, 1.0), "AM": (0.001, 0.01), "APM": (0.1, 1.0)}
+ROUND_STEPS, PATIENCE, MAX_STEPS = 150, 3, 6000
 
 
 def tasks(dataset: str, options: Options) -> Iterator[Task]:
     plan, domains = budget(dataset, options), np.unique(load(dataset, options.data)[2])
     grids, steps = {method: plan.weights(method) for method in METHODS}, plan.steps
     if dataset == "speech" and not (options.quick or options.full):
-        grids, steps = SPEECH, MOST_STEPS  # AM's distance sums over 640 features
+        grids, steps = SPEECH_GRIDS, MAX_STEPS
     for seed in range(options.seeds):
         for domain in domains[: 1 if options.quick else None]:
             for method, weights in grids.items():
@@ -34,22 +35,23 @@ def tasks(dataset: str, options: Options) -> Iterator[Task]:
 def run(
     options: Options, dataset: str, domain: str, method: str, weight: float, seed: int, steps: int
 ) -> Iterator[Row]:
+    """Fit one method without one domain. Report the round with the best validation accuracy."""
     X, y, groups = load(dataset, options.data)
     test = groups.astype(str) == domain
     train, valid = split(groups, test, seed)
-    plan = replace(budget(dataset, options), steps=ROUND if steps == MOST_STEPS else steps)
+    plan = replace(budget(dataset, options), steps=ROUND_STEPS if steps == MAX_STEPS else steps)
     model, scores = make_model(method, weight, plan, train.sum(), seed, warm_start=True), []
-    for done in range(plan.steps, steps + 1, plan.steps):
+    for step in range(plan.steps, steps + 1, plan.steps):
         model.fit(X[train], y[train], groups=groups[train])
-        scores.append((model.score(X[valid], y[valid]), model.score(X[test], y[test]), done))
-        best = max(scores, key=lambda score: score[0])
-        if done - best[2] >= PATIENCE * ROUND:
+        scores.append((model.score(X[valid], y[valid]), model.score(X[test], y[test]), step))
+        valid_accuracy, test_accuracy, best_step = max(scores, key=lambda score: score[0])
+        if step - best_step >= PATIENCE * ROUND_STEPS:
             break
-    for metric, value in (("valid_accuracy", best[0]), ("test_accuracy", best[1])):
-        yield {"metric": metric, "value": value, "step": best[2]}
+    yield {"metric": "valid_accuracy", "value": valid_accuracy, "step": best_step}
+    yield {"metric": "test_accuracy", "value": test_accuracy, "step": best_step}
 
 
-def chosen(results: pd.DataFrame) -> pd.Series:
+def tuned_accuracy(results: pd.DataFrame) -> pd.Series:
     """Return the test accuracy, in per cent, of the weight that did best on validation.
 
     A tie goes to the larger weight.
@@ -61,8 +63,9 @@ def chosen(results: pd.DataFrame) -> pd.Series:
 
 
 def report(results: pd.DataFrame, options: Options) -> Iterator[tuple[str, pd.DataFrame]]:
+    # Where a data set was run with several budgets, only the largest is reported.
     results = results[results["steps"] == results.groupby("dataset")["steps"].transform("max")]
-    accuracy = chosen(results).unstack("method").reindex(columns=METHODS)
+    accuracy = tuned_accuracy(results).unstack("method").reindex(columns=METHODS)
     for dataset, rows in accuracy.groupby("dataset"):
         table = rows.groupby("domain").mean().T
         yield f"Table 1, {dataset}", table.assign(mean=table.mean(axis=1)).round(2)

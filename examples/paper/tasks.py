@@ -40,6 +40,7 @@ def read_results(path: Path) -> pd.DataFrame:
 
 
 def run_tasks(tasks: list[Task], options: Options, path: Path, jobs: int) -> None:
+    """Run the tasks that the file at ``path`` lacks, and add each one's rows as it ends."""
     done = set(read_results(path)["task"])
     waiting = [task for task in tasks if task.name not in done]
     print(f"{len(tasks) - len(waiting)} of {len(tasks)} tasks are in {path}")
@@ -48,9 +49,9 @@ def run_tasks(tasks: list[Task], options: Options, path: Path, jobs: int) -> Non
     )
     for rows in tqdm(finished, total=len(waiting), unit="task"):
         # Written beside the file and renamed, so that a kill never leaves half a task in it.
-        before = path.read_text(encoding="utf-8") if path.exists() else ""
+        earlier = path.read_text(encoding="utf-8") if path.exists() else ""
         added = rows.to_csv(
-            header=not before, index=False, float_format="%.5g", lineterminator="\n"
+            header=not earlier, index=False, float_format="%.5g", lineterminator="\n"
         )
-        path.with_suffix(".tmp").write_text(before + added, encoding="utf-8")
+        path.with_suffix(".tmp").write_text(earlier + added, encoding="utf-8")
         path.with_suffix(".tmp").replace(path)
