@@ -1,3 +1,5 @@
+"""What the tests share: small estimators, a small table, and ways to run code and exports."""
+
 import json
 import subprocess
 import sys
@@ -24,6 +26,7 @@ ESTIMATORS = [*METHODS, *REGRESSORS, il.FairClassifier, il.Anonymizer]
 
 
 def small(kind=il.APMClassifier, **parameters):
+    """Return a seeded estimator that learns `table()` in a fraction of a second."""
     quick = {"hidden_layer_sizes": (16,), "n_components": 8, "max_epochs": 10, "batch_size": 64}
     quick |= {"learning_rate": 0.01, "random_state": 0, "device": "cpu"}
     if kind is il.FairClassifier:
@@ -44,9 +47,9 @@ def table(n=240, n_groups=4, n_classes=3, seed=0):
 def python(code, *arguments, cwd=None):
     """Run code in a new process, and return what it printed."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    process = subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
+    assert process.returncode == 0, process.stderr
+    return process.stdout
 
 
 def run_onnx(path, rows):

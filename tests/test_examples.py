@@ -1,7 +1,10 @@
-"""The scripts run, the long ones in their quick mode."""
+"""The example scripts run, the long ones in their quick mode, and print the right results.
 
+Nothing here asserts on a time, which depends on the machine and on what else it is running.
+"""
+
+import re
 import runpy
-import subprocess
 import sys
 from importlib import import_module
 
@@ -10,11 +13,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from joblib import Memory
 from numpy.testing import assert_allclose
 from PIL import Image
 from scipy.io import savemat
 
-from .helpers import ROOT
+from .helpers import ROOT, table
 
 # A few steps on stand-in data learn little.
 pytestmark = pytest.mark.filterwarnings("ignore:Training collapsed")
@@ -40,14 +44,33 @@ def run(tmp_path, monkeypatch, capsys):
             del sys.modules[name]
 
 
-def test_the_search_example_chooses_by_accuracy_and_by_leak(run):
+@pytest.fixture
+def example_module(run, monkeypatch):
+    """Import a module of an example folder. `run` forgets it afterwards."""
+
+    def example_module(folder, name):
+        monkeypatch.syspath_prepend(ROOT / "examples" / folder)
+        return import_module(name)
+
+    return example_module
+
+
+def numbers_after(text, printed):
+    """Return the decimal numbers on the rest of the last printed line that contains the text."""
+    rest = printed.rpartition(text)[2].partition("\n")[0] if text in printed else ""
+    return [float(number) for number in re.findall(r"-?\d+\.\d+", rest)]
+
+
+def test_the_search_example_finds_a_model_that_works_for_new_wearers(run):
     printed = run("grid_search.py", "--quick")
-    assert "By accuracy on a left-out wearer: {'gamma'" in printed
-    assert "mean_test_invariance" in printed
+    assert numbers_after("By accuracy on a left-out wearer", printed)[-1] > 0.65  # chance is 0.14
+    *_, accuracy, invariance = numbers_after("mean_test_invariance\n", printed)
+    assert accuracy > 0.65
+    assert 0.3 < invariance <= 1
 
 
 def test_the_paper_runs_in_quick_mode_and_resumes(run, tmp_path):
-    printed = run("paper/run.py", "--quick", "--jobs", "1")
+    run("paper/run.py", "--quick", "--jobs", "1")
     out = tmp_path / "results" / "quick"
     results = pd.read_csv(out / "results.csv")
     assert set(results["experiment"]) == {"toy", "table1", "figure3", "wearables"}
@@ -56,23 +79,42 @@ def test_the_paper_runs_in_quick_mode_and_resumes(run, tmp_path):
         == [7] * 3
     )
     assert results["value"].notna().all()
-    assert "rank-sum p" in printed
+    assert results.query("method == 'logistic regression'")["value"].min() > 0.6
     assert sorted(path.name for path in out.glob("*.png")) == [f"figure{i}.png" for i in (1, 2, 3)]
 
     lost = results["task"] == results.query("experiment == 'table1'")["task"].iloc[0]
     results[~lost].to_csv(out / "results.csv", index=False)
     assert "20 of 21 tasks" in run("paper/run.py", "table1", "--quick", "--jobs", "1")
-    assert len(pd.read_csv(out / "results.csv")) == len(results)
+    resumed = pd.read_csv(out / "results.csv")
+    assert len(resumed) == len(results)
+    assert resumed["value"].tail(lost.sum()).tolist() == results["value"][lost].tolist()
 
 
-def test_downloads_become_the_files_that_the_runner_reads(run, tmp_path, monkeypatch):
+def test_table_1_chooses_each_weight_on_validation_rows(example_module):
+    accuracies = {0.1: (0.9, 0.5), 1.0: (0.9, 0.6), 10.0: (0.8, 0.99)}  # validation and test
+    case = {"dataset": "d", "domain": "0", "seed": 0, "method": "APM"}
+    results = pd.DataFrame(
+        case | {"weight": weight, "metric": metric, "value": value}
+        for weight, values in accuracies.items()
+        for metric, value in zip(["valid_accuracy", "test_accuracy"], values, strict=True)
+    )
+    assert example_module("paper", "table1").tuned_accuracy(results).tolist() == [60]
+
+
+def test_apm_merges_the_toy_groups_within_the_steps_that_the_docs_say(example_module):
+    toy = example_module("paper", "toy")
+    first, *_, last = toy.train("APM", "affine", seed=0, steps=25)
+    assert toy.post_hoc_nll(first, epochs=10) < 0.2
+    assert toy.post_hoc_nll(last, epochs=10) > 0.95  # the maximum is ln 3 = 1.099
+
+
+def test_downloads_become_the_files_that_the_runner_reads(example_module, tmp_path):
     (tmp_path / "Subject1").mkdir()
     savemat(tmp_path / "Subject1/a1t1.mat", {"sensor_readings": np.ones((600, 6))})
     (tmp_path / "photo/dog").mkdir(parents=True)
     Image.new("RGB", (9, 9), "white").save(tmp_path / "photo/dog/1.png")
     np.savez(tmp_path / "mnist.npz", x_train=np.ones((10, 28, 28)), y_train=np.arange(10))
-    monkeypatch.syspath_prepend(ROOT / "examples" / "paper")
-    data, prepare = map(import_module, ["data", "prepare"])
+    data, prepare = (example_module("paper", name) for name in ("data", "prepare"))
     np.savez(data.path_of("usc_had", tmp_path), **prepare.usc_had(tmp_path))
     assert data.load("usc_had", tmp_path)[0].shape == (2, 72)
     assert data.load("usc_windows", tmp_path)[0].shape == (14, 6, 30)
@@ -81,22 +123,49 @@ def test_downloads_become_the_files_that_the_runner_reads(run, tmp_path, monkeyp
     assert_allclose(white, [[2.2, 2.4, 2.6]], atol=0.05)
 
 
-def test_the_benchmark_that_spawns_processes_runs_on_a_tiny_case(tmp_path):
-    command = [sys.executable, ROOT / "examples/benchmarks/scale.py", "mapped", "--quick"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
-    assert "5,000 rows" in done.stdout, done.stderr
-    assert done.returncode == 0
+def test_the_memory_benchmark_learns_from_a_mapped_file(example_module, tmp_path):
+    scale = example_module("benchmarks", "scale")
+    scale.fill(np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.float32, (5000, 100)))
+    printed = scale.measure(5000, tmp_path / "X.npy")
+    assert "5,000 rows, X 2 MB" in printed
+    assert numbers_after("accuracy", printed)[0] > 0.3  # chance is 0.2, and it has one epoch
 
 
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        ("speed.py search --repeats 1", "times as fast"),
-        ("export.py", "ONNX Runtime"),
-        ("private.py epsilon", "told"),
-        ("anonymization.py headline --sets watch --jobs 1", "residual_known"),
-    ],
-)
-def test_a_benchmark_runs_on_a_tiny_case(arguments, expected, run):
-    script, *options = arguments.split()
-    assert expected in run(f"benchmarks/{script}", *options, "--quick")
+def test_the_speed_benchmark_compares_searches_that_give_the_same_scores(run):
+    printed = run("benchmarks/speed.py", "search", "--repeats", "1", "--quick")
+    assert numbers_after("mean scores within", printed)[0] <= 0.005
+
+
+def test_the_export_benchmark_finds_that_onnx_agrees_with_python(run):
+    printed = run("benchmarks/export.py", "--quick")
+    assert numbers_after("on 1,833 rows", printed) == [100]
+
+
+def test_the_protocol_scores_the_raw_table_one_and_the_label_zero(example_module):
+    protocol = example_module("benchmarks", "protocol")
+    X, y, wearers = table(n=400, n_groups=8)
+    role = protocol.roles(wearers, fold=1)
+    assert set(wearers[role == "new"]) == {1, 5}
+    assert set(wearers[role == "known"]) == set(wearers[role == "train"]) == {0, 2, 3, 4, 6, 7}
+
+    attack = Memory("cache", verbose=0).cache(protocol.best_attack)
+    assert attack(X[role == "known"], wearers[role == "known"]) > 0.9
+    for released, residual in (X, 1), (protocol.one_hot(y), 0):
+        figures = protocol.judge(released, X, y, wearers, role, attack)
+        assert figures["residual_known"] == figures["residual_new"] == residual
+        assert min(figures["accuracy_known"], figures["accuracy_new"]) > 0.9
+
+
+def test_the_anonymization_benchmark_finds_less_leak_in_codes_than_in_plain_features(run):
+    options = ["headline", "--sets", "watch", "--jobs", "1", "--quick"]
+    printed = run("benchmarks/anonymization.py", *options)
+    plain, codes = (numbers_after(name, printed) for name in ("plain network", "Anonymizer()"))
+    assert codes[1] + codes[3] < plain[1] + plain[3]  # the residuals, for known and new wearers
+
+
+def test_the_privacy_benchmark_finds_that_150_people_are_too_few(run):
+    printed = run("benchmarks/private.py", "epsilon", "--quick")
+    header = next(line for line in printed.splitlines() if "told" in line).split()
+    figures = dict(zip(header, numbers_after("trial", printed), strict=True))
+    assert 0.05 < figures["ks"] < 0.7
+    assert figures["told"] > 0.9

@@ -1,4 +1,8 @@
-"""All of scikit-learn's checks: with groups supplied, and as the plain network."""
+"""scikit-learn's estimator checks, on subclasses that supply the groups which the checks lack.
+
+Each way of fitting gets every check. A method that differs from APM only in its constructor and
+its objective gets the checks that those two can fail.
+"""
 
 import re
 from types import SimpleNamespace
@@ -15,6 +19,7 @@ from sklearn.utils.estimator_checks import (
     check_set_output_transform_pandas,
     check_transformer_get_feature_names_out,
     check_transformer_get_feature_names_out_pandas,
+    estimator_checks_generator,
     parametrize_with_checks,
 )
 
@@ -30,7 +35,6 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:Training collapsed",
     "ignore:There are too few rows to hold some out",
     "ignore:The codebook has one code",
-    "ignore:output='table' gives",
     "ignore:The index of X is not a plain row number",
     "ignore:.* of the variance of y lies between the groups",
     "ignore:X (has|does not have valid) feature names",
@@ -48,39 +52,61 @@ def groups_of(X):
     return sums >= values[len(values) // 2]
 
 
-def supplied(X):
+def groups_for_check(X):
+    """Return groups for any X that has a length, even one that is not made of numbers."""
     groups = groups_of(X)
     return np.arange(len(X)) % 2 if groups is None and hasattr(X, "__len__") else groups
 
 
 class SuppliesGroups:
     def fit(self, X, y=None, groups=None, sample_weight=None):
-        return super().fit(X, y, supplied(X), sample_weight)
+        return super().fit(X, y, groups_for_check(X), sample_weight)
 
 
-def with_groups(kind):
+def with_groups(estimator_class):
+    """Return a subclass of the estimator whose `fit` and `partial_fit` make up their groups."""
     members = {"__module__": __name__}
-    if kind in METHODS:
+    if estimator_class in METHODS:
 
         def partial_fit(self, X, y, sample_weight=None, classes=None):
             declared = {"classes": classes, "all_groups": [False, True]}
-            return kind.partial_fit(self, X, y, supplied(X), sample_weight, **declared)
+            return estimator_class.partial_fit(
+                self, X, y, groups_for_check(X), sample_weight, **declared
+            )
 
         members["partial_fit"] = partial_fit
-    if kind in REGRESSORS:
+    if estimator_class in REGRESSORS:
 
         def partial_fit(self, X, y, sample_weight=None):
-            return kind.partial_fit(self, X, y, supplied(X), sample_weight, [False, True])
+            return estimator_class.partial_fit(
+                self, X, y, groups_for_check(X), sample_weight, [False, True]
+            )
 
         members["partial_fit"] = partial_fit
-    subclass = type(f"Grouped{kind.__name__}", (SuppliesGroups, kind), members)
+    subclass = type(
+        f"Grouped{estimator_class.__name__}", (SuppliesGroups, estimator_class), members
+    )
     globals()[subclass.__name__] = subclass  # for pickle
     return subclass
 
 
-GROUPED = {kind: with_groups(kind) for kind in ESTIMATORS}
+GROUPED = {estimator_class: with_groups(estimator_class) for estimator_class in ESTIMATORS}
+THIN_METHODS = [
+    il.AFLClassifier,
+    il.RevGradClassifier,
+    il.AMClassifier,
+    il.CORALClassifier,
+    il.AFLRegressor,
+]
+CONSTRUCTOR_AND_OBJECTIVE_CHECKS = re.compile(
+    "cloneable|in_init|set_params|overwrite_params|idempotent|pickle|weight_equivalence_on_dense"
+)
 CHECKED = [
-    *(small(GROUPED[kind], lambda_=0.1) for kind in METHODS + REGRESSORS),
+    *(
+        small(GROUPED[estimator_class], lambda_=0.1)
+        for estimator_class in METHODS + REGRESSORS
+        if estimator_class not in THIN_METHODS
+    ),
     small(GROUPED[il.FairClassifier], max_gap=1.0),
     small(GROUPED[il.Anonymizer]),
     small(GROUPED[il.Anonymizer], keep="signal"),
@@ -91,14 +117,12 @@ CHECKED = [
 
 
 def expected_failures(estimator):
-    weights = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+    weights = [
+        f"check_sample_weight_equivalence_on_{layout}_data" for layout in ("dense", "sparse")
+    ]
     if getattr(estimator, "release", None) == "noise":
         compared = [*weights, "check_estimators_pickle", "check_fit_idempotent"]
         return dict.fromkeys(compared, "two releases must differ, or the noise could be removed")
-    if getattr(estimator, "output", None) == "table":
-        return dict.fromkeys(
-            weights, "a value is released if five rows have it, whatever they weigh"
-        )
     return {}
 
 
@@ -110,19 +134,21 @@ def penalised_from_the_start(monkeypatch):
 
 
 def test_the_fair_classifier_is_checked_with_its_penalty(monkeypatch):
-    pulls, losses = [], RateMatching.losses
+    gradient_norms, losses = [], RateMatching.losses
 
-    def watched(self, network, features, logits, batch):
-        found = losses(self, network, features, logits, batch)
-        extra = (found["train_loss"] - found["label_loss"]).sum()
-        pulls.append(torch.autograd.grad(extra, features, retain_graph=True)[0].norm().item())
-        return found
+    def recording(self, network, features, logits, batch):
+        terms = losses(self, network, features, logits, batch)
+        penalty = (terms["train_loss"] - terms["label_loss"]).sum()
+        gradient_norms.append(
+            torch.autograd.grad(penalty, features, retain_graph=True)[0].norm().item()
+        )
+        return terms
 
-    monkeypatch.setattr(RateMatching, "losses", watched)
+    monkeypatch.setattr(RateMatching, "losses", recording)
     (checked,) = (model for model in CHECKED if isinstance(model, il.FairClassifier))
     check_fit_idempotent(type(checked).__name__, checked)
-    assert len(pulls) >= 2 * checked.max_epochs  # the check fits twice
-    assert np.median(pulls) > 1e-4
+    assert len(gradient_norms) >= 2 * checked.max_epochs  # the check fits twice
+    assert np.median(gradient_norms) > 1e-4
 
 
 @parametrize_with_checks(CHECKED, expected_failed_checks=expected_failures)
@@ -132,7 +158,21 @@ def test_scikit_learn_check(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("kind", [il.APMClassifier, il.Anonymizer])
+@pytest.mark.parametrize("estimator_class", THIN_METHODS)
+def test_the_checks_that_a_constructor_or_an_objective_can_fail(estimator_class):
+    checks = [
+        (estimator, check)
+        for estimator, check in estimator_checks_generator(
+            small(GROUPED[estimator_class], lambda_=0.1, max_epochs=1)
+        )
+        if CONSTRUCTOR_AND_OBJECTIVE_CHECKS.search(check.func.__name__)
+    ]
+    assert len(checks) >= 7
+    for estimator, check in checks:
+        check(estimator)
+
+
+@pytest.mark.parametrize("estimator_class", [il.APMClassifier, il.Anonymizer])
 @pytest.mark.parametrize(
     "check",
     [
@@ -144,15 +184,15 @@ def test_scikit_learn_check(estimator, check):
         check_transformer_get_feature_names_out_pandas,
     ],
 )
-def test_checks_outside_the_common_list(kind, check):
-    check(GROUPED[kind].__name__, small(GROUPED[kind]))
+def test_checks_outside_the_common_list(estimator_class, check):
+    check(GROUPED[estimator_class].__name__, small(GROUPED[estimator_class]))
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_every_parameter_is_checked_and_documented(kind):
-    names = kind().get_params()
-    assert set(names) == set(kind._parameter_constraints)
-    assert [name for name in names if f"\n    {name} : " not in kind.__doc__] == []
+@pytest.mark.parametrize("estimator_class", ESTIMATORS)
+def test_every_parameter_is_checked_and_documented(estimator_class):
+    names = estimator_class().get_params()
+    assert set(names) == set(estimator_class._parameter_constraints)
+    assert [name for name in names if f"\n    {name} : " not in estimator_class.__doc__] == []
     for name in set(names) - {"class_weight"}:
-        with pytest.raises(ValueError, match=f"'{name}' parameter of {kind.__name__}"):
-            kind(**{name: object()}).fit([[0], [1]], [0, 1], groups=[0, 1])
+        with pytest.raises(ValueError, match=f"'{name}' parameter of {estimator_class.__name__}"):
+            estimator_class(**{name: object()}).fit([[0], [1]], [0, 1], groups=[0, 1])
