@@ -3,11 +3,10 @@
 import os
 import textwrap
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from hashlib import sha256
 from html import escape
 from math import isnan
-from numbers import Number
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,7 +15,6 @@ import pandas as pd
 
 from .._base.saving import Saved
 from . import wording
-from .edits import Fingerprint
 from .findings import CLEAR, DIFFERS, LEAK, NOT_TESTED, RISK, SLIGHT, USE, Finding
 from .study import frame_of
 from .wording import Answer, Contents
@@ -234,8 +232,21 @@ def _rows(rows: list[tuple[str, dict[str, str], list[str]]]) -> str:
 
 
 def checksum(table: pd.DataFrame) -> str:
-    """Return a hash of all of a table."""
-    return sha256(repr(Fingerprint.of(table)).encode()).hexdigest()
+    """Return a hash of a table's values, headers and index."""
+    headers = [repr(name) for name in table.columns.tolist()]
+    columns = [_digest(column) for _, column in table.items()]
+    index = f"{list(table.index.names)} {list(table.columns.names)} {_digest(table.index)}"
+    # Saved audits hold the hash of exactly this text.
+    text = f"Fingerprint({headers=}, {columns=}, {index=}, n_rows={len(table)})"
+    return sha256(text.encode()).hexdigest()
+
+
+def _digest(values: pd.Series | pd.Index) -> str:
+    """Hash values in their order."""
+    if values.dtype == object:  # it may hold anything, and pandas hashes only some of that
+        values = values.map(repr)
+    hashes = pd.util.hash_pandas_object(values, index=False).to_numpy()
+    return sha256(hashes.tobytes()).hexdigest()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -368,20 +379,3 @@ class ReleaseAudit(Saved):
         ):
             parts += [f"{title}:\n{bullets(lines)}"] if lines else []
         return "\n\n".join(parts)
-
-
-def signed(
-    audit: ReleaseAudit, table: pd.DataFrame, guarantees: tuple[str, ...], settings: dict[str, Any]
-) -> ReleaseAudit:
-    """Return an audit with what the table's maker adds. Only plain settings are shown.
-
-    Others, such as lists of categories, may quote the data.
-    """
-    plain = {
-        name: str(value)
-        for name, value in settings.items()
-        if isinstance(value, str | Number) and name not in ("verbose", "device", "random_state")
-    }
-    return replace(
-        audit, guarantees=guarantees, settings=plain | audit.settings, checksum=checksum(table)
-    )

@@ -7,6 +7,7 @@ whole fit on subsets of the people, so a fit records its parameters in ``_fitted
 
 from collections.abc import Callable
 from dataclasses import fields, replace
+from numbers import Number
 from typing import Any, Self
 
 import numpy as np
@@ -14,14 +15,15 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 
-from .._audit.result import ReleaseAudit, signed
+from .._audit.result import ReleaseAudit
 from .._audit.run import audit_release
 from .._base.saving import Saved
 from .._data.inputs import Inputs
 from .._data.tables import Table
 from .._data.targets import is_fractional
 from .._warnings import quiet, warn_privacy
-from .release import Description, Release
+from .deposit import Description
+from .release import Release
 
 MOST_COLUMNS = 2000
 RULES = IDENTIFIERS = [str, list, tuple]  # the constraints of those two parameters
@@ -88,18 +90,25 @@ class Synthesizer(Saved, BaseEstimator):
             with quiet():  # the first fit has given the same warnings
                 return remake(model, rows)
 
-        def audit_any(released: pd.DataFrame, **options: Any) -> ReleaseAudit:
-            present = {role: name for role, name in added_columns.items() if name in released}
-            return audit_release(X, released, y, groups, **present, **audit_options, **options)
+        # Only plain settings are shown. Others, such as lists of categories, may quote the data.
+        settings = {
+            name: str(value)
+            for name, value in (parameters | (release_options or {})).items()
+            if isinstance(value, str | Number) and name not in ("verbose", "device", "random_state")
+        }
 
-        def audit_as_made() -> ReleaseAudit:
-            audit = audit_any(
-                table, released_groups=released_groups, remake=remake_from, synthetic=True
+        def make_audit(released: pd.DataFrame, edited: bool) -> ReleaseAudit:
+            options = {role: name for role, name in added_columns.items() if name in released}
+            if edited:
+                return audit_release(X, released, y, groups, **options, **audit_options)
+            options |= {"released_groups": released_groups, "remake": remake_from}
+            audit = audit_release(
+                X, released, y, groups, synthetic=True, **options, **audit_options
             )
-            settings = parameters | (release_options or {})
-            return replace(signed(audit, table, guarantees, settings), bound=bound)
+            shown = settings | audit.settings
+            return replace(audit, guarantees=guarantees, bound=bound, settings=shown)
 
-        return Release(table, audit_as_made, description=description, audit_edited=audit_any)
+        return Release(table, make_audit, description=description)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

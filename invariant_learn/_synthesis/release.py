@@ -1,198 +1,22 @@
 """A table to hand over, with its audit, which is not to be handed over."""
 
 import os
-import re
-import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 
-from .._audit.edits import Fingerprint
-from .._audit.findings import NOT_TESTED, untested
-from .._audit.result import ReleaseAudit
+from .._audit.findings import LEAK, untested
+from .._audit.result import ReleaseAudit, checksum
 from .._base.saving import FORMAT, Saved
-from .._data.tables import is_text, is_time, unpacked
-from .._version import __version__
 from .._warnings import warn_privacy
-
-# --- Write a CSV file in which a spreadsheet finds no formula.
-
-# Where a spreadsheet's separator is a semicolon or a tab, a cell also starts inside our text.
-_CELL_START = r"(?:^|(?<=[;\t\r\n]))"
-_HARMLESS = r" *-(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)? *(?:$|[;\t\r\n])"  # -1.5, or a dash
-# Importers trim spaces and quotes. An apostrophe is passed over so that no two texts become one.
-_SIGN = r"""(?:[^\S\t\r\n]|["'\0\ufeff])*[-=+@\uff0d\uff1d\uff0b\uff20]"""
-_FORMULA = re.compile(rf"{_CELL_START}(?!{_HARMLESS})(?={_SIGN})|^(?=[\t\r])")
-
-
-def as_text(text: str) -> str:
-    """Return text with an apostrophe before whatever would be read as a formula."""
-    return _FORMULA.sub("'", text)
-
-
-def write_csv(table: pd.DataFrame, path: Path) -> bool:
-    """Write a table without its index, and say whether any text had to get an apostrophe."""
-    headers = [str(name) for name in table.columns]
-    safe = table.copy(deep=False)
-    safe.columns = pd.Index([as_text(header) for header in headers])
-    marked, is_ascii = list(safe.columns) != headers, "".join(headers).isascii()
-    for i in [i for i, dtype in enumerate(table.dtypes) if dtype.kind not in "biufM"]:
-        column = table.iloc[:, i]
-        codes, texts = pd.factorize(column.astype(str).where(column.notna()))
-        written = [as_text(text) for text in texts]
-        marked, is_ascii = marked or written != list(texts), is_ascii and "".join(texts).isascii()
-        safe.isetitem(i, np.array([*written, ""], dtype=object)[codes])
-    # Excel reads UTF-8 only after a byte order mark, which some other readers trip over.
-    encoding = "utf-8" if is_ascii else "utf-8-sig"
-    safe.to_csv(path, index=False, encoding=encoding, lineterminator="\r\n")
-    return marked
-
-
-# --- The two files that are handed over: the table, and a sheet for its reader.
-
-TABLE, SHEET = "table.csv", "README.md"
-
-_NO_PROOF = (
-    "Nothing proves that this table is anonymous. It may show who took part, above all in a small "
-    "study. Do not try to find that out, or link it to other data about people."
-)
-_NO_AUDIT = (
-    "The audit of a release is made from the real data, so it is left out here and stays with the "
-    "sender. Ask the sender to check a result on the real data before you rely on it."
-)
-_READING = (
-    "The file is UTF-8, and only an empty cell is missing: "
-    f'`pandas.read_csv("{TABLE}", keep_default_na=False, na_values="")`. Import the columns of '
-    "text as text, or a code such as 007 becomes a number."
-)
-_APOSTROPHES = (
-    "Text that a spreadsheet would take for a formula has an apostrophe before it, as in `'=1+1`. "
-    "That is no part of the value."
-)
-
-
-@dataclass(frozen=True)
-class Description:
-    """What the maker of a table tells its recipient. All of it is handed over, as it is.
-
-    The sheet holds nothing else but what can be read from the released table. So with a
-    ``guarantee``, nothing here may come from the real rows, unless the guarantee covers it.
-    """
-
-    method: str  # how the table was made, in a sentence or two
-    synthetic: bool  # whether no row stands for a real one
-    n_people: int | str | None  # the real people behind it: a number, words, or not told
-    supports: tuple[str, ...] = ()  # the analyses that it is good for
-    does_not_support: tuple[str, ...] = ()
-    columns: dict[Any, str] = field(default_factory=dict)  # remarks, such as "the time"
-    guarantee: str | None = None  # a proven bound, in words
-
-    def __post_init__(self) -> None:
-        if self.guarantee is not None and not isinstance(self.n_people, str | None):
-            raise ValueError("No guarantee covers the exact number of people. Give it in words.")
-
-    def after_edits(self) -> "Description":
-        """Return what can still be said when somebody has changed the table."""
-        method = (
-            "This table was edited after it was made, so nothing is promised of its privacy or "
-            "its use. Ask its sender what was changed. It may hold real data now. "
-            f"Before the edit: {self.method}"
-        )
-        return Description(method, False, self.n_people, (), self.does_not_support)
-
-
-UNDESCRIBED = Description(
-    "This table was generated by a model of a real one. Ask its sender how.", False, None
-)
-
-
-def write(table: pd.DataFrame, description: Description, folder: Path, overwrite: bool) -> Path:
-    """Write both files, or neither."""
-    if named := [name for name in table.index.names if name is not None]:
-        raise ValueError(
-            f"The table's index {named} would be lost. Make it a column with reset_index(), or "
-            "leave it out with reset_index(drop=True)."
-        )
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"{folder} is a file. Name a folder for the table and its sheet.")
-    if not overwrite and (there := [n for n in (TABLE, SHEET) if (folder / n).exists()]):
-        raise FileExistsError(f"{folder} already holds {there}. Pass overwrite=True to replace.")
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as draft:
-        marked = write_csv(table, Path(draft, TABLE))
-        Path(draft, SHEET).write_text(_sheet(table, description, marked), encoding="utf-8")
-        for name in (TABLE, SHEET):
-            Path(draft, name).replace(folder / name)
-    return folder
-
-
-def _sheet(table: pd.DataFrame, about: Description, marked: bool) -> str:
-    """Return the sheet as Markdown. ``marked`` says that some text was given an apostrophe."""
-    people = f"{about.n_people:,}" if isinstance(about.n_people, int) else about.n_people
-    opening = [
-        "**This table is synthetic. No row is a measurement of a real person.**" * about.synthetic,
-        about.method,
-        f"It was made from the data of {people} real people." * (people is not None),
-        f"`{TABLE}` has {len(table):,} rows and {table.shape[1]:,} columns.",
-    ]
-    sections = {
-        "What it supports": _bullets(about.supports),
-        "What it does not support": _bullets(about.does_not_support),
-        "Privacy": _paragraphs(about.guarantee or _NO_PROOF, _NO_AUDIT),
-        "Columns": _columns(table, about.columns),
-        "Reading it": _paragraphs(_READING, _APOSTROPHES * marked),
-    }
-    parts = [
-        "# A synthetic table" if about.synthetic else "# A released table",
-        _paragraphs(*opening),
-        *(f"## {title}\n\n{text}" for title, text in sections.items() if text),
-        f"Written by invariant_learn {__version__}.",
-    ]
-    return "\n\n".join(parts) + "\n"
-
-
-def _paragraphs(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))
-
-
-def _bullets(lines: tuple[str, ...]) -> str:
-    return "\n".join(f"- {line}" for line in lines)
-
-
-def _columns(table: pd.DataFrame, remarks: dict[Any, str]) -> str:
-    """List the columns that are alike together, so that a wide table has a short sheet too."""
-    alike: dict[str, list[str]] = {}
-    for name, column in table.items():
-        about = "; ".join(filter(None, [_kind(unpacked(column)), remarks.get(name)]))
-        alike.setdefault(about, []).append(_code(as_text(str(name))))
-    return _bullets(tuple(f"{', '.join(names)}: {about}" for about, names in alike.items()))
-
-
-def _kind(column: pd.Series) -> str:
-    held = infer_dtype(column, skipna=True)
-    if column.isna().all():
-        return "empty"
-    if is_time(column):
-        return "durations" if held.startswith("timedelta") else "dates or times"
-    if is_text(column):
-        return "text"
-    return {"boolean": "True or False", "integer": "whole numbers"}.get(held, "numbers")
-
-
-def _code(text: str) -> str:
-    """Return Markdown that shows any text as it is, on one line."""
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
-
+from .deposit import UNDESCRIBED, Description, write
 
 _NOTICE = "Not for sharing: its audit is made from the real data. Hand over what .save() writes"
-_AUDIT_IT = "Audit the new table with audit_release."
+_EDITED = "The table was edited after it was made, so no guarantee holds."
+_NOT_COVERED = "This audit does not cover the edit. Audit the new table with audit_release."
 
 
 class Release(Saved):
@@ -214,33 +38,30 @@ class Release(Saved):
         "_notice": str,  # for whoever opens the pickle, or looks at its bytes
         "table": Any,
         "_description": Description,
-        "_as_made": Fingerprint,
-        "_as_audited": Fingerprint,
+        "_checksum": str,  # of the table as it was made
         "_audit": Any,
     }
-    _make_audit: Callable[[], ReleaseAudit] | None = None
-    _audit_edited: Callable[[pd.DataFrame], ReleaseAudit] | None = None
+    _renamed: ClassVar = {"_as_made": None, "_as_audited": None}
+    _added: ClassVar = {"_checksum": ""}
+    # Takes the table and whether it was edited. It holds the real rows, so a pickle has none.
+    _make_audit: Callable[[pd.DataFrame, bool], ReleaseAudit] | None = None
 
     def __init__(
         self,
         table: pd.DataFrame,
-        make_audit: Callable[[], ReleaseAudit],
+        make_audit: Callable[[pd.DataFrame, bool], ReleaseAudit],
         *,
         description: Description = UNDESCRIBED,
-        audit_edited: Callable[[pd.DataFrame], ReleaseAudit] | None = None,
     ) -> None:
-        self.table, self._description = table, description
-        self._make_audit, self._audit_edited = make_audit, audit_edited
-        self._as_made = self._as_audited = Fingerprint.of(table)
+        self.table, self._description, self._make_audit = table, description, make_audit
+        self._checksum = checksum(table)
         self._audit: ReleaseAudit | None = None
 
     @property
     def audit(self) -> ReleaseAudit:
-        now = Fingerprint.of(self.table)
-        audit = self._audit_of(now)
-        if now != self._as_made:
-            warn_privacy(audit.notes[0])
-        return audit
+        if self._is_edited():
+            warn_privacy(_EDITED)
+        return self._current_audit()
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write all that is to be handed over: ``table.csv``, and ``README.md`` for its reader.
@@ -261,81 +82,69 @@ class Release(Saved):
         Path
             The folder.
         """
-        edits = self._as_made.edits(Fingerprint.of(self.table))
-        if edits:
+        if edited := self._is_edited():
             warn_privacy(
-                f"{edits} So the sheet says that the table was edited, and promises nothing. To "
-                "keep the promises, change the real table instead, and make the release again."
+                f"{_EDITED} The sheet says so, and promises nothing. To keep the promises, change "
+                "the real table instead, and make the release again."
             )
         elif self._audit is not None and (leaks := [f.test for f in self._audit.leaks]):
             warn_privacy(f"The audit found leaks, {leaks}. Read it before you hand this over.")
-        description = self._description.after_edits() if edits else self._description
+        description = self._description.after_edits() if edited else self._description
         return write(self.table, description, Path(folder).expanduser(), overwrite)
 
-    def _audit_of(self, now: Fingerprint) -> ReleaseAudit:
-        if self._audit is not None and now == self._as_audited:
+    def _is_edited(self) -> bool:
+        if not isinstance(self.table, pd.DataFrame):
+            kind = type(self.table).__name__
+            raise TypeError(f"A release's table must be a DataFrame, not {kind}.")
+        return checksum(self.table) != self._checksum
+
+    def _current_audit(self) -> ReleaseAudit:
+        """Return the audit of the table as it is now, and make it if need be."""
+        edited = self._is_edited()
+        if self._audit is not None and self._audit.covers(self.table):
             return self._audit
-        if now == self._as_made and self._make_audit is not None:
-            audit = self._make_audit()
-        else:
-            audit = self._audit_after(self._as_made.edits(now) or "The table was edited.")
-        self._audit, self._as_audited = audit, now
-        return audit
-
-    def _audit_after(self, edits: str) -> ReleaseAudit:
-        """Return the audit of an edited table. A known leak stays, unless it is tested again."""
-        audit, cause = None, ""
-        if self._audit_edited is not None:
-            try:
-                audit = self._audit_edited(self.table)
-            except (TypeError, ValueError) as error:  # it may quote the data: not for the page
-                warn_privacy(f"The edited table could not be audited. {error}")
-        if audit is None:
-            audit, cause = self._audit or self._first_audit(), "This audit does not cover that."
-            findings = [untested(f.test, cause, f.section) for f in audit.findings]
-            audit = replace(audit, findings=tuple(findings), notes=(), n_released=len(self.table))
-        known = {f.test: f for f in (self._audit.leaks if self._audit else ())}
-        findings = [known.get(f.test, f) if f.verdict == NOT_TESTED else f for f in audit.findings]
-        note = (
-            f"{edits} {cause} {_AUDIT_IT}"
-            if cause
-            else f"{edits} This audit is of the table as it is now. It does not cover what takes "
-            "the method that made the table, such as who took part, and no guarantee holds."
+        if self._make_audit is not None:
+            audit = self._make_audit(self.table, edited)
+            self._audit = _without_promises(audit) if edited else audit
+            return self._audit
+        assert self._audit is not None  # a pickle has one
+        findings = tuple(
+            finding
+            if finding.verdict == LEAK
+            else untested(finding.test, _NOT_COVERED, finding.section)
+            for finding in self._audit.findings
         )
-        promises: dict[str, Any] = {"guarantees": (), "synthetic": None, "bound": None}
-        return replace(audit, findings=tuple(findings), notes=(note, *audit.notes), **promises)
-
-    def _first_audit(self) -> ReleaseAudit:
-        assert self._make_audit is not None  # only a pickle has none, and it has an audit
-        self._audit = self._make_audit()
-        return self._audit
+        stale = replace(self._audit, findings=findings, notes=(), n_released=len(self.table))
+        return _without_promises(stale)
 
     def __getstate__(self) -> dict[str, Any]:
         if self._description.guarantee is not None:
             warn_privacy(f"A pickled Release does not have the table's guarantee. {_NOTICE}.")
-        self._audit_of(Fingerprint.of(self.table))
+        self._current_audit()
         self._notice = _NOTICE
         state = super().__getstate__()
-        for name in ("_make_audit", "_audit_edited"):  # they hold the real rows
-            state["extras"].pop(name, None)
+        state["extras"].pop("_make_audit", None)
         return state
+
+    def _opened(self, version: int) -> None:
+        # In format 3, only the audit of a table that had no edits calls it synthetic.
+        if version == 3 and self._audit is not None and self._audit.synthetic:
+            self._checksum = self._audit.checksum
 
     @classmethod
     def _migrated(cls, state: dict[str, Any]) -> dict[str, Any]:
         """Format 2 kept the table's first rows as they were made, and the audit counted all."""
         extras = dict(state.get("attributes", state))
         table, first_rows, audit = (extras.pop(name) for name in ("table", "_as_made", "_audit"))
-        made = Fingerprint.of(table)
         intact = table.head(len(first_rows)).equals(first_rows) and len(table) == audit.n_released
-        if not (intact and table.index.equals(pd.RangeIndex(len(table)))):
-            made = Fingerprint.of(first_rows)
+        intact = intact and table.index.equals(pd.RangeIndex(len(table)))
+        as_made = checksum(table) if intact else ""
         attributes = {
             "_notice": _NOTICE,
             "table": table,
             "_description": vars(replace(UNDESCRIBED, n_people=audit.n_people)),
-            "_as_made": vars(made),
-            "_as_audited": vars(made),
-            "_audit": audit,
+            "_checksum": as_made,
+            "_audit": replace(audit, checksum=as_made),
         }
         return {"format": FORMAT, "parameters": {}, "attributes": attributes, "extras": extras}
 
@@ -343,3 +152,9 @@ class Release(Saved):
         n_rows, n_columns = self.table.shape
         size = f"<Release of {n_rows:,} rows and {n_columns:,} columns: see .table and .audit>"
         return size if self._make_audit is not None else f"{size} {_NOTICE}."
+
+
+def _without_promises(audit: ReleaseAudit) -> ReleaseAudit:
+    """Return the audit of an edited table: what its maker said no longer holds."""
+    notes = _EDITED, *audit.notes
+    return replace(audit, notes=notes, guarantees=(), synthetic=None, bound=None)

@@ -204,11 +204,11 @@ def test_a_surrogate_release_names_nobody_and_a_careless_one_does():
 
 def test_the_audit_of_a_release_says_when_the_table_was_edited():
     release = SurrogateAnonymizer(max_epochs=1).fit(X, Y, USER).release(X, Y, USER)
-    del release.table["a"]
-    assert "were added" not in repr(release.audit)
     release.table[["b", "user"]] = np.c_[X["b"], USER]
-    with pytest.warns(PrivacyWarning, match=r"\['b', 'user'\] were added"):
-        assert "does not cover" in release.audit.to_html()
+    with pytest.warns(PrivacyWarning, match="was edited"):
+        audit = release.audit
+    assert audit.covers(release.table)
+    assert (audit.guarantees, "was edited" in audit.to_html()) == ((), True)
 
 
 def test_the_page_names_nobody_and_keeps_text_as_text(tmp_path):

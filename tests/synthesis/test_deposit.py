@@ -10,7 +10,9 @@ import pytest
 
 from invariant_learn import CohortSynthesizer, SurrogateAnonymizer
 from invariant_learn._synthesis.cohort.estimator import describe_cohort
-from invariant_learn._synthesis.release import Description, Release, as_text
+from invariant_learn._synthesis.deposit import Description
+from invariant_learn._synthesis.release import Release
+from invariant_learn._synthesis.spreadsheet import as_text
 from invariant_learn.exceptions import PrivacyWarning
 from invariant_learn.metrics import audit_release
 
@@ -21,7 +23,7 @@ FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =A1", "\t=A1", "\r=A1", "a;=A1;
 
 
 def saved(table, folder, **options):
-    Release(table, lambda: pytest.fail("Saving needs no audit."), **options).save(folder)
+    Release(table, lambda *_: pytest.fail("Saving needs no audit."), **options).save(folder)
     return folder / "table.csv", (folder / "README.md").read_text("utf-8")
 
 
@@ -100,7 +102,7 @@ def test_an_edited_table_is_promised_nothing(tmp_path):
         X.copy(), None, description=describe_cohort(23, "person", None, [], "A bound.")
     )
     release.table["name"] = PERSON
-    with pytest.warns(PrivacyWarning, match="'name'"):
+    with pytest.warns(PrivacyWarning, match="was edited"):
         sheet = (release.save(tmp_path) / "README.md").read_text("utf-8")
     assert "was edited" in sheet
     assert "A bound." not in sheet
@@ -108,7 +110,7 @@ def test_an_edited_table_is_promised_nothing(tmp_path):
 
 
 def test_saving_a_table_that_is_known_to_leak_warns(tmp_path):
-    release = Release(X, lambda: audit_release(X, X, groups=PERSON))
+    release = Release(X, lambda *_: audit_release(X, X, groups=PERSON))
     assert release.audit.leaks
     with pytest.warns(PrivacyWarning, match="found leaks"):
         release.save(tmp_path)

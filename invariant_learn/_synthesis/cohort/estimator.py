@@ -1,23 +1,17 @@
 """The cohort synthesizer's scikit-learn contract."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, fields, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator, clone
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..._audit.analysis import Analysis, check_analysis
 from ..._audit.membership import warn_if_few_people
-from ..._audit.result import ReleaseAudit, signed
-from ..._audit.run import audit_release
-from ..._base.saving import Saved
 from ..._base.sklearn_api import (
     COUNT,
     GROUP_COLUMN,
@@ -31,27 +25,15 @@ from ..._data.inputs import Columns
 from ..._data.sampling import Draws, draw_seed
 from ..._data.tables import unused
 from ..._training.devices import choose_device
-from ..._warnings import quiet, warn_privacy
-from ..base import IDENTIFIERS, RULES, warn_if_not_people
+from ..._warnings import warn_privacy
+from ..base import IDENTIFIERS, RULES, Synthesizer, warn_if_not_people
+from ..deposit import Description
 from ..private.budget import Budget, correlation_error, distribution_error, people_needed
 from ..private.domain import declare
 from ..private.model import PrivateModel
-from ..release import Description, Release
+from ..release import Release
 from .layout import PERSON, Settings, check_plain_ids, learn_columns, named, read
 from .model import CohortModel
-
-# --- What comes with a table of invented people: its audit, and what its recipient is told.
-
-
-def audit_cohort(
-    real: pd.DataFrame, groups: Any, person: Any, table: pd.DataFrame, **options: Any
-) -> ReleaseAudit:
-    """Audit a table of invented people. Only one that can be remade is as the model made it."""
-    pseudonyms = person if person in table.columns else None
-    synthetic = True if "remake" in options else None
-    return audit_release(
-        real, table, groups=groups, pseudonyms=pseudonyms, synthetic=synthetic, **options
-    )
 
 
 def describe_cohort(
@@ -101,7 +83,7 @@ def describe_cohort(
 
 
 @dataclass(eq=False, repr=False)
-class CohortSynthesizer(Saved, BaseEstimator):
+class CohortSynthesizer(Synthesizer):
     """Invent people who are like those of a study, each with a course over time.
 
     An invented person has constant columns, a level and spread of their own, gaps and drop-out,
@@ -226,14 +208,16 @@ class CohortSynthesizer(Saved, BaseEstimator):
             if self.domain is not None:
                 warn_privacy("domain is not used without epsilon, and this model is not private.")
             model = CohortModel.learn(table, people, ids, settings)
-        given = {field.name: getattr(self, field.name) for field in fields(self)}
-        given |= {"time_column": settings.time_column, "person_columns": settings.person_columns}
         commit(
             self,
             _columns=columns,
             _names=table.columns.tolist(),
             _model=model,
-            _fitted_with=given | {"random_state": settings.seed},
+            _fitted_with=self._parameters_of_fit(
+                time_column=settings.time_column,
+                person_columns=settings.person_columns,
+                random_state=settings.seed,
+            ),
             **columns.attributes(),
             **model.attributes(),
         )
@@ -291,22 +275,27 @@ class CohortSynthesizer(Saved, BaseEstimator):
             warn_if_few_people(
                 self._model.n_people, real.shape[1], 1 + (len(real) > people.max() + 1)
             )
-        options = {"min_people": settings["min_people"], "analysis": analysis}
-        audit: Callable[..., ReleaseAudit] = partial(
-            audit_cohort, real, ids, person, time_column=time, **options
+
+        def remake(model: CohortSynthesizer, rows: np.ndarray) -> tuple[Any, ...]:
+            model.fit(real.iloc[rows], groups=people[rows])
+            remade = model.sample(len(np.unique(people[rows])))
+            return remade.iloc[:, 1:], None, remade.iloc[:, 0]
+
+        fitted = self._model.attributes()
+        guarantee = fitted.get("guarantee_")
+        return self._make_release(
+            table,
+            describe_cohort(
+                fitted["n_people_"], person, time, fitted["person_columns_"], guarantee
+            ),
+            real=(real, None, ids),
+            added_columns={"pseudonyms": person},
+            remake=remake,
+            guarantees=() if guarantee is None else (guarantee,),
+            bound=fitted.get("bound_"),
+            time_column=time,
+            analysis=analysis,
         )
-        remake = partial(_remake, clone(self), settings, real, people)
-        known = self._model.attributes()
-        guarantee = known.get("guarantee_")
-
-        def make_audit() -> ReleaseAudit:
-            promises = () if guarantee is None else (guarantee,)
-            made = signed(audit(table, remake=remake), table, promises, settings)
-            return replace(made, bound=known.get("bound_"))
-
-        about = known["n_people_"], person, time, known["person_columns_"], guarantee
-        description = describe_cohort(*about)
-        return Release(table, make_audit, description=description, audit_edited=audit)
 
     def forecast(self, n_people: int, n_columns: int, error: float = 0.05) -> pd.Series:
         """Say what the noise of ``epsilon`` will do. This needs no data, and spends nothing.
@@ -360,24 +349,3 @@ class CohortSynthesizer(Saved, BaseEstimator):
 
     def _derived(self) -> dict[str, Any]:
         return super()._derived() | self._model.attributes()
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.non_deterministic = True
-        return tags
-
-
-def _remake(
-    template: CohortSynthesizer,
-    settings: dict[str, Any],
-    real: pd.DataFrame,
-    people: np.ndarray,
-    rows: np.ndarray,
-) -> tuple[pd.DataFrame, None, pd.Series]:
-    """Invent as many people as some of the rows have, from those alone, for the audit."""
-    model = clone(template)
-    vars(model).update(settings, group_column=None, verbose=0, device="cpu")
-    with quiet():  # the user has had them
-        model.fit(real.iloc[rows], groups=people[rows])
-    table = model.sample(len(np.unique(people[rows])))
-    return table.iloc[:, 1:], None, table.iloc[:, 0]

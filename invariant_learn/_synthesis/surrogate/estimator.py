@@ -1,23 +1,20 @@
 """The surrogate anonymizer's scikit-learn contract."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from ..._audit.analysis import Analysis, check_analysis
 from ..._audit.membership import warn_if_few_people
-from ..._audit.result import signed
-from ..._audit.run import audit_release
-from ..._base.saving import Saved
 from ..._base.sklearn_api import (
     COUNT,
     GROUP_COLUMN,
@@ -37,6 +34,7 @@ from ..._training.devices import choose_device
 from ..base import (
     IDENTIFIERS,
     RULES,
+    Synthesizer,
     check_shape,
     label_name,
     people_of,
@@ -56,7 +54,7 @@ from .strata import Strata, fit_network, network_input, sample_rows
 
 
 @dataclass(eq=False, repr=False)
-class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
     """Replace each row of a table by a stand-in that does not say whose it is.
 
     Rows are drawn from a model of all the people together, and only then handed out. Publish
@@ -213,7 +211,6 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
         with self._bar("Fitting", len(strata.labels), "stratum") as bar:
             generator = Generator.learn(encoded, people, found, schema, min_people, rng, bar.update)
 
-        settings = {field.name: getattr(self, field.name) for field in fields(self)}
         commit(
             self,
             classes_=classes,
@@ -223,7 +220,7 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
             _schema=schema,
             _strata=strata,
             _generator=generator,
-            _fitted_with=settings | self.get_params() | {"random_state": seed},
+            _fitted_with=self._parameters_of_fit(random_state=seed),
             **columns.attributes(),
         )
         return self
@@ -324,35 +321,31 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
             names = draw_pseudonyms(people.max() + 1)
             added["pseudonyms"] = pd.Series(names[owners], name="person")
 
-        settings = self._fitted_with
-        given = None if y is None else as_columns(y, "y", len(people)).iloc[:, 0].to_numpy()
-        told = given if y is not None else labels if labelled else None
-        remake = partial(publishing.remake, clone(self), settings, count, table, told, people)
-        always = {"min_people": settings["min_people"], "analysis": analysis}
-        options = {"released_groups": owners, "remake": remake, "synthetic": True, **always}
-        promises = publishing.guarantees(
-            self._strata.balance == 1,
-            labelled and y is None,
-            settings["min_people"],
-            pseudonyms,
-            count,
-        )
-        audit = partial(audit_release, table, frame, given, people, **options, **added)
         released = publishing.joined(frame, added.values())
-        named = dict(zip(added, released.columns[frame.shape[1] :], strict=True))
-        description = publishing.description(
-            self._strata.balance == 1,
-            len(np.unique(people)),
-            named.get("released_y"),
-            y is None,
-            named.get("pseudonyms"),
-        )
-        asked = {"pseudonyms": pseudonyms, "rows_per_person": count}
-        return Release(
+        added_columns = dict(zip(added, released.columns[frame.shape[1] :], strict=True))
+        real_y = None if y is None else as_columns(y, "y", len(people)).iloc[:, 0].to_numpy()
+        remake_y = real_y if y is not None else labels if labelled else None
+
+        def remake(model: SurrogateAnonymizer, rows: np.ndarray) -> tuple[Any, ...]:
+            model._needs_network = model.keep != "label"  # there it only predicts missing labels
+            part = take(table, rows), None if remake_y is None else remake_y[rows], people[rows]
+            remade = model.fit(*part).release(*part, rows_per_person=count).table
+            return remade.iloc[:, : table.shape[1]], remade.iloc[:, -1] if labelled else None
+
+        exact, min_people = self._strata.balance == 1, self._fitted_with["min_people"]
+        label, pseudonym = added_columns.get("released_y"), added_columns.get("pseudonyms")
+        return self._make_release(
             released,
-            lambda: signed(audit(), released, promises, settings | asked),
-            description=description,
-            audit_edited=partial(publishing.audit_edited, table, given, people, named, **always),
+            publishing.description(exact, len(np.unique(people)), label, y is None, pseudonym),
+            real=(table, real_y, people),
+            added_columns=added_columns,
+            remake=remake,
+            guarantees=publishing.guarantees(
+                exact, labelled and y is None, min_people, pseudonyms, count
+            ),
+            released_groups=owners,
+            release_options={"pseudonyms": pseudonyms, "rows_per_person": count},
+            analysis=analysis,
         )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -396,7 +389,6 @@ class SurrogateAnonymizer(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEst
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.non_deterministic = True
         tags.target_tags.required = self.keep == "label"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

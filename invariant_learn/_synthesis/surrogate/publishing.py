@@ -6,17 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
-from ..._audit.result import ReleaseAudit
-from ..._audit.run import audit_release
 from ..._data.people import count_people, cumcount, is_personal, pairs
 from ..._data.sampling import permutation
-from ..._data.tables import Table, take, unused
+from ..._data.tables import unused
 from ..._data.targets import as_columns, encode_labels, is_fractional, positions_in
-from ..._warnings import quiet, warn_data, warn_privacy, warn_result
+from ..._warnings import warn_data, warn_privacy, warn_result
 from ..base import check_enough_people
-from ..release import Description
+from ..deposit import Description
 
 # --- What a release asks of its inputs. Nothing here sets anything.
 
@@ -151,34 +148,6 @@ def joined(features: pd.DataFrame, added: Iterable[pd.Series]) -> pd.DataFrame:
     for column in added:
         table = pd.concat([table, column.rename(unused(column.name, table.columns))], axis=1)
     return table
-
-
-def remake(
-    template: Any,
-    settings: dict[str, Any],
-    rows_per_person: int | str,
-    X: Table,
-    y: np.ndarray | None,
-    people: np.ndarray,
-    rows: np.ndarray,
-) -> tuple[pd.DataFrame, pd.Series | None]:
-    """Release some of the rows with a model that has seen no others, for the audit."""
-    model = clone(template)  # a subclass may not have all settings as parameters
-    vars(model).update(settings, group_column=None, verbose=0, device="cpu")
-    model._needs_network = model.keep != "label"  # there it only predicts labels, which are given
-    part = take(X, rows), None if y is None else y[rows], people[rows]
-    with quiet():  # the user has had them
-        made = model.fit(*part).release(*part, rows_per_person=rows_per_person).table
-    return made.iloc[:, : X.shape[1]], None if y is None else made.iloc[:, -1]
-
-
-def audit_edited(
-    X: Table, y: Any, people: np.ndarray, named: dict[str, Any], table: pd.DataFrame, **options: Any
-) -> ReleaseAudit:
-    """Audit a table that the user has changed. ``named`` has the columns that were added to X's."""
-    added = {argument: table[name] for argument, name in named.items() if name in table.columns}
-    features = table.drop(columns=[column.name for column in added.values()])
-    return audit_release(X, features, y, people, **options, **added)
 
 
 def guarantees(
