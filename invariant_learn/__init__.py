@@ -7,16 +7,17 @@ from ._base.saving import publish as _publish
 from ._codes.estimator import Anonymizer
 from ._fairness.network import FairClassifier
 from ._fairness.threshold import FairThresholdClassifier
-from ._network.classifier import InvariantClassifier
-from ._network.methods import (
+from ._network.apm import APMClassifier, APMRegressor
+from ._network.baselines import (
     AFLClassifier,
+    AFLRegressor,
     AMClassifier,
-    APMClassifier,
     CORALClassifier,
     CrossGradClassifier,
     RevGradClassifier,
 )
-from ._network.regressor import AFLRegressor, APMRegressor, InvariantRegressor
+from ._network.classifier import InvariantClassifier
+from ._network.regressor import InvariantRegressor
 from ._synthesis.cohort.estimator import CohortSynthesizer
 from ._synthesis.release import Release
 from ._synthesis.surrogate.estimator import SurrogateAnonymizer

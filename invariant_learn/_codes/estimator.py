@@ -4,7 +4,7 @@ The training is that of every network estimator. Afterwards a codebook or a scal
 learned from the training features (codebook.py), and ``transform`` applies it to each row.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -17,9 +17,10 @@ from .._data.inputs import warn_if_index_tells
 from .._data.targets import warn_if_misaligned
 from .._network.base import NetworkEstimator
 from .._network.data import Classification, Targets
-from .._network.fit import StagedFit, checked, prepare, read_data
+from .._network.fit import checked, prepare, read_data
 from .._network.network import FittedNetwork, Method
 from .._training.rows import Rows
+from .._training.stack import Job
 from .._warnings import warn_result
 from ..objectives import Objective, Setup
 from ..objectives._apm import APM, Reconstruction
@@ -177,7 +178,7 @@ class Anonymizer(NetworkEstimator):
 
         return self._network.map(of_rows, X, dtype)
 
-    def _stage(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> StagedFit:
+    def _fit_steps(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Iterator[list[Job]]:
         signal = self.keep == "signal"
         read, y = (_no_labels, ()) if y is None and signal else (Classification.read, y)
         data, earlier = read_data(self, (X, y, groups, sample_weight), read)
@@ -192,12 +193,10 @@ class Anonymizer(NetworkEstimator):
         method = Method(lambda_, plain=lambda_ == 0 and not signal, bounded=signal)
         network, job = prepare(self, data, method, earlier)
 
-        def finish() -> None:
-            trained = checked(network, job)
-            release = self._learn_release(trained, job.schedule.rows)
-            self._commit(trained, _release=release, _layout=None, table_=None)
-
-        return StagedFit(job, finish)
+        yield [job]
+        trained = checked(network, job)
+        release = self._learn_release(trained, job.schedule.rows)
+        self._commit(trained, _release=release, _layout=None, table_=None)
 
     def _learn_release(self, network: FittedNetwork, rows: Rows) -> Codebook | Noise:
         """Learn the codebook, or the scale of the noise, from the training rows' features."""

@@ -1,35 +1,110 @@
 """What every network estimator offers: fit, transform, and the measure of what is left."""
 
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
+from torch import nn
 
 from .._base.saving import Saved
-from .._base.sklearn_api import commit
+from .._base.sklearn_api import (
+    COUNT,
+    GROUP_COLUMN,
+    NON_NEGATIVE,
+    POSITIVE,
+    RANDOM_STATE,
+    commit,
+    fraction,
+    one_of,
+)
 from .._data.inputs import read_inputs
 from .._probe.report import InvarianceReport
 from .._probe.scenarios import invariance_report, invariance_score
 from .._training.devices import choose_device
+from .._training.stack import Job
 from .._training.state import export_state
+from ..objectives import Objective, Setup
 from . import saving
-from .fit import StagedFit
-from .network import FittedNetwork
-from .parameters import Parameters, Settings
+from .network import FittedNetwork, Settings
 from .saving import to_format3
 
+LAYER_SIZES = [COUNT, "array-like"]
+# The constraints of the parameters that every method has, and of those that several share.
+PENALTY_CONSTRAINTS: dict[str, list[Any]] = {
+    "lambda_": [NON_NEGATIVE],
+    "continuous": ["boolean", str, Integral, list, tuple],
+    "attribute_weights": [one_of("equal"), dict, "array-like", None],
+}
+CENTROID_CONSTRAINTS: dict[str, list[Any]] = {
+    "gamma": [fraction("left")],
+    "conditional": ["boolean"],
+}
+DISCRIMINATOR_CONSTRAINTS: dict[str, list[Any]] = {
+    "kappa": [COUNT],
+    "discriminator_layer_sizes": LAYER_SIZES,
+}
 
-class NetworkEstimator(Saved, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parameters):
-    """A transformer that holds a `FittedNetwork`. A subclass defines `_stage`, or else ``fit``."""
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NetworkEstimator(Saved, TransformerMixin, BaseEstimator):
+    """A transformer that holds a `FittedNetwork`. A subclass defines `_fit_steps`, or ``fit``.
+
+    It is a dataclass, so that a subclass can add parameters without listing these again.
+    `APMClassifier` documents them.
+    """
+
+    backbone: str | nn.Module = "auto"
+    hidden_layer_sizes: Sequence[int] = (256,)
+    n_components: int = 16
+    max_epochs: int | str = "auto"
+    batch_size: int = 128
+    learning_rate: float | str = "auto"
+    optimizer: str | Callable[..., torch.optim.Optimizer] = "rmsprop"
+    weight_averaging: bool = True
+    preprocess: bool = True
+    group_column: Any = None
+    validation_fraction: float | str = "auto"
+    callbacks: Sequence[Any] | None = None
+    warm_start: bool = False
+    device: str | torch.device = "auto"
+    cuda_graph: bool = False
+    random_state: Any = None
+    verbose: int = 0
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "backbone": [one_of("auto", "mlp"), nn.Module],
+        "hidden_layer_sizes": LAYER_SIZES,
+        "n_components": [COUNT],
+        "max_epochs": [COUNT, one_of("auto")],
+        "batch_size": [COUNT],
+        "learning_rate": [POSITIVE, one_of("auto")],
+        "optimizer": [one_of("rmsprop", "adam", "sgd"), callable],
+        "weight_averaging": ["boolean"],
+        "preprocess": ["boolean"],
+        "group_column": GROUP_COLUMN,
+        "validation_fraction": [fraction("left"), one_of("auto")],
+        "callbacks": [list, tuple, None],
+        "warm_start": ["boolean"],
+        "device": [str, torch.device],
+        "cuda_graph": ["boolean"],
+        "random_state": RANDOM_STATE,
+        "verbose": ["verbose"],
+    }
 
     # Requested by default, so that switching routing on is all that a user has to do.
     __metadata_request__fit: ClassVar = {"groups": True}
     _saved: ClassVar[dict[str, Any]] = {"_network": Any}
-    _network: FittedNetwork
+
+    def make_objective(self, setup: Setup) -> Objective:
+        """Return a new objective for a fit. This is the one method that a new method defines."""
+        raise NotImplementedError(f"{type(self).__name__} must define make_objective(setup).")
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Train. If this raises, the estimator stays as it was.
@@ -50,11 +125,17 @@ class NetworkEstimator(Saved, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         -------
         self
         """
-        self._stage(X, y, groups, sample_weight).run()
+        for jobs in self._fit_steps(X, y, groups, sample_weight):
+            for job in jobs:
+                job.net.train(job.schedule, job.valid)
         return self
 
-    def _stage(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> StagedFit:
-        """Read the inputs and build the net, and change nothing yet."""
+    def _fit_steps(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Iterator[list[Job]]:
+        """Do all of a fit but the training: yield lists of jobs, for the caller to train.
+
+        A search trains the jobs of many fits together, as one stack. The estimator changes only
+        at the very end, in `_commit`.
+        """
         raise NotImplementedError
 
     def transform(self, X: Any) -> np.ndarray:
@@ -88,7 +169,7 @@ class NetworkEstimator(Saved, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         """Return the names of the columns of ``transform``."""
         check_is_fitted(self)
         names = self._network.schema.columns.without_groups(input_features)
-        return super().get_feature_names_out(names)
+        return ClassNamePrefixFeaturesOutMixin.get_feature_names_out(self, names)
 
     def to(self, device: str | torch.device) -> Self:
         """Move the fitted model to a device, which also becomes the ``device`` parameter."""
@@ -96,7 +177,8 @@ class NetworkEstimator(Saved, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         network = self._network
         moved = network.rebuilt(export_state(network.net), network.method, choose_device(device))
         moved.settings.parameters["device"] = device  # its own copy
-        self.__dict__.update(_network=moved, net_=moved.net, device=device)
+        self._network: FittedNetwork = moved
+        self.net_, self.device = moved.net, device
         return self
 
     @property
@@ -146,7 +228,7 @@ class NetworkEstimator(Saved, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
 
 
 def can_stage(estimator: Any) -> bool:
-    """Say whether `_stage`, its job and its finish are all that fitting this estimator does."""
+    """Say whether `_fit_steps` and its jobs are all that fitting this estimator does."""
     return isinstance(estimator, NetworkEstimator) and all(
         name not in vars(estimator)
         and getattr(type(estimator), name) is getattr(NetworkEstimator, name)

@@ -1,5 +1,6 @@
 """The classifier that every method is a thin subclass of."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -12,11 +13,18 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.sklearn_api import one_of
 from .._data import targets
 from .._data.tables import as_array
-from .base import NetworkEstimator
+from .._training.stack import Job
+from .base import PENALTY_CONSTRAINTS, NetworkEstimator
 from .data import Classification, Data
 from .export import Exportable
-from .fit import PartialFit, StagedFit, check_declared, read_data, stage
-from .parameters import ATTRIBUTE_CONSTRAINTS, documented
+from .fit import (
+    PartialFit,
+    check_declared,
+    checked,
+    method_of,
+    prepare,
+    read_data,
+)
 
 
 def check_classes(data: Data, declared: bool = False) -> None:
@@ -58,15 +66,12 @@ class NetworkClassifier(ClassifierMixin, Exportable, NetworkEstimator):
         return float(np.average(hits, weights=as_array(sample_weight)))
 
 
-@documented
 @dataclass(eq=False, repr=False)
 class InvariantClassifier(NetworkClassifier):
     """The base class of every method. Subclass it and define ``make_objective``.
 
-    Parameters
-    ----------
-    <lambda_>
-    <classifier_ending>
+    Its parameters and attributes are those of `APMClassifier`, less APM's own: ``gamma``,
+    ``conditional``, ``distance``, ``perception``, ``kappa`` and ``discriminator_layer_sizes``.
     """
 
     lambda_: float = 1.0
@@ -76,16 +81,20 @@ class InvariantClassifier(NetworkClassifier):
 
     __metadata_request__partial_fit: ClassVar = {"groups": True}
     _parameter_constraints: ClassVar = (
-        NetworkClassifier._parameter_constraints | ATTRIBUTE_CONSTRAINTS
+        NetworkClassifier._parameter_constraints | PENALTY_CONSTRAINTS
     )
 
-    def _stage(
+    def _fit_steps(
         self, X: Any, y: Any, groups: Any, sample_weight: Any, piece: PartialFit | None = None
-    ) -> StagedFit:
-        given = X, y, groups, sample_weight
-        data, earlier = read_data(self, given, Classification.read, self.lambda_ != 0, piece)
+    ) -> Iterator[list[Job]]:
+        arguments = X, y, groups, sample_weight
+        data, earlier = read_data(self, arguments, Classification.read, self.lambda_ != 0, piece)
         check_classes(data, declared=piece is not None)
-        return stage(self, data, earlier, piece is not None)
+        method = method_of(self, data, earlier)
+        network, job = prepare(self, data, method, earlier, epochs=1 if piece else None)
+        yield [job]
+        # One epoch on one piece is too little to judge a collapse by.
+        self._commit(checked(network, job, collapse=piece is None))
 
     @available_if(lambda self: self.class_weight != "balanced")
     def partial_fit(
@@ -122,7 +131,7 @@ class InvariantClassifier(NetworkClassifier):
             )
         if classes is not None and self.__sklearn_is_fitted__():
             check_declared(declared, self.classes_)
-        self._stage(
-            X, y, groups, sample_weight, PartialFit(all_groups, Classification(declared))
-        ).run()
+        piece = PartialFit(all_groups, Classification(declared))
+        for (job,) in self._fit_steps(X, y, groups, sample_weight, piece):
+            job.run()
         return self

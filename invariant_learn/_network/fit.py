@@ -1,6 +1,5 @@
 """A fit in stages, so that a search can train many of them in one stack."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,8 +20,7 @@ from .._warnings import warn_data, warn_result
 from . import data as data_module
 from .data import Data, ReadTargets, Schema, Task
 from .fingerprints import Fingerprints
-from .network import FittedNetwork, Method
-from .parameters import Settings
+from .network import FittedNetwork, Method, Settings
 
 # --- From checked inputs to a network's coded targets and groups. Nothing is set.
 
@@ -93,21 +91,6 @@ def check_declared(new: np.ndarray, old: np.ndarray) -> None:
         raise ValueError(f"{new} is not the same as at the first call, which had {old}.")
 
 
-@dataclass(frozen=True)
-class StagedFit:
-    """A fit that has read its inputs and built its net, and has not changed its estimator.
-
-    Train ``job``, alone or in a stack, then call ``finish`` to check and commit the result.
-    """
-
-    job: Job
-    finish: Callable[[], None]
-
-    def run(self) -> None:
-        self.job.run()
-        self.finish()
-
-
 @plain_torch()
 def prepare(
     estimator: Any,
@@ -174,26 +157,10 @@ def _collapse(network: FittedNetwork, rows: Rows) -> str | None:
     return network.schema.task.collapse(network.head_function()(features))
 
 
-def stage(
-    estimator: Any,
-    data: Data,
-    earlier: FittedNetwork | None,
-    one_epoch: bool,
-    after_training: Callable[[FittedNetwork, Rows], None] | None = None,
-) -> StagedFit:
-    """Return the staged fit of a classifier or regressor with a ``lambda_``."""
+def method_of(estimator: Any, data: Data, earlier: FittedNetwork | None) -> Method:
+    """Return the method that an estimator's ``lambda_`` and ``attribute_weights`` ask for."""
     attributes, penalised = data.schema.attributes, estimator.lambda_ > 0
     weights = attributes.weights(estimator.attribute_weights) if penalised else None
     if penalised and weights is None and earlier is None:
         attributes.warn_if_one_decides()
-    method = Method.at(estimator.lambda_, weights)
-    network, job = prepare(estimator, data, method, earlier, epochs=1 if one_epoch else None)
-
-    def finish() -> None:
-        network.net.check_finite()
-        if after_training:
-            after_training(network, job.schedule.rows)
-        # One epoch on one piece is too little to judge a collapse by.
-        estimator._commit(checked(network, job, collapse=not one_epoch))
-
-    return StagedFit(job, finish)
+    return Method.at(estimator.lambda_, weights)

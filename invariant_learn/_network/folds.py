@@ -31,12 +31,12 @@ def fitting(model: Any, X: Any, y: Any, metadata: dict[str, Any]) -> Iterator[Jo
     if before:
         X = fit(_joined(before), X, y, metadata, "fit_transform")
     taken = addressed(step, metadata)
-    staged = step._stage(X, y, taken.get("groups"), taken.get("sample_weight"))
-    if staged.job.stack_key() is None:
-        staged.job.run()
-    else:
-        yield staged.job
-    staged.finish()
+    for jobs in step._fit_steps(X, y, taken.get("groups"), taken.get("sample_weight")):
+        for job in jobs:
+            if job.stack_key() is None:
+                job.run()
+            else:
+                yield job
     if after:
         yield from fitting(_joined(after), step.transform(X), y, metadata)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,32 @@ from ..objectives._apm import TableTooLarge
 from ..objectives._base import Plain, Separate
 from .data import Schema
 from .fingerprints import Fingerprints
-from .parameters import Parameters, Settings, layer_sizes
 
 # --- Build an untrained net from an estimator's settings and what was learned of the data.
 
 _SMALLER_TABLE = {"conditional": "conditional=False", "perception": "perception='hidden'"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """An estimator as a fit found it, safe from ``set_params``. A subclass sets the ``extras``."""
+
+    kind: type
+    parameters: dict[str, Any]
+    extras: dict[str, Any]
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Settings":
+        stale = "_network", "net_", "feature_names_in_"
+        extras = {name: value for name, value in vars(estimator).items() if name not in stale}
+        names = [name for name in estimator.get_params(deep=False) if name in extras]
+        return cls(type(estimator), {name: extras.pop(name) for name in names}, extras)
+
+    def estimator(self, **fitted: Any) -> Any:
+        """Return an estimator with these settings, whose ``make_objective`` can be asked."""
+        blank: Any = object.__new__(self.kind)
+        vars(blank).update(self.parameters | self.extras | fitted)
+        return blank
 
 
 @dataclass(frozen=True)
@@ -49,14 +71,22 @@ class Method:
         return cls(float(lambda_), plain=lambda_ == 0, attribute_weights=attribute_weights)
 
 
-def suspects(settings: Parameters) -> str:
+def layer_sizes(sizes: Any, name: str) -> list[int]:
+    """Return a parameter that lists layer widths as a list."""
+    sizes = [sizes] if isinstance(sizes, Integral) else list(sizes)
+    if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
+        raise ValueError(f"{name} must hold positive integers, such as (256, 64); got {sizes}.")
+    return [int(size) for size in sizes]
+
+
+def suspects(settings: Any) -> str:
     """Return the parameters to lower when training diverges or collapses."""
     return "learning_rate" + " or lambda_" * ("lambda_" in settings.get_params(deep=False))
 
 
 @plain_torch()
 def build_net(
-    settings: Parameters,
+    settings: Any,
     method: Method,
     schema: Schema,
     shape: tuple[int, ...],
@@ -101,7 +131,7 @@ def build_net(
     ).initialize()
 
 
-def _objective(settings: Parameters, method: Method, schema: Schema, setup: Setup) -> Objective:
+def _objective(settings: Any, method: Method, schema: Schema, setup: Setup) -> Objective:
     if method.plain:
         return Plain(setup)
     try:

@@ -1,5 +1,6 @@
 """The regressors: the same methods with a regression task."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -14,14 +15,13 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.sklearn_api import one_of
 from .._data.tables import as_array
 from .._training.rows import Rows
-from ..objectives._regression import LOSSES, FadingAFL, FadingAPM
-from .base import NetworkEstimator
+from .._training.stack import Job
+from ..objectives._regression import LOSSES
+from .base import PENALTY_CONSTRAINTS, NetworkEstimator
 from .data import Regression, warn_if_groups_explain_the_target
 from .export import Exportable
-from .fit import PartialFit, StagedFit, read_data, stage
-from .methods import AFLMethod, APMMethod, method
+from .fit import PartialFit, checked, method_of, prepare, read_data
 from .network import FittedNetwork
-from .parameters import ATTRIBUTE_CONSTRAINTS, documented
 
 # --- Fit a regressor's linear head again, on the features of the averaged weights.
 
@@ -66,7 +66,6 @@ def refit_head(network: FittedNetwork, rows: Rows) -> None:
         head.bias.data.copy_(torch.tensor(offsets).float())
 
 
-@documented
 @dataclass(eq=False, repr=False)
 class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEstimator):
     """The base class of the regressors. Subclass it and define ``make_objective``.
@@ -74,10 +73,8 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
     The objective gets a `invariant_learn.objectives.RegressionBatch`, whose ``y`` is a quantile
     bin of the targets. So a penalty that was written for a classifier works as it is.
 
-    Parameters
-    ----------
-    <regressor_lambda_>
-    <regressor_ending>
+    Its parameters and attributes are those of `APMRegressor`, less APM's own: ``gamma``,
+    ``conditional``, ``distance``, ``perception``, ``kappa`` and ``discriminator_layer_sizes``.
     """
 
     lambda_: float = 0.5
@@ -88,19 +85,23 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
 
     __metadata_request__partial_fit: ClassVar = {"groups": True}
     _parameter_constraints: ClassVar = (
-        NetworkEstimator._parameter_constraints
-        | ATTRIBUTE_CONSTRAINTS
-        | {"loss": [one_of(*LOSSES)]}
+        NetworkEstimator._parameter_constraints | PENALTY_CONSTRAINTS | {"loss": [one_of(*LOSSES)]}
     )
 
-    def _stage(
+    def _fit_steps(
         self, X: Any, y: Any, groups: Any, sample_weight: Any, piece: PartialFit | None = None
-    ) -> StagedFit:
-        given, read = (X, y, groups, sample_weight), partial(Regression.read, self.loss)
-        data, earlier = read_data(self, given, read, self.lambda_ != 0, piece)
+    ) -> Iterator[list[Job]]:
+        arguments, read = (X, y, groups, sample_weight), partial(Regression.read, self.loss)
+        data, earlier = read_data(self, arguments, read, self.lambda_ != 0, piece)
         if self.lambda_ > 0 and not (piece and earlier):
             warn_if_groups_explain_the_target(data)
-        return stage(self, data, earlier, piece is not None, refit_head)
+        method = method_of(self, data, earlier)
+        network, job = prepare(self, data, method, earlier, epochs=1 if piece else None)
+        yield [job]
+        network.net.check_finite()
+        refit_head(network, job.schedule.rows)
+        # One epoch on one piece is too little to judge a collapse by.
+        self._commit(checked(network, job, collapse=piece is None))
 
     def partial_fit(
         self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, all_groups: Any = None
@@ -122,7 +123,8 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
         -------
         self
         """
-        self._stage(X, y, groups, sample_weight, PartialFit(all_groups)).run()
+        for (job,) in self._fit_steps(X, y, groups, sample_weight, PartialFit(all_groups)):
+            job.run()
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -136,47 +138,3 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
         check_is_fitted(self)
         task: Any = self._network.schema.task
         return super().score(X, as_array(task.in_order(y)), as_array(sample_weight))
-
-
-@method
-class APMRegressor(APMMethod, InvariantRegressor):
-    """Attribute perception matching, for a numeric target. See `APMClassifier`.
-
-    With ``conditional=True``, rows are matched within quantile bins of the target.
-
-    Parameters
-    ----------
-    <regressor_lambda_>
-    <matching>
-    <perception>
-    <kappa>
-    <discriminator>
-    <regressor_ending>
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> rng = np.random.default_rng(0)
-    >>> user, effort = rng.integers(4, size=500), rng.normal(size=500)
-    >>> X = np.column_stack([effort, user + rng.normal(size=500)])
-    >>> model = APMRegressor(max_epochs=30, random_state=0).fit(X, 80 + 15 * effort, groups=user)
-    >>> model.score(X, 80 + 15 * effort) > 0.95
-    True
-    """
-
-    _objective_class: ClassVar = FadingAPM
-
-
-@method
-class AFLRegressor(AFLMethod, InvariantRegressor):
-    """Adversarial feature learning, for a numeric target. See `AFLClassifier`.
-
-    Parameters
-    ----------
-    <regressor_lambda_>
-    <kappa>
-    <discriminator>
-    <regressor_ending>
-    """
-
-    _objective_class: ClassVar = FadingAFL

@@ -14,8 +14,7 @@ from .._training.devices import usable_device
 from .._training.state import export_state, import_state
 from .data import Classification, Regression, Schema
 from .fingerprints import Fingerprints
-from .network import FittedNetwork, Method
-from .parameters import Settings
+from .network import FittedNetwork, Method, Settings
 
 # --- Bring a network estimator's state of an earlier format into today's.
 #

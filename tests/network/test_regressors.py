@@ -183,10 +183,9 @@ def test_a_users_objective_gets_strata_and_scaled_targets():
 @pytest.mark.parametrize("loss", ["squared_error", "huber", "absolute_error"])
 def test_a_head_that_does_not_match_the_averaged_features_is_fitted_again(loss):
     model = small(il.APMRegressor, loss=loss)
-    staged = model._stage(X, np.column_stack([y, -y]), groups, None)
-    staged.job.run()
-    staged.job.net.module_.head.weight.data.mul_(-3)
-    staged.finish()
+    for (job,) in model._fit_steps(X, np.column_stack([y, -y]), groups, None):
+        job.run()
+        job.net.module_.head.weight.data.mul_(-3)
     assert model.score(X_new, np.column_stack([y_new, -y_new])) > 0.9
 
 

@@ -38,6 +38,13 @@ def weights(model):
     return dict(model.net_.module_.state_dict())
 
 
+def begun(model, X, y, groups):
+    """Return a fit's job, and the generator that finishes the fit once the job is trained."""
+    fit = model._fit_steps(X, y, groups, None)
+    (job,) = next(fit)
+    return job, fit
+
+
 @quiet
 @pytest.mark.parametrize("kind", METHODS)
 @pytest.mark.parametrize("optimizer", ["rmsprop", "adam"])
@@ -51,14 +58,15 @@ def test_a_member_matches_the_model_fitted_alone_after_each_of_its_steps(kind, o
         settings |= {"optimizer": optimizer, "learning_rate": 0.001}
         cases.append((settings, X * (i + 1), y, groups + 10 * i))
     members = [small(kind, **settings) for settings, *_ in cases]
-    staged = [model._stage(*data, None) for model, (_, *data) in zip(members, cases, strict=True)]
-    jobs = [fit.job for fit in staged]
+    jobs, fits = zip(
+        *(begun(m, *data) for m, (_, *data) in zip(members, cases, strict=True)), strict=True
+    )
     assert len({job.stack_key() for job in jobs} - {None}) == 1
     untrained = jobs[0].net.encode(cases[0][1])
     train_stack(jobs)
     assert not hasattr(members[0], "net_")
-    for fit in staged:
-        fit.finish()
+    for fit in fits:
+        assert list(fit) == []
     assert not np.allclose(untrained, members[0].transform(cases[0][1]), atol=1e-3)
     for member, (settings, *data) in zip(members, cases, strict=True):
         alone = small(kind, **settings).fit(*data)
@@ -68,14 +76,14 @@ def test_a_member_matches_the_model_fitted_alone_after_each_of_its_steps(kind, o
 def test_a_diverging_member_harms_no_other():
     def stack(middle):
         models = [small(il.AFLClassifier, lambda_=value) for value in (0.5, middle, 2)]
-        staged = [model._stage(X, y, groups, None) for model in models]
-        train_stack([fit.job for fit in staged])
-        staged[0].finish(), staged[2].finish()
-        return models, staged
+        jobs, fits = zip(*(begun(model, X, y, groups) for model in models), strict=True)
+        train_stack(jobs)
+        list(fits[0]), list(fits[2])
+        return models, fits
 
-    (calm, _), (wild, staged) = stack(1), stack(1e39)
+    (calm, _), (wild, fits) = stack(1), stack(1e39)
     with pytest.raises(ValueError, match="diverged"):
-        staged[1].finish()
+        list(fits[1])
     for position in (0, 2):
         assert_close(weights(wild[position]), weights(calm[position]), rtol=0, atol=0)
 
@@ -84,7 +92,7 @@ def test_a_diverging_member_harms_no_other():
     "change", [{"kappa": 2}, {"distance": "l2"}, {"learning_rate": 0.1}, {"conditional": False}]
 )
 def test_settings_that_are_not_vectors_keep_members_apart(change):
-    keys = [small(**c)._stage(X, y, groups, None).job.stack_key() for c in ({}, change)]
+    keys = [begun(small(**c), X, y, groups)[0].stack_key() for c in ({}, change)]
     assert keys[0] != keys[1]
 
 
@@ -191,14 +199,14 @@ def test_a_search_gives_a_users_objective_the_scores_that_it_gets_alone(objectiv
 
 def test_only_an_objective_that_passes_the_trial_is_stacked():
     for objective, passes in ((Counts, True), (MixesMembers, False), (OneMemberOnly, False)):
-        jobs = [own(objective, lambda_=value)._stage(X, y, groups, None).job for value in (1, 2)]
+        jobs = [begun(own(objective, lambda_=value), X, y, groups)[0] for value in (1, 2)]
         assert _stacks_rightly(jobs) == passes
 
 
 @pytest.mark.parametrize("kind", METHODS)
 def test_a_step_runs_on_a_device_that_holds_no_values(kind):
     """So it never waits for a GPU, makes no tensor on the host, and has fixed shapes."""
-    job = small(kind)._stage(X, y, groups, None).job
+    job = begun(small(kind), X, y, groups)[0]
     job.net.device = "meta"
     job.net.initialize()
     batch = next(batches([job.schedule]))
@@ -207,7 +215,7 @@ def test_a_step_runs_on_a_device_that_holds_no_values(kind):
 
 
 def test_an_epoch_shows_every_row_in_batches_of_one_size():
-    schedule = small(batch_size=100)._stage(X, y, groups, None).job.schedule
+    schedule = begun(small(batch_size=100), X, y, groups)[0].schedule
     first, second = np.reshape(list(islice(schedule.positions(), 6)), (2, 300))
     assert set(first) == set(second) == set(range(240))
     assert not np.array_equal(first, second)
@@ -232,7 +240,7 @@ def test_a_memory_map_that_is_streamed_gives_the_same_model(tmp_path, monkeypatc
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     resident = small().fit(X, y, groups)
     monkeypatch.setattr(rows_module, "_RESIDENT_BYTES", 0)
-    assert small()._stage(mapped, y, groups, None).job.schedule.rows.X is None
+    assert begun(small(), mapped, y, groups)[0].schedule.rows.X is None
     assert_array_equal(small().fit(mapped, y, groups).transform(mapped), resident.transform(X))
 
 

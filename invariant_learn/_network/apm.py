@@ -1,0 +1,385 @@
+"""The estimators of attribute perception matching. The loss is in ``objectives/_apm.py``."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+from .._base.sklearn_api import one_of
+from ..objectives import Objective, Setup
+from ..objectives._apm import APM
+from ..objectives._regression import FadingAPM
+from .base import CENTROID_CONSTRAINTS, DISCRIMINATOR_CONSTRAINTS
+from .classifier import InvariantClassifier
+from .network import layer_sizes
+from .regressor import InvariantRegressor
+
+_APM_CONSTRAINTS = (
+    CENTROID_CONSTRAINTS
+    | DISCRIMINATOR_CONSTRAINTS
+    | {
+        "distance": [one_of("kl", "l2")],
+        "perception": [one_of("output", "hidden")],
+    }
+)
+
+
+class APMClassifier(InvariantClassifier):
+    """A classifier whose features hide the group, by attribute perception matching (APM).
+
+    An encoder turns each row into features, from which a linear head predicts the label and a
+    discriminator guesses the group. The encoder is trained so that the discriminator perceives
+    each row as it perceives the other groups' rows.
+
+    Parameters
+    ----------
+    lambda_ : float, default=1.0
+        Weight of the penalty. 0 gives the plain network, which needs no groups.
+    gamma : float, default=0.7
+        How much of a centroid survives each step, from 0 up to but not including 1.
+    conditional : bool, default=True
+        Match a row only to centroids of its own label (semantic alignment). That keeps
+        what the label itself says about the group; False removes that too.
+    distance : "kl" or "l2", default="kl"
+        KL from centroid to row, after a softmax of both, or squared Euclidean distance.
+    perception : "output" or "hidden", default="output"
+        Match the discriminator's logits or its last hidden layer.
+    kappa : int, default=1
+        Steps of the discriminator, on the current batch, for each step of the encoder.
+    discriminator_layer_sizes : sequence of int, default=(128,)
+        Hidden layers of the discriminator.
+    continuous : "auto", bool, or column names, default="auto"
+        Which attributes are quantities, such as age. Training cuts those into quantile bins,
+        and the probe attacks their true values. "auto" picks numbers that are too varied to be
+        categories: nearly one a row, or fractions with many values.
+    attribute_weights : "equal", dict or list, optional
+        Remove each attribute column on its own, with this weight times ``lambda_``. By
+        default several columns stand for their combinations.
+    class_weight : dict or "balanced", optional
+        Weights of the classes in the label loss.
+    backbone : "auto", "mlp" or torch.nn.Module, default="auto"
+        The encoder. "auto" is an MLP for tables, a 1-D CNN for (rows, channels, time) and
+        a 2-D CNN for (rows, channels, height, width). A module is copied, and its
+        flattened output is the features.
+    hidden_layer_sizes : sequence of int, default=(256,)
+        Dense layers of a built-in encoder, before the features.
+    n_components : int, default=16
+        Number of features of a built-in encoder. More features leak more.
+    max_epochs : int or "auto", default="auto"
+        "auto" trains for 3,000 steps up to 20,000 rows, longer in proportion to the square
+        root of the rows beyond that, and for at most 750 epochs.
+    batch_size : int, default=128
+    learning_rate : float or "auto", default="auto"
+        "auto" is 0.003 for the built-in MLP and 0.001 for any other backbone.
+    optimizer : "rmsprop", "adam", "sgd" or callable, default="rmsprop"
+        A callable, such as a ``torch.optim`` class, is called as ``(parameters, lr=...)``.
+    weight_averaging : bool, default=True
+        Keep a running average of the weights over the last part of training.
+    preprocess : bool, default=True
+        Standardise numbers (clipped at 8), replace missing ones by the mean, and one-hot
+        encode text and categories. With False, X must be numeric and complete.
+    group_column : str, int or list, optional
+        Take the groups from these columns of a DataFrame, in place of ``groups``. They are
+        never features, and are optional at prediction.
+    validation_fraction : float or "auto", default="auto"
+        Share of the rows held out for validation. "auto" holds out 0.1 if a callback
+        monitors validation and none otherwise, unless the class says something else.
+    callbacks : list of skorch callbacks, optional
+        They are copied; the copies that ran are in ``net_.callbacks_``.
+    warm_start : bool, default=False
+        Make ``fit`` go on from the last fit, with its scaling, classes and groups.
+    device : str or torch.device, default="auto"
+        "auto" uses CUDA when it is there. "mps" has been tested on a stand-in only.
+    cuda_graph : bool, default=False
+        On CUDA, replay the step as a graph. It applies to the built-in MLP with RMSprop
+        and no callbacks.
+    random_state : int or numpy random generator, optional
+        The same integer gives the same model on the same CPU and number of threads.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The sorted labels.
+    groups_ : ndarray
+        The sorted groups seen in fit. For a continuous attribute they are the bins' numbers.
+    bin_edges_ : dict
+        For each continuous attribute, the upper end of each bin but the last.
+    history_ : skorch.history.History
+        A list with a dict of losses for each epoch.
+    net_ : skorch.NeuralNet
+        The net that was trained.
+    n_features_in_, feature_names_in_
+        The columns seen in fit, without ``group_column``.
+
+    See Also
+    --------
+    AFLClassifier : The same network, trained to make the discriminator wrong.
+    InvariantSearchCV : Chooses ``lambda_`` and ``gamma`` by accuracy and leak.
+
+    References
+    ----------
+    Y. Iwasawa, K. Akuzawa and Y. Matsuo, "Invariant Feature Learning by Attribute
+    Perception Matching".
+
+    Examples
+    --------
+    >>> from invariant_learn.datasets import load_watch
+    >>> watch = load_watch()
+    >>> model = APMClassifier(lambda_=0.1, max_epochs=10, random_state=0)
+    >>> model.fit(watch.data, watch.target, groups=watch.groups).transform(watch.data).shape
+    (1833, 16)
+    """
+
+    _parameter_constraints: ClassVar = InvariantClassifier._parameter_constraints | _APM_CONSTRAINTS
+
+    def __init__(
+        self,
+        lambda_: float = 1.0,
+        *,
+        gamma: float = 0.7,
+        conditional: bool = True,
+        distance: str = "kl",
+        perception: str = "output",
+        kappa: int = 1,
+        discriminator_layer_sizes: Sequence[int] = (128,),
+        class_weight: dict[Any, float] | str | None = None,
+        continuous: Any = "auto",
+        attribute_weights: Any = None,
+        backbone: str | nn.Module = "auto",
+        hidden_layer_sizes: Sequence[int] = (256,),
+        n_components: int = 16,
+        max_epochs: int | str = "auto",
+        batch_size: int = 128,
+        learning_rate: float | str = "auto",
+        optimizer: str | Callable[..., torch.optim.Optimizer] = "rmsprop",
+        weight_averaging: bool = True,
+        preprocess: bool = True,
+        group_column: Any = None,
+        validation_fraction: float | str = "auto",
+        callbacks: Sequence[Any] | None = None,
+        warm_start: bool = False,
+        device: str | torch.device = "auto",
+        cuda_graph: bool = False,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            lambda_=lambda_,
+            class_weight=class_weight,
+            continuous=continuous,
+            attribute_weights=attribute_weights,
+            backbone=backbone,
+            hidden_layer_sizes=hidden_layer_sizes,
+            n_components=n_components,
+            max_epochs=max_epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            optimizer=optimizer,
+            weight_averaging=weight_averaging,
+            preprocess=preprocess,
+            group_column=group_column,
+            validation_fraction=validation_fraction,
+            callbacks=callbacks,
+            warm_start=warm_start,
+            device=device,
+            cuda_graph=cuda_graph,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.gamma = gamma
+        self.conditional = conditional
+        self.distance = distance
+        self.perception = perception
+        self.kappa = kappa
+        self.discriminator_layer_sizes = discriminator_layer_sizes
+
+    def make_objective(self, setup: Setup) -> Objective:
+        """Return a new APM objective with this estimator's parameters."""
+        return APM(
+            setup,
+            gamma=self.gamma,
+            kappa=self.kappa,
+            conditional=self.conditional,
+            distance=self.distance,
+            perception=self.perception,
+            hidden=layer_sizes(self.discriminator_layer_sizes, "discriminator_layer_sizes"),
+        )
+
+
+class APMRegressor(InvariantRegressor):
+    """A regressor whose features hide the group, by attribute perception matching (APM).
+
+    It is `APMClassifier` for a numeric target. Quantile bins of the target stand for the labels
+    within which rows are matched.
+
+    Parameters
+    ----------
+    lambda_ : float, default=0.5
+        Weight of the penalty. 0 gives the plain network, which needs no groups.
+    gamma : float, default=0.7
+        How much of a centroid survives each step, from 0 up to but not including 1.
+    conditional : bool, default=True
+        Match a row only to centroids of its own label (semantic alignment). That keeps
+        what the label itself says about the group; False removes that too.
+    distance : "kl" or "l2", default="kl"
+        KL from centroid to row, after a softmax of both, or squared Euclidean distance.
+    perception : "output" or "hidden", default="output"
+        Match the discriminator's logits or its last hidden layer.
+    kappa : int, default=1
+        Steps of the discriminator, on the current batch, for each step of the encoder.
+    discriminator_layer_sizes : sequence of int, default=(128,)
+        Hidden layers of the discriminator.
+    loss : "squared_error", "huber" or "absolute_error", default="squared_error"
+        The loss on the scaled targets. The last two resist outliers in y; "huber" is linear
+        beyond one robust standard deviation of y.
+    continuous : "auto", bool, or column names, default="auto"
+        Which attributes are quantities, such as age. Training cuts those into quantile bins,
+        and the probe attacks their true values. "auto" picks numbers that are too varied to be
+        categories: nearly one a row, or fractions with many values.
+    attribute_weights : "equal", dict or list, optional
+        Remove each attribute column on its own, with this weight times ``lambda_``. By
+        default several columns stand for their combinations.
+    backbone : "auto", "mlp" or torch.nn.Module, default="auto"
+        The encoder. "auto" is an MLP for tables, a 1-D CNN for (rows, channels, time) and
+        a 2-D CNN for (rows, channels, height, width). A module is copied, and its
+        flattened output is the features.
+    hidden_layer_sizes : sequence of int, default=(256,)
+        Dense layers of a built-in encoder, before the features.
+    n_components : int, default=16
+        Number of features of a built-in encoder. More features leak more.
+    max_epochs : int or "auto", default="auto"
+        "auto" trains for 3,000 steps up to 20,000 rows, longer in proportion to the square
+        root of the rows beyond that, and for at most 750 epochs.
+    batch_size : int, default=128
+    learning_rate : float or "auto", default="auto"
+        "auto" is 0.003 for the built-in MLP and 0.001 for any other backbone.
+    optimizer : "rmsprop", "adam", "sgd" or callable, default="rmsprop"
+        A callable, such as a ``torch.optim`` class, is called as ``(parameters, lr=...)``.
+    weight_averaging : bool, default=True
+        Keep a running average of the weights over the last part of training.
+    preprocess : bool, default=True
+        Standardise numbers (clipped at 8), replace missing ones by the mean, and one-hot
+        encode text and categories. With False, X must be numeric and complete.
+    group_column : str, int or list, optional
+        Take the groups from these columns of a DataFrame, in place of ``groups``. They are
+        never features, and are optional at prediction.
+    validation_fraction : float or "auto", default="auto"
+        Share of the rows held out for validation. "auto" holds out 0.1 if a callback
+        monitors validation and none otherwise, unless the class says something else.
+    callbacks : list of skorch callbacks, optional
+        They are copied; the copies that ran are in ``net_.callbacks_``.
+    warm_start : bool, default=False
+        Make ``fit`` go on from the last fit, with its scaling, classes and groups.
+    device : str or torch.device, default="auto"
+        "auto" uses CUDA when it is there. "mps" has been tested on a stand-in only.
+    cuda_graph : bool, default=False
+        On CUDA, replay the step as a graph. It applies to the built-in MLP with RMSprop
+        and no callbacks.
+    random_state : int or numpy random generator, optional
+        The same integer gives the same model on the same CPU and number of threads.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    n_outputs_ : int
+        The number of targets.
+    groups_ : ndarray
+        The sorted groups seen in fit. For a continuous attribute they are the bins' numbers.
+    bin_edges_ : dict
+        For each continuous attribute, the upper end of each bin but the last.
+    history_ : skorch.history.History
+        A list with a dict of losses for each epoch.
+    net_ : skorch.NeuralNet
+        The net that was trained.
+    n_features_in_, feature_names_in_
+        The columns seen in fit, without ``group_column``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> user, effort = rng.integers(4, size=500), rng.normal(size=500)
+    >>> X = np.column_stack([effort, user + rng.normal(size=500)])
+    >>> model = APMRegressor(max_epochs=30, random_state=0).fit(X, 80 + 15 * effort, groups=user)
+    >>> model.score(X, 80 + 15 * effort) > 0.95
+    True
+    """
+
+    _parameter_constraints: ClassVar = InvariantRegressor._parameter_constraints | _APM_CONSTRAINTS
+
+    def __init__(
+        self,
+        lambda_: float = 0.5,
+        *,
+        gamma: float = 0.7,
+        conditional: bool = True,
+        distance: str = "kl",
+        perception: str = "output",
+        kappa: int = 1,
+        discriminator_layer_sizes: Sequence[int] = (128,),
+        loss: str = "squared_error",
+        continuous: Any = "auto",
+        attribute_weights: Any = None,
+        backbone: str | nn.Module = "auto",
+        hidden_layer_sizes: Sequence[int] = (256,),
+        n_components: int = 16,
+        max_epochs: int | str = "auto",
+        batch_size: int = 128,
+        learning_rate: float | str = "auto",
+        optimizer: str | Callable[..., torch.optim.Optimizer] = "rmsprop",
+        weight_averaging: bool = True,
+        preprocess: bool = True,
+        group_column: Any = None,
+        validation_fraction: float | str = "auto",
+        callbacks: Sequence[Any] | None = None,
+        warm_start: bool = False,
+        device: str | torch.device = "auto",
+        cuda_graph: bool = False,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            lambda_=lambda_,
+            loss=loss,
+            continuous=continuous,
+            attribute_weights=attribute_weights,
+            backbone=backbone,
+            hidden_layer_sizes=hidden_layer_sizes,
+            n_components=n_components,
+            max_epochs=max_epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            optimizer=optimizer,
+            weight_averaging=weight_averaging,
+            preprocess=preprocess,
+            group_column=group_column,
+            validation_fraction=validation_fraction,
+            callbacks=callbacks,
+            warm_start=warm_start,
+            device=device,
+            cuda_graph=cuda_graph,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.gamma = gamma
+        self.conditional = conditional
+        self.distance = distance
+        self.perception = perception
+        self.kappa = kappa
+        self.discriminator_layer_sizes = discriminator_layer_sizes
+
+    def make_objective(self, setup: Setup) -> Objective:
+        """Return a new APM objective with this estimator's parameters."""
+        return FadingAPM(
+            setup,
+            gamma=self.gamma,
+            kappa=self.kappa,
+            conditional=self.conditional,
+            distance=self.distance,
+            perception=self.perception,
+            hidden=layer_sizes(self.discriminator_layer_sizes, "discriminator_layer_sizes"),
+        )
