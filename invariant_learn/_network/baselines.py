@@ -288,7 +288,7 @@ class CORALClassifier(InvariantClassifier):
     """Deep CORAL: match the groups' feature means and covariances in each batch.
 
     A covariance needs several rows, so raise ``batch_size`` when there are many groups.
-    The parameters and attributes are those of `InvariantClassifier`.
+    The parameters and attributes are those of `APMClassifier`, less those of its penalty.
     """
 
     def make_objective(self, setup: Setup) -> Objective:

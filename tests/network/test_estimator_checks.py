@@ -192,7 +192,11 @@ def test_checks_outside_the_common_list(estimator_class, check):
 def test_every_parameter_is_checked_and_documented(estimator_class):
     names = estimator_class().get_params()
     assert set(names) == set(estimator_class._parameter_constraints)
-    assert [name for name in names if f"\n    {name} : " not in estimator_class.__doc__] == []
+    documentation = estimator_class.__doc__
+    for other in il.APMClassifier, il.APMRegressor:  # the others list only what differs from these
+        if "are those of" in documentation and f"`{other.__name__}`" in documentation:
+            documentation += other.__doc__
+    assert [name for name in names if f"\n    {name} : " not in documentation] == []
     for name in set(names) - {"class_weight"}:
         with pytest.raises(ValueError, match=f"'{name}' parameter of {estimator_class.__name__}"):
             estimator_class(**{name: object()}).fit([[0], [1]], [0, 1], groups=[0, 1])

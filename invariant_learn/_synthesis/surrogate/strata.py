@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from ..._codes.estimator import Anonymizer
 from ..._data.people import count_people, even_sample, even_weights, group_indices, pairs
 from ..._data.sampling import choice, permutation, uniform
-from ..._network.methods import APMClassifier
+from ..._network.apm import APMClassifier
 from ..._stats.clusters import k_means
 from ..._table.schema import ReleaseSchema
 from ..._warnings import quiet
