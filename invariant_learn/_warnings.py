@@ -12,15 +12,15 @@ class DataWarning(UserWarning):
 
 
 class PrivacyWarning(UserWarning):
-    """Something may tell of a person, or a leak may be larger than it was measured."""
+    """Something may identify a person, or a leak may be larger than it was measured."""
 
 
 class ResultWarning(UserWarning):
-    """A model or a figure is less than was asked for, or cannot be relied on."""
+    """A model or a figure falls short of what was asked for, or cannot be relied on."""
 
 
 def warn(message: str, category: type[Warning]) -> None:
-    """Warn, at the line that called into this package."""
+    """Issue a warning that points at the user's line, which called into this package."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("invariant_learn."):
         level, frame = level + 1, frame.f_back

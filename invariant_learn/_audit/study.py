@@ -8,11 +8,11 @@ import pandas as pd
 from scipy import sparse
 
 from .._data.inputs import read_inputs
-from .._data.kinds import mostly, spelled_numbers
 from .._data.people import count_people
 from .._data.preprocessing import Preprocessor, less_origins, origins_of
 from .._data.tables import as_table, category_names, is_text, numbers, unpacked
 from .._data.targets import as_columns, encode_groups, positions_in
+from .._data.text import mostly, spelled_numbers
 
 # --- Any table as scaled numbers, for attackers and distances.
 

@@ -1,4 +1,9 @@
-"""Fit a user's estimator with groups, weights and people, with or without metadata routing."""
+"""Get groups, weights and people to the parts of a user's estimator that take them.
+
+The estimator may be a pipeline, a search or an ensemble, from any library, and needs no base
+class. The first functions find its parts and call their methods. `fit` passes the metadata as
+plain keywords where those reach, and otherwise through scikit-learn's metadata routing.
+"""
 
 import inspect
 from collections.abc import Sequence
@@ -15,13 +20,12 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 from .._data.inputs import has_columns
 from .._data.tables import column_names, to_pandas
 
-# --- Look inside a user's estimator, whatever it is made of. It needs no base class.
-
 
 def steps_of(model: Any, fitted: bool = False) -> list[Any]:
     """Return the estimators that the rows pass through, in order, out of nested pipelines.
 
-    Of a ``fitted`` model, a search is its winner and a frozen estimator what it holds.
+    In a ``fitted`` model, a search stands for its best estimator, and a ``FrozenEstimator`` for
+    the estimator inside it.
     """
     if fitted and isinstance(model, FrozenEstimator):
         return steps_of(model.estimator, fitted)
@@ -30,8 +34,8 @@ def steps_of(model: Any, fitted: bool = False) -> list[Any]:
     # A subclass may fit its steps in its own way.
     if not (isinstance(model, Pipeline) if fitted else type(model) is Pipeline):
         return [model]
-    own = [step for _, step in model.steps if step is not None and step != "passthrough"]
-    return [inner for step in own for inner in steps_of(step, fitted)]
+    steps = [step for _, step in model.steps if step is not None and step != "passthrough"]
+    return [inner for step in steps for inner in steps_of(step, fitted)]
 
 
 def within(model: Any) -> list[Any]:
@@ -41,7 +45,7 @@ def within(model: Any) -> list[Any]:
 
 
 def setting_of(model: Any, name: str, default: Any = None) -> Any:
-    """Return a parameter, such as ``continuous``, of the last step in which something sets it."""
+    """Return a parameter, such as ``continuous``, from the last step that has it set."""
     parts = (part for step in reversed(steps_of(model, True)) for part in within(step))
     return next((v for part in parts if (v := getattr(part, name, None)) is not None), default)
 
@@ -65,8 +69,8 @@ def takes(estimator: Any, method: str, name: str) -> bool:
 
 def call(step: Any, method: str, X: Any, groups: Any, *arguments: Any, **keywords: Any) -> Any:
     """Call a fitted step's method, with the groups if it takes them."""
-    given = {"groups": groups} if groups is not None and takes(step, method, "groups") else {}
-    return getattr(step, method)(X, *arguments, **given | keywords)
+    metadata = {"groups": groups} if groups is not None and takes(step, method, "groups") else {}
+    return getattr(step, method)(X, *arguments, **metadata | keywords)
 
 
 def through(steps: Sequence[Any], X: Any, groups: Any = None) -> Any:
@@ -97,18 +101,18 @@ def group_step(model: Any) -> Any:
 def group_columns(model: Any) -> list[Any]:
     """Return the columns from which any part of the model reads its groups."""
     parts = (part for step in steps_of(model, True) for part in within(step))
-    found = (column_names(getattr(part, "group_column", None)) for part in parts)
-    return list(dict.fromkeys(name for names in found for name in names))
+    columns = (column_names(getattr(part, "group_column", None)) for part in parts)
+    return list(dict.fromkeys(name for names in columns for name in names))
 
 
 def groups_in(steps: Sequence[Any], X: Any, fitted: bool = True) -> pd.DataFrame | None:
     """Return the group column of the last of these steps that takes groups, if X brings it."""
     for position, step in reversed(list(enumerate(steps))):
-        # A fitted wrapper has noted whether it went by the column of the estimator inside it.
-        own = vars(step).get("_columns") if hasattr(step, "group_column") else None
-        names = column_names(step.group_column if own else setting_of(step, "group_column"))
-        names = names or (own.group_columns if own else [])
-        if names or own or len(getattr(step, "groups_", ())):
+        # A fitted wrapper's _columns say whether it used the group column of its inner estimator.
+        columns = vars(step).get("_columns") if hasattr(step, "group_column") else None
+        names = column_names(step.group_column if columns else setting_of(step, "group_column"))
+        names = names or (columns.group_columns if columns else [])
+        if names or columns or len(getattr(step, "groups_", ())):
             if names and fitted and not has_columns(X, names):
                 X = through(steps[:position], X)  # which may make or rename it
             return to_pandas(X[names]) if has_columns(X, names) else None
@@ -120,19 +124,19 @@ def fit(
 ) -> Any:
     """Fit, giving the metadata to each estimator that takes it and has not declined it.
 
-    Plain keywords are used where they reach, since not every library knows routing. Otherwise
-    it is switched on for this call alone. ``keywords`` are passed as they are.
+    Plain keywords are used where they reach, since not every library supports metadata routing.
+    Otherwise routing is switched on for this call alone. ``keywords`` are passed as they are.
     """
     metadata = {name: value for name, value in metadata.items() if value is not None}
-    relied_on = keywords or any(getattr(part, "transform_input", None) for part in within(model))
+    user_routes = keywords or any(getattr(p, "transform_input", None) for p in within(model))
     routed = bool(
         ("groups" in metadata and any(map(_hides_groups, steps_of(model))))
         or ("sample_weight" in metadata and takes_weights(model) and _hides_weights(model))
-        or (relied_on and _members(model) and get_config()["enable_metadata_routing"])
+        or (user_routes and _members(model) and get_config()["enable_metadata_routing"])
     )
     with config_context(enable_metadata_routing=routed):
-        given = _requested(model, metadata, method) if routed else addressed(model, metadata)
-        return getattr(model, method)(X, y, **given | keywords)
+        metadata = _requested(model, metadata, method) if routed else addressed(model, metadata)
+        return getattr(model, method)(X, y, **metadata | keywords)
 
 
 def _requested(model: Any, metadata: dict[str, Any], method: str) -> dict[str, Any]:
@@ -142,11 +146,12 @@ def _requested(model: Any, metadata: dict[str, Any], method: str) -> dict[str, A
             takes(part, "fit", n) for n in metadata
         ):
             raise ValueError(
-                f"{type(part).__name__} knows no metadata routing, which {type(model).__name__} "
-                f"needs here to hand it {list(metadata)}. Use it outside of that estimator."
+                f"{type(part).__name__} does not support metadata routing, so "
+                f"{type(model).__name__} cannot pass it {list(metadata)}. Use it outside of that estimator."
             )
-        named = isinstance(getattr(part, "scoring", 0), str) and not takes(part, "fit", "groups")
-        if named and "sample_weight" in metadata:  # a scorer's name cannot carry a request
+        scores_by_name = isinstance(getattr(part, "scoring", None), str)
+        if scores_by_name and "sample_weight" in metadata and not takes(part, "fit", "groups"):
+            # A scorer's name cannot carry a request.
             part.scoring = get_scorer(part.scoring).set_score_request(sample_weight=True)
         for name in ("fit", "score"):
             requests = _requests(part, name)
@@ -165,7 +170,7 @@ def addressed(model: Any, metadata: dict[str, Any]) -> dict[str, Any]:
         }
     if _forwards(model):
         return addressed(model.estimator, {k: v for k, v in metadata.items() if k != "groups"})
-    taken = {name: _takes(model, name) for name in ("groups", "people")}
+    taken = {name: _accepts(model, name) for name in ("groups", "people")}
     taken["sample_weight"] = takes_weights(model)
     return {name: value for name, value in metadata.items() if taken[name]}
 
@@ -173,7 +178,7 @@ def addressed(model: Any, metadata: dict[str, Any]) -> dict[str, Any]:
 def takes_weights(model: Any) -> bool:
     """Say whether `fit` gets weights to all the estimators that make the predictions."""
     if takes(model, "fit", "sample_weight"):
-        return _takes(model, "sample_weight")
+        return _accepts(model, "sample_weight")
     hands_on = any(takes(model, "fit", name) for name in ("params", "fit_params"))
     return hands_on and bool(_members(model)) and all(map(takes_weights, _members(model)))
 
@@ -211,13 +216,15 @@ def _hides_weights(model: Any) -> bool:
     return not all(passed and takes(member, "fit", "sample_weight") for member in members)
 
 
-def _takes(estimator: Any, name: str) -> bool:
+def _accepts(estimator: Any, name: str) -> bool:
+    """Say whether ``fit`` names this metadata, and the user has not declined it."""
     return takes(estimator, "fit", name) and _requests(estimator).get(name) is not False
 
 
 def _requests(estimator: Any, method: str = "fit") -> dict[str, Any]:
+    """Return what a method has asked routing for: True, False, None (unset) or an alias."""
     try:
         routing = get_routing_for_object(estimator)
-    except NotImplementedError:  # as AdaBoost says
+    except NotImplementedError:  # AdaBoost raises this
         return {}
     return getattr(routing, method).requests if isinstance(routing, MetadataRequest) else {}

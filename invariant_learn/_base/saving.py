@@ -1,4 +1,9 @@
-"""The saved form of every object: declared, checked and plain. See docs/saving.md."""
+"""How objects are pickled, so that a later release can open them. See docs/saving.md.
+
+A pickle holds a format number, the parameters, and the fitted attributes that the class declares.
+It names no private class or module, so those are free to move: `plain` writes dataclasses as
+dicts, and `publish` makes an exported class pickle under its package's name.
+"""
 
 import copy
 import copyreg
@@ -25,26 +30,28 @@ def check_keys(state: Mapping[str, Any], expected: Collection[str], what: str) -
 
 
 def _dataclasses(hint: Any) -> dict[str, Any]:
+    """Return, by name, the dataclasses that a type or a union of types stands for."""
     kinds = get_args(hint) or [hint]
     return {kind.__name__: kind for kind in kinds if isinstance(kind, type) and is_dataclass(kind)}
 
 
 def _fields(kind: type) -> dict[str, Any]:
+    """Return the type of each field of a dataclass."""
     hints = get_type_hints(kind)
     return {field.name: hints[field.name] for field in fields(kind)}
 
 
 def plain(hint: Any, value: Any) -> Any:
-    """Return a value with the dataclasses that its type names as dicts, also in lists and fields.
+    """Return a value of type ``hint`` with its dataclasses as dicts, also inside lists and fields.
 
-    So a pickle names no private class. One of a union of them is saved with its name.
+    Where the type is a union of dataclasses, the dict also says which one it was.
     """
     if value is not None and get_origin(hint) is list:
         return [plain(get_args(hint)[0], item) for item in value]
     if value is None or not (kinds := _dataclasses(hint)):
         return value
-    held = {name: plain(own, getattr(value, name)) for name, own in _fields(type(value)).items()}
-    return held if len(kinds) == 1 else {"kind": type(value).__name__, "fields": held}
+    saved = {name: plain(own, getattr(value, name)) for name, own in _fields(type(value)).items()}
+    return saved if len(kinds) == 1 else {"kind": type(value).__name__, "fields": saved}
 
 
 def _with_current_keys(kind: type, saved: dict[str, Any]) -> dict[str, Any]:
@@ -86,6 +93,10 @@ def on_cpu(value: Any) -> Any:
     return copy.deepcopy(value).cpu() if any(not tensor.is_cpu for tensor in tensors) else value
 
 
+def _state(parameters: Any, attributes: Any, extras: Any) -> dict[str, Any]:
+    return {"format": FORMAT, "parameters": parameters, "attributes": attributes, "extras": extras}
+
+
 class Saved:
     """Pickles an object as its parameters and declared attributes. It goes first among the bases.
 
@@ -106,16 +117,18 @@ class Saved:
 
     def __getstate__(self) -> dict[str, Any]:
         extras, attributes = dict(vars(self)), None
-        given = {name: on_cpu(extras.pop(name)) for name in self._parameters() if name in extras}
+        parameters = {
+            name: on_cpu(extras.pop(name)) for name in self._parameters() if name in extras
+        }
         if all(name in extras for name in self._saved if name not in self._optional):
             attributes = {n: plain(hint, extras.pop(n, None)) for n, hint in self._saved.items()}
             for name, value in self._derived().items():
                 if name not in ("classes_", "groups_") or extras.get(name) is value:
                     extras.pop(name, None)  # a subclass may have renamed those two
-        return {"format": FORMAT, "parameters": given, "attributes": attributes, "extras": extras}
+        return _state(parameters, attributes, extras)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        owner, version = type(self).__name__, state.get("format", 2)  # an audit had no number
+        owner, version = type(self).__name__, state.get("format", 2)  # audits once had none
         if version > FORMAT:
             raise ValueError(
                 f"This model was saved in format {version}, and this release of invariant_learn "
@@ -144,14 +157,11 @@ class Saved:
     def _migrated(cls, state: dict[str, Any]) -> dict[str, Any]:
         """Return a state of format 2, which held an object's ``vars``, in that of format 3."""
         extras = dict(state.get("attributes", state))
-        given = {name: extras.pop(name) for name in cls._parameters() if name in extras}
+        parameters = {name: extras.pop(name) for name in cls._parameters() if name in extras}
         declared = [*cls._saved, *getattr(cls, "_renamed", ())]
         fitted = {name: extras.pop(name) for name in declared if name in extras}
         attributes = dict.fromkeys(cls._optional) | fitted if fitted else None
-        return {"format": FORMAT, "parameters": given, "attributes": attributes, "extras": extras}
-
-
-# --- Make instances of the exported classes pickle under their public address.
+        return _state(parameters, attributes, extras)
 
 
 def publish(namespace: dict[str, Any]) -> None:
@@ -160,7 +170,8 @@ def publish(namespace: dict[str, Any]) -> None:
     Saved models then never mention a private module, and those are free to move. The classes
     keep their true ``__module__``, which is how `inspect` and editors find their source.
     """
-    # A checkpoint's hash sees what unpickle refers to, and the namespace grows with each import.
+    # A search's checkpoint hashes what unpickle refers to. So refer to the module, and not to its
+    # namespace, which grows with each import.
     package = sys.modules[namespace["__name__"]]
 
     def unpickle(name: str, *arguments: Any) -> Any:

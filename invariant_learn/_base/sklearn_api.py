@@ -1,4 +1,8 @@
-"""Every use of scikit-learn's private API, so that an upgrade has one place to break."""
+"""What the estimators and scorers share in order to behave as scikit-learn's do.
+
+That is the constraints on parameters, what a search needs to know about a scorer, and `commit`.
+Every use of scikit-learn's private API is here, so that an upgrade has one place to break.
+"""
 
 import copy
 import inspect
@@ -14,6 +18,8 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from .routing import takes
 
 take_rows = _safe_indexing
+
+# Constraints for an estimator's ``_parameter_constraints``.
 COUNT = Interval(Integral, 1, None, closed="left")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -61,17 +67,18 @@ def knowing_classes(scorer: Any, model: Any) -> Any:
     return scorer
 
 
-# --- A scorer that gets the groups of the scored rows, which ``make_scorer`` cannot give.
-
-
 class GroupScorer:
-    """Asks metadata routing for the groups and weights that its ``__call__`` takes."""
+    """The base of scorers that need the groups of the scored rows.
+
+    ``make_scorer`` cannot pass those on by default, so this asks metadata routing for them.
+    """
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Ask for the groups of the scored rows, and for their weights if those count."""
         request = MetadataRequest(owner=type(self).__name__)
-        for name in ("groups", "sample_weight")[: 1 + self._accept_sample_weight()]:
-            request.score.add_request(param=name, alias=True)
+        request.score.add_request(param="groups", alias=True)
+        if self._accept_sample_weight():
+            request.score.add_request(param="sample_weight", alias=True)
         return request
 
     def _accept_sample_weight(self) -> bool:
@@ -79,14 +86,11 @@ class GroupScorer:
         return takes(self, "__call__", "sample_weight")
 
 
-# --- The one moment at which a fit changes its estimator.
-
-
 def commit(estimator: Any, /, **fitted: Any) -> None:
-    """Replace the results of the last fit by these, once nothing can fail any more.
+    """Set an estimator's fitted attributes, all at once.
 
-    Public results of the last fit that are not given again are removed. Private ones are not,
-    so give each of them every time.
+    A fit calls this last, when nothing can fail any more, so a failed fit changes nothing. The
+    public attributes of an earlier fit are removed. Private ones stay, so pass them every time.
     """
     parameters = estimator.get_params(deep=False)
     for name in [n for n in vars(estimator) if n.endswith("_") and n not in parameters]:

@@ -1,4 +1,9 @@
-"""The attributes to remove or to probe for: categories, quantities, and several at once."""
+"""The attributes to remove or to probe for: categories, quantities, and several at once.
+
+The objectives compare groups, so `Attributes` turns whatever was passed as ``groups`` into one
+group for each row. A continuous attribute is cut into quantile bins, and several attributes stand
+for their combinations.
+"""
 
 from dataclasses import dataclass
 from itertools import product
@@ -11,7 +16,7 @@ from .._warnings import warn_data
 from . import targets
 from .tables import column_names, is_text, numbers
 
-BINS = 8
+BINS = 8  # for each continuous attribute
 
 
 def quantile_edges(values: np.ndarray, weight: np.ndarray | None, n_bins: int) -> np.ndarray:
@@ -20,16 +25,19 @@ def quantile_edges(values: np.ndarray, weight: np.ndarray | None, n_bins: int) -
     A value that many rows share fills a bin, and the other bins share out the rest.
     """
     keep = slice(None) if weight is None else weight > 0
-    found, codes = np.unique(values[keep], return_inverse=True)
-    mass = np.bincount(codes, None if weight is None else weight[keep]).cumsum()
+    distinct, codes = np.unique(values[keep], return_inverse=True)
+    cumulative = np.bincount(codes, None if weight is None else weight[keep]).cumsum()
     ends, used = list[int](), 0.0
-    for left in range(n_bins, 1, -1):
-        end = min(int(np.searchsorted(mass, used + (mass[-1] - used) / left)), len(found) - 2)
+    for bins_left in range(n_bins, 1, -1):
+        end = min(
+            int(np.searchsorted(cumulative, used + (cumulative[-1] - used) / bins_left)),
+            len(distinct) - 2,
+        )
         if end < 0 or end in ends:
             break
         ends.append(end)
-        used = mass[end]
-    return found[ends]
+        used = cumulative[end]
+    return distinct[ends]
 
 
 def which_continuous(frame: pd.DataFrame, continuous: Any) -> list[bool]:
@@ -76,10 +84,10 @@ def _seems_continuous(column: pd.Series) -> bool:
 
 @dataclass(frozen=True)
 class Attributes:
-    """How a fit turns its attributes into groups. It is plain data.
+    """How a fit turns its attributes into groups.
 
-    A continuous column, by position, is cut at its ``edges``. The ``groups`` are the sorted
-    values, or with several columns their combinations, in which a bin is its number.
+    ``edges`` maps the position of each continuous column to the edges of its bins. ``groups``
+    holds the sorted values, or with several columns tuples of them. A bin's value is its number.
     """
 
     names: list[Any]
@@ -88,6 +96,7 @@ class Attributes:
 
     @classmethod
     def none(cls) -> "Attributes":
+        """Return the attributes of a fit that got no groups."""
         return cls([], {}, np.empty(0))
 
     @classmethod
@@ -103,7 +112,7 @@ class Attributes:
     def declare(
         cls, frame: pd.DataFrame, continuous: Any, weight: np.ndarray | None, all_groups: Any
     ) -> "Attributes":
-        """Return the attributes of data whose first piece this is."""
+        """Return the attributes for ``partial_fit``, from its first rows and ``all_groups``."""
         as_declared = (
             all_groups is not None and isinstance(continuous, str) and continuous == "auto"
         )
@@ -138,11 +147,11 @@ class Attributes:
             )
         if self.names and set(frame.columns) == set(self.names):
             frame = frame[self.names]
-        codes, found = targets.encode_groups(_binned(frame, self.edges), len(frame), check=False)
-        return targets.recode(codes, found, self.groups, "groups")
+        codes, groups = targets.encode_groups(_binned(frame, self.edges), len(frame), check=False)
+        return targets.recode(codes, groups, self.groups, "groups")
 
     def each(self) -> np.ndarray:
-        """Return, as (groups, attributes), each group's value of each attribute as a code."""
+        """Return each group's value of each attribute as a code, in shape (groups, attributes)."""
         values = pd.DataFrame(self.groups.tolist())
         return np.column_stack([pd.factorize(column)[0] for _, column in values.items()])
 
@@ -150,13 +159,14 @@ class Attributes:
         """Return the ``attribute_weights`` parameter as a weight for each attribute."""
         if attribute_weights is None:
             return None
-        named = isinstance(attribute_weights, pd.Series)
-        given = attribute_weights.to_dict() if named else attribute_weights
-        if isinstance(given, str):
-            given = [1.0] * self.each().shape[1]
-        elif isinstance(given, dict):
-            given = [given[n] for n in self.names] if set(given) == set(self.names) else []
-        weights = pd.to_numeric(pd.Series(list(given), dtype=object), errors="coerce").astype(float)
+        is_series = isinstance(attribute_weights, pd.Series)
+        listed = attribute_weights.to_dict() if is_series else attribute_weights
+        if isinstance(listed, str):
+            listed = [1.0] * self.each().shape[1]
+        elif isinstance(listed, dict):
+            listed = [listed[n] for n in self.names] if set(listed) == set(self.names) else []
+        weights = pd.Series(list(listed), dtype=object)
+        weights = pd.to_numeric(weights, errors="coerce").astype(float)
         if len(weights) != self.each().shape[1] or not weights.between(0, 1e300).all():
             raise ValueError(
                 f"attribute_weights must give each of {self.names} a finite weight that is not "
@@ -189,6 +199,7 @@ def _warn_if_quantities(frame: pd.DataFrame) -> None:
 
 
 def _check_width(all_groups: Any, frame: pd.DataFrame) -> None:
+    """Refuse a flat ``all_groups`` where there are several attributes."""
     if not hasattr(all_groups, "columns") and np.ndim(next(iter(all_groups), ())) == 0:
         raise ValueError(
             f"all_groups needs a column for each of {list(frame.columns)}, and a row for each "
@@ -207,6 +218,7 @@ def _edges(
 
 
 def _binned(frame: pd.DataFrame, edges: dict[int, np.ndarray]) -> pd.DataFrame:
+    """Return the attributes with each continuous value replaced by the number of its bin."""
     frame = frame.copy(deep=False)
     for position, cuts in edges.items():
         frame.isetitem(position, np.searchsorted(cuts, numbers(frame.iloc[:, [position]])[:, 0]))

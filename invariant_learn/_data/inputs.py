@@ -1,4 +1,9 @@
-"""The one reader of X, y, groups, weights and people, and the one rule for who the group is."""
+"""The one reader of X, y, groups, weights and people.
+
+Every estimator and function passes what the user gave it to `read_inputs`, and works with the
+`Inputs` that come back. An estimator also keeps the `Columns` of its fit, against which the
+rows of later calls are checked. If a group column and ``groups`` are both there, the column wins.
+"""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -13,7 +18,13 @@ from .._warnings import warn_data, warn_privacy
 from . import targets
 from .tables import Table, as_table, column_names
 
-# --- The columns that a fit saw, which later rows are checked against.
+NO_GROUPS = (
+    "{owner} got no groups, and without groups it cannot do its job. Pass groups=a, by name. "
+    "In GridSearchCV, cross_validate or a Pipeline, groups reach it only after this line:\n\n"
+    "    sklearn.set_config(enable_metadata_routing=True)\n\n"
+    "(cross_validate then takes params={{'groups': a}}). Or name a DataFrame column with "
+    "group_column=, or use InvariantSearchCV; these need no setting."
+)
 
 
 @cache
@@ -24,39 +35,39 @@ def _stand_in(owner: str) -> type:
 
 @dataclass(frozen=True)
 class Columns:
-    """The shape of a row and its labels, both without the group columns. It is plain data."""
+    """The columns that a fit saw, which the rows of later calls are checked against."""
 
-    owner: str
-    shape: tuple[int, ...]
-    names: list[Any] | None
+    owner: str  # the estimator's name, for messages
+    shape: tuple[int, ...]  # of one row of features
+    names: list[Any] | None  # of the features, or None if X was an array
     group_columns: list[Any]
-    ignored: list[Any]  # those from which only an estimator inside reads its groups
+    ignored: list[Any]  # the group columns of a wrapped estimator, which are not features either
 
     _added: ClassVar[dict[str, Any]] = {"ignored": []}
 
     @classmethod
     def learn(cls, X: Any, group_column: Any, owner: str, ignored: Any = ()) -> "Columns":
         """Return the columns of a fit's X."""
-        table, wanted = as_table(X), column_names(group_column)
-        if wanted and not has_columns(table, wanted):
-            table_has = list(getattr(table, "columns", ()))
+        table, group_columns = as_table(X), column_names(group_column)
+        if group_columns and not has_columns(table, group_columns):
+            available = list(getattr(table, "columns", ()))
             raise ValueError(
                 f"group_column={group_column!r} is not in X, which has "
-                f"{table_has[:20] or 'no column names'}. Pass a DataFrame with that column; in a "
+                f"{available[:20] or 'no column names'}. Pass a DataFrame with that column; in a "
                 "Pipeline, keep it with set_output(transform='pandas')."
             )
-        features = as_table(without(table, [*wanted, *ignored]))
+        features = as_table(without(table, [*group_columns, *ignored]))
         validate_data(_stand_in(owner)(), features, skip_check_array=True)
         names = list(features.columns) if hasattr(X, "columns") else None
-        return cls(owner, tuple(features.shape[1:]), names, wanted, list(ignored))
+        return cls(owner, tuple(features.shape[1:]), names, group_columns, list(ignored))
 
     def read(self, X: Any) -> tuple[Table, pd.DataFrame | None]:
         """Return the checked features of X, and its group columns if it has them all."""
-        table, wanted = as_table(X), self.group_columns
-        features = as_table(without(table, [*wanted, *self.ignored]))
-        fitted = _stand_in(self.owner)()
-        vars(fitted).update(self.attributes())
-        validate_data(fitted, features, skip_check_array=True, reset=False)
+        table, group_columns = as_table(X), self.group_columns
+        features = as_table(without(table, [*group_columns, *self.ignored]))
+        stand_in = _stand_in(self.owner)()
+        vars(stand_in).update(self.attributes())
+        validate_data(stand_in, features, skip_check_array=True, reset=False)
         if features.shape[1:] != self.shape:
             raise ValueError(
                 f"X has rows of shape {features.shape[1:]}, but {self.owner} was fitted on rows "
@@ -64,24 +75,24 @@ class Columns:
             )
         if isinstance(X, pd.DataFrame) and self.names is not None:
             self._check_order(list(features.columns), self.names)
-        return features, table[wanted] if has_columns(table, wanted) else None
+        return features, table[group_columns] if has_columns(table, group_columns) else None
 
     @staticmethod
-    def _check_order(given: list[Any], names: list[Any]) -> None:
-        """Check labels that are not strings, which scikit-learn ignores."""
-        if given == names or not set(given) & set(names):
+    def _check_order(names: list[Any], fitted_names: list[Any]) -> None:
+        """Check column names that are not strings, which scikit-learn ignores."""
+        if names == fitted_names or not set(names) & set(fitted_names):
             return
-        found = f"X has the column names {given[:10]}, and fit had {names[:10]}."
-        if set(given) == set(names):
-            raise ValueError(f"{found} Put them in the same order, as in X[{names[:10]}].")
-        warn_data(f"{found} They are read by position: check their order.")
+        problem = f"X has the column names {names[:10]}, and fit had {fitted_names[:10]}."
+        if set(names) == set(fitted_names):
+            raise ValueError(f"{problem} Put them in the same order, as in X[{fitted_names[:10]}].")
+        warn_data(f"{problem} They are read by position: check their order.")
 
     def attributes(self) -> dict[str, Any]:
         """Return scikit-learn's ``n_features_in_`` and, where it applies, ``feature_names_in_``."""
-        found: dict[str, Any] = {"n_features_in_": self.shape[0]}
+        attributes: dict[str, Any] = {"n_features_in_": self.shape[0]}
         if self.names is not None and all(type(name) is str for name in self.names):
-            found["feature_names_in_"] = np.array(self.names, dtype=object)
-        return found
+            attributes["feature_names_in_"] = np.array(self.names, dtype=object)
+        return attributes
 
     def without_groups(self, names: Any) -> list[Any] | None:
         """Return the ``input_features`` of ``get_feature_names_out`` that are features."""
@@ -89,6 +100,7 @@ class Columns:
 
 
 def has_columns(X: Any, names: list[Any]) -> bool:
+    """Say whether there are any names, and X has a column for each of them."""
     return bool(names) and set(names) <= set(getattr(X, "columns", ()))
 
 
@@ -100,17 +112,8 @@ def without(X: Any, names: list[Any]) -> Any:
     return X.drop(columns=names) if isinstance(X, pd.DataFrame) else X.drop(names)
 
 
-NO_GROUPS = (
-    "{owner} got no groups, and without groups it cannot do its job. Pass groups=a, by name. "
-    "In GridSearchCV, cross_validate or a Pipeline, groups reach it only after this line:\n\n"
-    "    sklearn.set_config(enable_metadata_routing=True)\n\n"
-    "(cross_validate then takes params={{'groups': a}}). Or name a DataFrame column with "
-    "group_column=, or use InvariantSearchCV; these need no setting."
-)
-
-
 class Coded(NamedTuple):
-    """Each row's position among some sorted values, or -1."""
+    """Labels or groups as integers: row i has ``values[codes[i]]``, or none if its code is -1."""
 
     codes: np.ndarray
     values: np.ndarray
@@ -118,9 +121,9 @@ class Coded(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    """Checked inputs. ``y`` is as it came, and no ``weight`` means equal weights.
+    """Checked inputs. ``y`` is as it came, and a ``weight`` of None means equal weights.
 
-    ``people`` numbers whose each row is, where that is not what the groups say.
+    ``people`` is an integer code for each row's person, for groups that are not people.
     """
 
     X: Table
@@ -132,21 +135,25 @@ class Inputs:
 
     @cached_property
     def labels(self) -> Coded:
+        """``y`` as classes."""
         return Coded(*targets.encode_labels(self.y, self.n_rows))
 
     @property
     def counted(self) -> np.ndarray:
-        """Which rows have any weight."""
+        """A mask of the rows whose weight is not zero."""
         return np.ones(self.n_rows, dtype=bool) if self.weight is None else self.weight > 0
 
     def coded_groups(self, check: bool = True) -> Coded:
-        """Code the groups of the rows that have one and a weight. ``check`` refuses a quantity."""
+        """Return the groups as codes. A row with a missing group or no weight gets -1.
+
+        ``check`` refuses groups that look like a continuous quantity.
+        """
         codes, values = np.full(self.n_rows, -1, dtype=np.int32), np.empty(0)
         if self.groups is not None:
             known = self.groups.notna().to_numpy().all(1) & self.counted
             if known.any():
-                found = targets.encode_groups(self.groups[known], known.sum(), check=check)
-                codes[known], values = found
+                groups = self.groups[known]
+                codes[known], values = targets.encode_groups(groups, len(groups), check=check)
         return Coded(codes, values)
 
 

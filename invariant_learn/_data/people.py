@@ -1,6 +1,8 @@
-"""Count the people behind a value, and sample rows so that nobody dominates.
+"""Count people rather than rows.
 
-Here ``people`` is always an integer code for each row.
+One person may have one row or a thousand. These functions say how many people stand behind a
+value, find limits that several people reach, sample and weigh rows so that nobody dominates, and
+find the rows that are copies of one another. ``people`` is always an integer code for each row.
 """
 
 import numpy as np
@@ -11,6 +13,8 @@ from .preprocessing import chunks
 from .tables import Table, take
 
 _TIGHT = 0.05  # of a column's range: a person whose values span less has nearly one value
+_FEW_VALUES = 50  # in a column so coarse that different people share its values
+_ENOUGH_FOR_A_PATTERN = 30  # distinct rows, before a common factor of their counts is no chance
 
 
 def group_indices(keys: np.ndarray) -> list[np.ndarray]:
@@ -27,18 +31,25 @@ def pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def count_people(codes: np.ndarray, people: np.ndarray, size: int = 0) -> np.ndarray:
     """Return how many people have each code. Negative codes are ignored."""
     present, n_people = codes >= 0, int(people.max(initial=0)) + 1
-    held = pd.unique(codes[present].astype(np.int64) * n_people + people[present])
-    return np.bincount(held // n_people, minlength=size)
+    code_and_person = pd.unique(codes[present].astype(np.int64) * n_people + people[present])
+    return np.bincount(code_and_person // n_people, minlength=size)
+
+
+def has_people(people: np.ndarray, min_people: int) -> bool:
+    """Say whether these rows come from at least ``min_people`` people."""
+    head = people[: 4 * min_people]  # usually enough, and far quicker than all rows
+    return len(set(head.tolist())) >= min_people or len(set(people.tolist())) >= min_people
 
 
 def clipping_bounds(
     values: np.ndarray, people: np.ndarray, min_people: int
 ) -> tuple[float, float] | None:
-    """Return limits that ``min_people`` people reach or pass, or None if so many have no value.
+    """Return a low and a high limit, each of which at least ``min_people`` people reach or pass.
 
-    A limit is a value that so many people share, or else lies between two values, and between
-    two people if each has nearly one value. Where too few people's
-    ranges overlap, both are one point near the middle, which itself may be somebody's.
+    Clipping to them hides the most extreme people. A limit must not give a person away either, so
+    it is a value that ``min_people`` people share, or else lies between two observed values. If
+    the two limits would cross, both are one point between them, which may happen to be somebody's
+    value. The result is None if fewer than ``min_people`` people have a value.
     """
     present = ~np.isnan(values)
     order = np.argsort(values[present], kind="stable")
@@ -49,48 +60,49 @@ def clipping_bounds(
         _lower_limit(values, people, min_people),
         -_lower_limit(-values[::-1], people[::-1], min_people),
     )
+    # Off centre, because the middle of evenly spaced values is often one of them.
     return (low, high) if low <= high else (0.6 * low + 0.4 * high,) * 2
 
 
 def _first_people(people: np.ndarray, count: int) -> list[int]:
-    """Return at least so many people, or all, in the order in which they first occur."""
-    early = list(dict.fromkeys(people[: 16 * count].tolist()))
+    """Return at least ``count`` people, or all, in the order in which they first occur."""
+    early = list(dict.fromkeys(people[: 16 * count].tolist()))  # spares a pass over all rows
     return early if len(early) >= count else pd.unique(people).tolist()
 
 
-def has_people(people: np.ndarray, min_people: int) -> bool:
-    return (
-        len(set(people[: 4 * min_people].tolist())) >= min_people
-        or len(set(people.tolist())) >= min_people
-    )
-
-
 def _lower_limit(ordered: np.ndarray, people: np.ndarray, min_people: int) -> float:
-    first = _first_people(people, 2 * min_people + 1)
-    value = ordered[np.argmax(people == first[min_people - 1])]
+    """Return the lower of `clipping_bounds`, for sorted values and the person of each."""
+    lowest_people = _first_people(people, 2 * min_people + 1)
+    is_last_needed = people == lowest_people[min_people - 1]
+    value = ordered[np.argmax(is_last_needed)]  # the first that min_people people reach
     start, end = np.searchsorted(ordered, value), np.searchsorted(ordered, value, "right")
     if has_people(people[start:end], min_people):
         return float(value)
-    own = ordered[people == first[min_people - 1]]
-    top, middle = own[9 * len(own) // 10], ordered[[len(ordered) // 20, -len(ordered) // 20]]
-    tight = 0 < top - value < _TIGHT * (middle[1] - middle[0])
-    if tight and not has_people(people[start : np.searchsorted(ordered, top)], min_people):
-        # The stretch is the home, say, of too few people. Go on to a gap.
-        stop = (
-            np.argmax(people == first[2 * min_people]) + 1 if len(first) > 2 * min_people else None
-        )
-        later = ordered[np.searchsorted(ordered, top) : stop]
-        later = later if len(first) > min_people else ordered[max(start - 1, 0) : start + 1]
-        if len(gaps := np.diff(later)) and gaps.any():
+
+    # If that person's values lie close together, like the coordinates of a home, a limit among
+    # them would point at the person. Move it up to the next gap.
+    their_values = ordered[is_last_needed]
+    top = their_values[9 * len(their_values) // 10]  # their 90th percentile
+    low, high = ordered[[len(ordered) // 20, -len(ordered) // 20]]  # the column's 5th and 95th
+    past_top = np.searchsorted(ordered, top)
+    is_tight = 0 < top - value < _TIGHT * (high - low)
+    if is_tight and not has_people(people[start:past_top], min_people):
+        if len(lowest_people) > 2 * min_people:
+            candidates = ordered[past_top : np.argmax(people == lowest_people[2 * min_people]) + 1]
+        elif len(lowest_people) > min_people:
+            candidates = ordered[past_top:]
+        else:  # nobody lies above, so take the gap below
+            candidates = ordered[max(start - 1, 0) : start + 1]
+        if len(gaps := np.diff(candidates)) and gaps.any():
             at = np.argmax(gaps >= min(2 * (top - value), gaps.max()))
-            return _between(later[at], later[at + 1])
+            return _between(candidates[at], candidates[at + 1])
     return _between(value, ordered[end if end < len(ordered) else start - 1])
 
 
 def _between(first: float, second: float) -> float:
-    """Return a round number near the middle.
+    """Return a round number near the midpoint of two values.
 
-    From the middle itself, the person with one of the values could work out the other.
+    From the exact midpoint, the person with one of the values could work out the other.
     """
     step = np.ldexp(0.5, np.frexp(abs(first / 2 - second / 2))[1])  # a quarter to half the way
     return float(np.rint((first / 2 + second / 2) / step) * step)
@@ -120,8 +132,8 @@ def cumcount(keys: np.ndarray) -> np.ndarray:
 def even_weights(people: np.ndarray, min_people: int) -> np.ndarray:
     """Return row weights that sum to 1, and give nobody more than the median person.
 
-    Nobody gets more than one part in ``min_people`` either. Wholly equal weights would let a person
-    with a single row make that row common.
+    Nobody gets more than 1 / ``min_people`` either. People with few rows are not weighted up, or
+    a person with a single row would make that row common.
     """
     counts = np.bincount(people)
     ordered = np.sort(counts[counts > 0])
@@ -135,41 +147,38 @@ def is_personal(values: np.ndarray, people: np.ndarray) -> bool:
     present = ~np.isnan(values)
     values, people = values[present], pd.factorize(people[present])[0]
     sizes = np.bincount(people)
-    some = np.empty(len(sizes))
-    some[people] = values
-    steady = (np.bincount(people, values != some[people], len(sizes)) == 0) & (sizes > 1)
-    return bool(steady.sum() >= 0.9 * (sizes > 1).sum() and len(np.unique(some[steady])) > 1)
-
-
-# --- Tell copies of a row from rows that agree by chance.
-
-_FEW_VALUES = 50
-_ENOUGH_FOR_A_PATTERN = 30
+    one_value = np.empty(len(sizes))
+    one_value[people] = values
+    is_constant = (np.bincount(people, values != one_value[people], len(sizes)) == 0) & (sizes > 1)
+    return bool(
+        is_constant.sum() >= 0.9 * (sizes > 1).sum() and len(np.unique(one_value[is_constant])) > 1
+    )
 
 
 def find_units(X: Table, outcome: np.ndarray) -> np.ndarray:
-    """Number the rows, with one number for all copies of a row.
+    """Return a code for each row, which all copies of that row share.
 
-    ``outcome`` codes each row's label and group. Equal rows of X are taken for copies, unless
-    the table is so coarse that different people must coincide. That shows in equal rows with
-    different outcomes, or in a few columns of few values. There, rows are copies only as far as
-    the whole table repeats.
+    Copies, as from oversampling, must stay in one fold. Equal rows of X are taken for copies,
+    unless the table is so coarse that different people must coincide: equal rows then differ in
+    ``outcome``, which codes the label and the group, or X has a few columns of few values. In
+    such a table, rows are copies only if every row repeats, as when the table was stacked twice.
     """
-    row = pd.factorize(_hashes(X))[0]
-    whole = pd.factorize(pairs(row, outcome))[0]
-    repeated = np.bincount(row)[row] > 1
+    row_codes = pd.factorize(_hashes(X))[0]
+    with_outcome = pd.factorize(pairs(row_codes, outcome))[0]
+    repeated = np.bincount(row_codes)[row_codes] > 1
     if not repeated.any():
-        return row
-    mixed = count_people(row, outcome)[row] > 1
-    if mixed[repeated].mean() <= 0.5 and not _is_small_grid(X, row):
-        return row
-    counts = np.bincount(whole)
-    times = np.gcd.reduce(counts) if len(counts) >= _ENOUGH_FOR_A_PATTERN else 1
-    occurrence = cumcount(whole) // times
-    return pd.factorize(pairs(occurrence, whole))[0]
+        return row_codes
+    outcomes_differ = count_people(row_codes, outcome)[row_codes] > 1
+    if outcomes_differ[repeated].mean() <= 0.5 and not _is_small_grid(X, row_codes):
+        return row_codes
+    counts = np.bincount(with_outcome)
+    n_copies = np.gcd.reduce(counts) if len(counts) >= _ENOUGH_FOR_A_PATTERN else 1
+    occurrence = cumcount(with_outcome) // n_copies
+    return pd.factorize(pairs(occurrence, with_outcome))[0]
 
 
 def _hashes(X: Table) -> np.ndarray:
+    """Return a hash of each row."""
     if isinstance(X, pd.DataFrame):
         text = {name: str for name, dtype in X.dtypes.items() if dtype.kind == "O"}
         return pd.util.hash_pandas_object(X.astype(text), index=False).to_numpy()
@@ -182,11 +191,11 @@ def _hashes(X: Table) -> np.ndarray:
     return np.array([hash(row.tobytes()) for part in parts for row in part])
 
 
-def _is_small_grid(X: Table, row: np.ndarray) -> bool:
+def _is_small_grid(X: Table, row_codes: np.ndarray) -> bool:
     """Say whether the columns' values have fewer combinations than there are rows."""
     if np.prod(X.shape[1:]) > _FEW_VALUES:
         return False
-    rows = take(X, np.unique(row, return_index=True)[1])
+    rows = take(X, np.unique(row_codes, return_index=True)[1])
     frame = rows.astype(str) if isinstance(X, pd.DataFrame) else rows.reshape(len(rows), -1)
-    values = pd.DataFrame(frame).nunique(dropna=False).to_numpy(dtype=float)
-    return bool(values.max() <= _FEW_VALUES and values.prod() <= X.shape[0])
+    n_values = pd.DataFrame(frame).nunique(dropna=False).to_numpy(dtype=float)
+    return bool(n_values.max() <= _FEW_VALUES and n_values.prod() <= X.shape[0])

@@ -1,4 +1,8 @@
-"""Scale, impute and encode a table, a chunk at a time."""
+"""Scale, impute and one-hot encode a table, a chunk of rows at a time.
+
+`Preprocessor` learns each numeric column's mean and spread, and each text column's categories.
+It never holds all of X as floats, so X may be sparse, or a memory map larger than memory.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,69 +14,15 @@ import pandas as pd
 from sklearn.preprocessing import StandardScaler
 
 from .._warnings import warn_data
-from .kinds import MAX_CATEGORIES, Number, categories_of, origin_of
+from .kinds import Number, origin_of
+from .outliers import fences
 from .tables import Table, is_text, numbers, positions, refuse_infinity, take
+from .text import MAX_CATEGORIES, categories_of
 
-# --- Find the few wild values, such as -999, that would flatten the rest of a column when scaled.
-
-_GAP = 3  # the empty stretch before a wild value, in ranges of the ordinary ones
-_FLATTENED = 2  # how many times the wild values must multiply the spread to matter
-_FEWEST_ROWS = 50
-
-
-def fences(sample: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each column's limits for ordinary values. They are infinite if none is wild.
-
-    ``spread`` is the standard deviation over all rows, of which the sample may lack the wild ones.
-    A long tail has no gap, and a second mode has many values: neither is wild.
-    """
-    low, high = np.full((2, sample.shape[1]), [[-np.inf], [np.inf]])
-    ordered, present = np.sort(sample, axis=0), np.count_nonzero(~np.isnan(sample), axis=0)
-    middle_fifth = np.take_along_axis(ordered, np.outer([2, 3], present) // 5, 0)
-    # A cheap test that nearly all ordinary columns pass. NaN, from an overflow, fails it.
-    calm = spread <= 4 * np.ptp(middle_fifth, axis=0)
-    for column in np.flatnonzero(~calm & (present >= _FEWEST_ROWS)):
-        values = ordered[: present[column], column]
-        first, last = _ordinary(values)
-        ordinary = (values >= first) & (values <= last)
-        below, above = (
-            len(np.unique(part)) for part in (values[values < first], values[values > last])
-        )
-        share = 1 - ordinary.mean()
-        few = max(below, above) <= 1 or share <= 0.01 or (below + above <= 4 and share <= 0.1)
-        if (
-            few
-            and last > first
-            and not spread[column] <= _FLATTENED * _rough_spread(values, ordinary)
-        ):
-            low[column], high[column] = first - _GAP * (last - first), last + _GAP * (last - first)
-    return low, high
-
-
-def _rough_spread(values: np.ndarray, ordinary: np.ndarray) -> float:
-    """Return the spread of the ordinary values, with a margin if the sample showed no others."""
-    return float(values[ordinary].std()) * (1 if not ordinary.all() else 10)
-
-
-def _ordinary(values: np.ndarray) -> tuple[float, float]:
-    """Return the ends of the stretch of sorted values that grows from their middle with no gap."""
-    distinct = np.unique(values)
-    low, high = np.searchsorted(distinct, values[[2 * len(values) // 5, 3 * len(values) // 5]])
-    while True:
-        reach = _GAP * (distinct[high] - distinct[low])
-        if low == high:  # one value fills the middle: its nearest neighbour sets the scale
-            reach = np.abs(np.delete(distinct, low) - distinct[low]).min(initial=np.inf)
-        wider = (
-            np.count_nonzero(distinct[low] - distinct > reach),
-            np.count_nonzero(distinct - distinct[high] <= reach) - 1,
-        )
-        if wider == (low, high):
-            return distinct[low], distinct[high]
-        low, high = wider
-
-
-CLIP = 8.0
-_CHUNK_VALUES, _SAMPLE_VALUES = 2**18, 2**19
+CLIP = 8.0  # scaled values are clipped at this many standard deviations
+_CHUNK_VALUES = 2**18  # in a chunk of rows: 2 MB of float64
+_SAMPLE_VALUES = 2**19  # in the sample of rows that is searched for outliers
+_LONG_RATIO = 2**40  # integers this many times their range from zero get an origin
 
 
 @dataclass
@@ -81,7 +31,8 @@ class Preprocessor:
 
     The output has the numeric columns first and then a one-hot block for each text column.
     Windows and images are scaled by channel. A missing number becomes its column's mean.
-    ``origins`` holds, by position, what is first taken off integers too long for a float.
+    ``categories`` and ``origins`` are keyed by the position of a column. An origin is subtracted
+    from integers that are too long for a float, before they are scaled.
     """
 
     input_shape: tuple[int, ...]
@@ -125,8 +76,12 @@ class Preprocessor:
             for part in chunks(len(index), self.input_shape):
                 values = _by_column(self.numbers(take(X, part if rows is None else rows[part])))
                 values[(values < low) | (values > high)] = np.nan
-                each = prod(self.input_shape[1:])
-                _update(scaler, values, None if weight is None else weight[part].repeat(each))
+                values_per_channel = prod(self.input_shape[1:])
+                _update(
+                    scaler,
+                    values,
+                    None if weight is None else weight[part].repeat(values_per_channel),
+                )
             # scikit-learn takes a small spread far from zero for rounding error.
             spread = np.sqrt(scaler.var_)
             return scaler.mean_, np.where(spread > 1e-14 * abs(scaler.mean_), spread, scaler.scale_)
@@ -235,17 +190,22 @@ def _by_column(values: np.ndarray) -> np.ndarray:
 
 
 def origins_of(sample: Any, numeric: Iterable[int]) -> dict[int, int]:
-    """Return a typical value of each column of integers whose differences a float would blur."""
+    """Return, by position, the origin of each column of integers too long for a float."""
     if sample.ndim != 2 or (isinstance(sample, np.ndarray) and sample.dtype.kind not in "iu"):
         return {}
     frame = pd.DataFrame(sample)
-    kinds = [dtype.kind for dtype in frame.dtypes]
-    found = {i: origin_of(frame.iloc[:, i], 2**40) for i in numeric if kinds[i] in "iuO"}
-    return {i: origin for i, origin in found.items() if origin}
+    dtype_kinds = [dtype.kind for dtype in frame.dtypes]
+    origins = {
+        i: origin_of(frame.iloc[:, i], _LONG_RATIO) for i in numeric if dtype_kinds[i] in "iuO"
+    }
+    return {i: origin for i, origin in origins.items() if origin}
 
 
 def _update(scaler: StandardScaler, values: np.ndarray, weights: np.ndarray | None) -> None:
-    """Call ``partial_fit``, which leaves NaN for good where a column has no value in a chunk."""
+    """Add a chunk to a scaler, and keep the statistics of a column that is empty in this chunk.
+
+    ``partial_fit`` alone would turn those into NaN, and no later chunk would mend them.
+    """
     empty = np.isnan(values).all(0)
     before = [np.copy(getattr(scaler, name, 0)) for name in ("mean_", "var_")]
     with np.errstate(all="ignore"):

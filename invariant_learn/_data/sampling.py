@@ -1,7 +1,9 @@
-"""The seed of a fit, and secure draws from the operating system for whatever is released.
+"""Random choices: seeded ones for fitting, and secure ones for whatever is released.
 
-Whoever can regenerate the draws can work back from the released rows to the fitted model,
-subtract noise, and undo a shuffle. So those depend on no seed.
+Folds, held-out rows and the seed of a fit follow ``random_state``, so a fit can be repeated.
+Released data must not be repeatable: whoever can regenerate its draws can subtract the noise, undo
+a shuffle, and work back to the fitted model. So `uniform`, and the functions built on it, draw
+from the operating system and depend on no seed.
 """
 
 import os
@@ -12,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-# --- Deal rows or people to folds, or ask a user's splitter to.
+_MANTISSA = 2**52  # how many evenly spaced floats a uniform draw chooses among
 
 
 def splits_of(splitter: Any, X: Any, y: Any, groups: Any) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -21,14 +23,14 @@ def splits_of(splitter: Any, X: Any, y: Any, groups: Any) -> list[tuple[np.ndarr
     scikit-learn's own splitters warn when they are given groups in vain.
     """
     routing = getattr(splitter, "get_metadata_routing", None)
-    wanted = routing is None or routing().consumes("split", ["groups"])
-    return list(splitter.split(X, y, groups if wanted else None))
+    uses_groups = routing is None or routing().consumes("split", ["groups"])
+    return list(splitter.split(X, y, groups if uses_groups else None))
 
 
 def assign_folds(
     strata: np.ndarray, n_folds: int, random: Any, units: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return each row's fold. Each fold gets its share of each stratum, in order of strata.
+    """Return a random fold for each row, such that each stratum is spread evenly over the folds.
 
     The rows of a unit, such as a person, stay together. ``random`` is one of numpy's generators.
     """
@@ -41,11 +43,11 @@ def assign_folds(
 def hold_out(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:
     """Mark a random ``fraction`` of the rows, evenly over the strata, and never all of one."""
     order = np.lexsort((np.random.default_rng(seed).random(len(strata)), strata))
-    spare = order[1:][np.diff(strata[order]) == 0]
-    wanted = min(ceil(fraction * len(strata)), len(spare))
-    held = np.zeros(len(strata), dtype=bool)
-    held[spare[np.linspace(0, len(spare) - 1, wanted).astype(int)]] = True
-    return held
+    spare = order[1:][np.diff(strata[order]) == 0]  # all but the first row of each stratum
+    n_held_out = min(ceil(fraction * len(strata)), len(spare))
+    held_out = np.zeros(len(strata), dtype=bool)
+    held_out[spare[np.linspace(0, len(spare) - 1, n_held_out).astype(int)]] = True
+    return held_out
 
 
 def draw_seed(random_state: Any) -> int:
@@ -61,26 +63,29 @@ def as_seed(random_state: Any) -> int:
 
 
 def uniform(size: int) -> np.ndarray:
+    """Return secure draws strictly between 0 and 1."""
     bits = np.frombuffer(os.urandom(8 * size), dtype=np.uint64) >> np.uint64(12)
-    return (bits + 0.5) / 2**52
+    return (bits + 0.5) / _MANTISSA
 
 
 def normal(n_rows: int, n_columns: int) -> np.ndarray:
+    """Return secure draws from the standard normal distribution."""
     return ndtri(uniform(n_rows * n_columns)).reshape(n_rows, n_columns)
 
 
 def permutation(size: int) -> np.ndarray:
+    """Return a secure random order of ``size`` positions."""
     return np.argsort(uniform(size))
 
 
 def choice(shares: np.ndarray, size: int) -> np.ndarray:
-    """Return independent draws of a position, in proportion to ``shares``."""
+    """Return secure, independent draws of a position, in proportion to ``shares``."""
     edges = shares.cumsum()
     return np.searchsorted(edges[:-1], uniform(size) * edges[-1], "right")
 
 
 def draw_pseudonyms(size: int) -> np.ndarray:
-    """Return names that no reader of a CSV file takes for numbers."""
+    """Return random names. They start with a letter, so no CSV reader takes one for a number."""
     return np.array([f"p{os.urandom(8).hex()}" for _ in range(size)], dtype=object)
 
 
@@ -96,7 +101,8 @@ class Draws:
         """Return numbers strictly between 0 and 1."""
         if self._rng is None:
             return uniform(int(np.prod(shape))).reshape(shape)
-        return (self._rng.integers(2**52, size=shape) + 0.5) / 2**52
+        return (self._rng.integers(_MANTISSA, size=shape) + 0.5) / _MANTISSA
 
     def normal(self, *shape: int) -> np.ndarray:
+        """Return draws from the standard normal distribution."""
         return ndtri(self.uniform(*shape))

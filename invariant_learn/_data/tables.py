@@ -1,4 +1,9 @@
-"""Bring X into one of three forms without copying it, and read its columns."""
+"""Tables and their columns, whatever container they came in.
+
+`as_table` brings X into one of three forms without copying it, and `take` returns some of its
+rows. The other functions look at one pandas column: they say whether it holds numbers, times or
+text, and return it as floats or as names of categories that do not depend on its dtype.
+"""
 
 from numbers import Number
 from typing import Any
@@ -9,7 +14,9 @@ from pandas.api import types
 from scipy import sparse
 
 Table = Any  # an ndarray (perhaps memory-mapped), a DataFrame or a CSR matrix
-MISSING = "<missing>"
+MISSING = "<missing>"  # the name of the category of missing values
+
+# What pandas' infer_dtype calls a column of Python objects that are numbers, or times.
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TIMES = {"datetime", "datetime64", "date", "timedelta", "timedelta64"}
 
@@ -26,14 +33,14 @@ def to_pandas(values: Any) -> Any:
     """Return a polars or Arrow table or column as pandas', and anything else as it is."""
     if not hasattr(values, "to_pandas"):
         return values
-    if not any(kind.__module__.startswith("polars") for kind in type(values).__mro__):
+    if not any(base.__module__.startswith("polars") for base in type(values).__mro__):
         return values.to_pandas()
     # polars' own conversion needs pyarrow, which polars does not install.
     if hasattr(values, "columns"):
         return pd.DataFrame({column.name: to_pandas(column) for column in values}, copy=False)
     dtype = values.dtype
-    held = values.to_list() if dtype.is_nested() else values.to_numpy(writable=True)
-    column = pd.Series(held, name=values.name, copy=False)
+    items = values.to_list() if dtype.is_nested() else values.to_numpy(writable=True)
+    column = pd.Series(items, name=values.name, copy=False)
     if zone := getattr(dtype, "time_zone", None):
         return column.dt.tz_localize("UTC").dt.tz_convert(zone)
     if type(dtype).__name__ == "Enum":
@@ -56,9 +63,9 @@ def as_table(X: Any) -> Table:
             "X.reshape(-1, 1) if it has one column, or X.reshape(1, -1) if it is one row."
         )
     if 0 in X.shape:
-        what = "sample" if X.shape[0] == 0 else "feature"
+        axis = "sample" if X.shape[0] == 0 else "feature"
         raise ValueError(
-            f"Found array with 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required."
+            f"Found array with 0 {axis}(s) (shape={X.shape}) while a minimum of 1 is required."
         )
     if isinstance(X, pd.DataFrame) and X.columns.has_duplicates:
         repeated = X.columns[X.columns.duplicated()].unique().tolist()
@@ -84,7 +91,7 @@ def column_names(names: Any) -> list[Any]:
 
 
 def unused(name: Any, taken: Any) -> Any:
-    """Return a name with as many underscores after it as make it new."""
+    """Return ``name``, with underscores appended until it is not among the ``taken`` names."""
     while name in taken:
         name = f"{name}_"
     return name
@@ -135,8 +142,8 @@ def _column_numbers(column: pd.Series) -> np.ndarray:
     column = unpacked(column)
     if is_time(column):
         times = as_times(column)
-        each = np.timedelta64(1, "s") / np.timedelta64(1, times.unit)
-        return np.where(times.isna(), np.nan, times.asi8 / each)
+        ticks_per_second = np.timedelta64(1, "s") / np.timedelta64(1, times.unit)
+        return np.where(times.isna(), np.nan, times.asi8 / ticks_per_second)
     try:
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
     except (ValueError, TypeError) as error:
@@ -147,7 +154,7 @@ def _column_numbers(column: pd.Series) -> np.ndarray:
 
 
 def refuse_infinity(values: np.ndarray, names: Any) -> None:
-    """Raise if any of the columns, which have these names, holds infinity."""
+    """Raise if ``values`` holds infinity. ``names`` are the names of its columns."""
     if np.isinf(values).any():
         raise ValueError(
             f"X contains infinity in column {list(names)[np.argwhere(np.isinf(values))[0, 1]]!r}. "
@@ -156,7 +163,7 @@ def refuse_infinity(values: np.ndarray, names: Any) -> None:
 
 
 def positions(column: pd.Series, names: Any) -> np.ndarray:
-    """Return where each value is among the names of categories, or -1."""
+    """Return the position of each row's category in ``names``, or -1 if it is not there."""
     return pd.Index(names, dtype=object).get_indexer(category_names(column))
 
 

@@ -1,4 +1,9 @@
-"""Labels, groups and weights as checked integer codes and floats."""
+"""Labels, groups and weights, checked and turned into integer codes or floats.
+
+`as_columns` reads any of them, from any container, as a DataFrame. The ``encode_`` functions give
+each row's position among the sorted distinct values, and `recode` translates those positions to
+the values that an earlier fit saw.
+"""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -80,8 +85,9 @@ def warn_if_misaligned(*columns: Any) -> None:
 
 
 def _factorize(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    codes, found = pd.factorize(column)
-    values = np.asarray(found)
+    """Return each row's position in the sorted distinct values, and those values."""
+    codes, distinct = pd.factorize(column)
+    values = np.asarray(distinct)
     if values.dtype == object:
         values = np.asarray(pd.Series(values).infer_objects())
     try:
@@ -92,6 +98,7 @@ def _factorize(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def is_fractional(values: np.ndarray) -> bool:
+    """Say whether any value is not a whole number."""
     return values.dtype.kind == "f" and bool((values != values.round()).any())
 
 
@@ -165,8 +172,10 @@ def encode_groups(
             )
     if len(columns) == 1:
         return columns[0]
-    found, codes = np.unique(np.column_stack([c for c, _ in columns]), axis=0, return_inverse=True)
-    parts = [values[found[:, i]].tolist() for i, (_, values) in enumerate(columns)]
+    combinations, codes = np.unique(
+        np.column_stack([c for c, _ in columns]), axis=0, return_inverse=True
+    )
+    parts = [values[combinations[:, i]].tolist() for i, (_, values) in enumerate(columns)]
     return codes.astype(np.int32).ravel(), np.fromiter(zip(*parts, strict=True), dtype=object)
 
 
@@ -183,19 +192,19 @@ def positions_in(known: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def declared(values: Any, name: str) -> np.ndarray:
-    """Return a list of all labels or groups sorted, as `encode_groups` would find them."""
+    """Return the ``classes`` or ``all_groups`` of ``partial_fit``, sorted as a fit sorts them."""
     if values is None:
         return np.empty(0)
     values = values if hasattr(values, "shape") and values.ndim > 1 else list(values)
     return encode_groups(values, len(values), name, check=False)[1]
 
 
-def recode(codes: np.ndarray, found: np.ndarray, known: np.ndarray, name: str) -> np.ndarray:
-    """Turn positions among the values found into positions among the known values."""
-    positions = positions_in(known, found)
+def recode(codes: np.ndarray, values: np.ndarray, known: np.ndarray, name: str) -> np.ndarray:
+    """Turn positions in ``values`` into positions in ``known``. Refuse a value not known."""
+    positions = positions_in(known, values)
     if (positions < 0).any():
         raise ValueError(
-            f"{name} holds {found[positions < 0][:5].tolist()}, which the first fit did not see "
+            f"{name} holds {values[positions < 0][:5].tolist()}, which the first fit did not see "
             "or declare. Fit afresh, or make every value known to the first fit."
         )
     return positions[codes]

@@ -14,10 +14,10 @@ from scipy import sparse
 from scipy.stats import rankdata
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from .._data.kinds import spelled_numbers
 from .._data.preprocessing import floats, origins_of
 from .._data.tables import as_table, category_names, is_text, take
 from .._data.targets import row_codes
+from .._data.text import spelled_numbers
 
 _MAX_DENSE_VALUES = 2**21  # a larger sparse matrix stays sparse
 _MAX_INDICATORS = 1024  # for one text column

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._data.kinds import Boolean, Category, Number, Time, describe, mostly, spelled_numbers
+from .._data.kinds import Boolean, Category, Number, Time, describe
 from .._data.people import clipping_bounds, count_people, is_personal
 from .._data.tables import category_names, is_text, refuse_infinity
+from .._data.text import mostly, spelled_numbers
 from .column import Column, learn_cycle
 
 # --- Recognise the columns that identify, and the values that hold a participant's name.

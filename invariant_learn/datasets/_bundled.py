@@ -1,4 +1,4 @@
-"""The smartwatch table that ships with the package."""
+"""Data that needs no download: the paper's toy Gaussians, and a table of smartwatch exercises."""
 
 from importlib.resources import files
 from typing import Any
@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
-
-# --- The paper's toy data.
 
 
 def make_toy_gaussians(

@@ -10,9 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .._warnings import warn_data
 
-_BAND_EDGES = (1, 3, 6, 10, 16, 32)
+_BAND_EDGES = (1, 3, 6, 10, 16, 32)  # the first FFT bin of each band of power
 _FLOOR = 1e-8  # keeps the logarithm of a flat channel finite
-_MOST_MISSING = 0.25
+_MOST_MISSING = 0.25  # the largest share of a channel's samples in a window that is interpolated
 
 
 def _array(values: Any, if_ragged: str) -> np.ndarray:

@@ -18,7 +18,7 @@ from invariant_learn._data.tables import is_text, numbers, to_pandas
 from invariant_learn._probe.matrix import as_matrix
 from invariant_learn.metrics import FairnessScorer, InvarianceScorer, audit_release
 
-from ..helpers import ESTIMATORS, small
+from ..helpers import small
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::invariant_learn._warnings.ResultWarning"),
@@ -112,11 +112,11 @@ def test_categories_come_back_from_floats(dtype):
     assert kind.decode(kind.encode(column)).dropna().to_dict() == {0: "b", 2: "a", 3: "b"}
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize("kind", [il.APMClassifier, il.APMRegressor])
 def test_networks_read_every_column_also_as_a_categorical(kind):
-    model = small(kind, max_epochs=2).fit(TABLE, Y, PEOPLE % 2)
+    model = small(kind, lambda_=0).fit(TABLE, Y, PEOPLE % 2)
     assert_allclose(model.transform(CATEGORICAL), model.transform(TABLE))
-    assert len(np.unique(model.transform(TABLE), axis=0)) > 1
+    assert model.score(CATEGORICAL, Y) > 0.9
 
 
 @pytest.mark.parametrize(

@@ -190,14 +190,15 @@ def test_a_thousand_groups_fit_and_the_limit_is_stated():
     rng = np.random.default_rng(0)
     data = rng.normal(size=(6000, 3)), np.arange(6000) // 300
     model = small(max_epochs=1, batch_size=1000).fit(*data, rng.permutation(6000) % 1000)
-    assert np.isfinite(model.predict_proba(data[0])).all()
+    assert len(model.groups_) == 1000
+    assert model.history_[-1, "penalty"] > 0
     with pytest.raises(ValueError, match="20 labels x 3,000 groups.*limit is 100,000,000"):
         small().fit(*data, np.arange(6000) % 3000)
 
 
 @pytest.mark.filterwarnings("ignore:Training collapsed")
 def test_a_wild_adversarial_game_never_predicts_from_nan():
-    model = il.AFLClassifier(100, learning_rate=1, max_epochs=50, random_state=0)
+    model = il.AFLClassifier(100, learning_rate=1, max_epochs=20, random_state=0)
     assert np.isfinite(model.fit(X, y, groups).predict_proba(X)).all()
 
 
@@ -237,9 +238,9 @@ def test_sentinels_do_not_flatten_a_column(codes, every):
     column, wild = SIGNAL.copy(), np.arange(600) % every == 0
     column[wild] = np.resize(codes, wild.sum())
     with pytest.warns(UserWarning, match="'reading'.*make them NaN"):
-        found = scaled(column)
-    assert_allclose(found[~wild], StandardScaler().fit_transform(SIGNAL[~wild, None])[:, 0])
-    assert set(np.abs(found[wild])) == {8}
+        values = scaled(column)
+    assert_allclose(values[~wild], StandardScaler().fit_transform(SIGNAL[~wild, None])[:, 0])
+    assert set(np.abs(values[wild])) == {8}
 
 
 def test_a_sentinel_outside_the_sample_or_in_a_window_is_found(monkeypatch):

@@ -11,7 +11,7 @@ from invariant_learn import datasets
 rng = np.random.default_rng(0)
 
 
-def made(path):
+def in_new_folder(path):
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
@@ -42,9 +42,9 @@ def test_toy_rotation_and_noise():
     toy = datasets.make_toy_gaussians(2000, random_state=0)
     assert_allclose(toy.data[toy.groups == 2].mean(0), [0, -1], atol=0.02)
     images = rng.random((3, 5, 5))
-    turned = datasets.rotate_images(images, list("abc"), angles=(0, 90))
-    assert_allclose(turned.data[turned.groups == 90, 0], np.rot90(images, axes=(1, 2)), atol=1e-6)
-    assert "".join(turned.target) == "abcabc"
+    rotated = datasets.rotate_images(images, list("abc"), angles=(0, 90))
+    assert_allclose(rotated.data[rotated.groups == 90, 0], np.rot90(images, axes=(1, 2)), atol=1e-6)
+    assert "".join(rotated.target) == "abcabc"
     clips, noise = np.full((50, 4), 2**13, dtype=np.int16), np.full(9, 0.5)
     added = datasets.mix_noise(clips, noise, (0.1, 0.2), random_state=0) - 0.25
     assert 0.05 <= added.min() < 0.06 < 0.09 < added.max() <= 0.1
@@ -60,15 +60,15 @@ def test_a_clips_mfcc_does_not_depend_on_its_neighbours():
 def test_usc_had(tmp_path):
     readings = rng.normal(size=(70, 6))
     for name in ("Subject2/a1t1.mat", "Subject10/a12t3.mat"):
-        savemat(made(tmp_path / "USC-HAD" / name), {"sensor_readings": readings})
-    made(tmp_path / "__MACOSX/Subject2/a1t1.mat").write_text("not data")
-    found = datasets.read_usc_had(tmp_path, stride=15)
-    assert set(zip(found.groups, found.target, strict=True)) == {
+        savemat(in_new_folder(tmp_path / "USC-HAD" / name), {"sensor_readings": readings})
+    in_new_folder(tmp_path / "__MACOSX/Subject2/a1t1.mat").write_text("not data")
+    dataset = datasets.read_usc_had(tmp_path, stride=15)
+    assert set(zip(dataset.groups, dataset.target, strict=True)) == {
         (2, "walking_forward"),
         (10, "elevator_down"),
     }
-    assert_allclose(found.data[1], readings[15:45].T, rtol=1e-6)
-    assert found.recordings.tolist() == [0, 0, 0, 1, 1, 1]
+    assert_allclose(dataset.data[1], readings[15:45].T, rtol=1e-6)
+    assert dataset.recordings.tolist() == [0, 0, 0, 1, 1, 1]
 
 
 def test_opportunity(tmp_path):
@@ -78,13 +78,13 @@ def test_opportunity(tmp_path):
         text = "\n".join(
             " ".join("NaN" if np.isnan(v) else str(int(v)) for v in row) for row in values
         )
-        made(tmp_path / "dataset" / name).write_text(text)
-    found = datasets.read_opportunity(tmp_path)
+        in_new_folder(tmp_path / "dataset" / name).write_text(text)
+    dataset = datasets.read_opportunity(tmp_path)
     quaternions = [*range(46, 50), *range(59, 63), *range(72, 76), *range(85, 89), *range(98, 102)]
-    assert found.data[0, :, 0].tolist() == [i for i in range(1, 134) if i not in quaternions]
-    assert found.data.shape == (4, 113, 30)
-    assert np.isnan(found.data[0, 0, 5])
-    assert (found.target.tolist(), found.groups.tolist()) == (
+    assert dataset.data[0, :, 0].tolist() == [i for i in range(1, 134) if i not in quaternions]
+    assert dataset.data.shape == (4, 113, 30)
+    assert np.isnan(dataset.data[0, 0, 5])
+    assert (dataset.target.tolist(), dataset.groups.tolist()) == (
         ["null", "close_drawer_1"] * 2,
         [1, 1, 4, 4],
     )
@@ -95,24 +95,24 @@ def test_opportunity(tmp_path):
 
 def test_uci_har(tmp_path):
     root = tmp_path / "UCI HAR Dataset"
-    made(root / "activity_labels.txt").write_text("1 WALKING\n2 SITTING\n")
+    in_new_folder(root / "activity_labels.txt").write_text("1 WALKING\n2 SITTING\n")
     signals = [
         f"{kind}_{axis}" for kind in ("total_acc", "body_acc", "body_gyro") for axis in "xyz"
     ]
     for split, wearer in (("train", 1), ("test", 2)):
-        np.savetxt(made(root / split / f"X_{split}.txt"), np.ones((2, 561)), "%15.7e")
+        np.savetxt(in_new_folder(root / split / f"X_{split}.txt"), np.ones((2, 561)), "%15.7e")
         (root / split / f"y_{split}.txt").write_text("2\n1\n")
         (root / split / f"subject_{split}.txt").write_text(f"{wearer}\n{wearer}\n")
         for i, signal in enumerate(signals):
-            path = made(root / split / "Inertial Signals" / f"{signal}_{split}.txt")
+            path = in_new_folder(root / split / "Inertial Signals" / f"{signal}_{split}.txt")
             np.savetxt(path, np.full((2, 128), i), "%15.7e", newline="\r\n")
-    found = datasets.read_uci_har(tmp_path)
-    assert found.data[3, :, 0].tolist() == list(range(9))
-    assert (found.target.tolist(), found.groups.tolist()) == (
+    dataset = datasets.read_uci_har(tmp_path)
+    assert dataset.data[3, :, 0].tolist() == list(range(9))
+    assert (dataset.target.tolist(), dataset.groups.tolist()) == (
         ["SITTING", "WALKING"] * 2,
         [1, 1, 2, 2],
     )
-    assert found.features.shape == (4, 561)
+    assert dataset.features.shape == (4, 561)
     (root / "test/y_test.txt").write_text("2\n")
     with pytest.raises(ValueError, match="equal length"):
         datasets.read_uci_har(root)
@@ -125,27 +125,30 @@ def test_speech_commands(tmp_path):
         "no/00f0204f_nohash_0.wav",
         "_background_noise_/tap.wav",
     ):
-        wavfile.write(made(tmp_path / name), 16_000, clip)
-    found = datasets.read_speech_commands(tmp_path, words=["yes", "no"])
-    assert_array_equal(found.data[0], np.pad(clip, (0, 4000)))
-    assert (found.target.tolist(), found.groups.tolist()) == (
+        wavfile.write(in_new_folder(tmp_path / name), 16_000, clip)
+    dataset = datasets.read_speech_commands(tmp_path, words=["yes", "no"])
+    assert_array_equal(dataset.data[0], np.pad(clip, (0, 4000)))
+    assert (dataset.target.tolist(), dataset.groups.tolist()) == (
         ["yes", "no"],
         ["3cfc6b3a", "00f0204f"],
     )
-    assert_array_equal(found.noises["tap"], clip)
+    assert_array_equal(dataset.noises["tap"], clip)
     wavfile.write(tmp_path / "no/00f0204f_nohash_0.wav", 8000, clip)
     with pytest.raises(ValueError, match="at 8000 Hz"):
         datasets.read_speech_commands(tmp_path, words=["no"])
 
 
 def test_image_folders(tmp_path):
-    Image.new("RGB", (9, 5), "red").save(made(tmp_path / "photo/dog/1.PNG"))
-    Image.new("LA", (4, 4), (0, 0)).save(made(tmp_path / "sketch/horse/2.png"))
+    Image.new("RGB", (9, 5), "red").save(in_new_folder(tmp_path / "photo/dog/1.PNG"))
+    Image.new("LA", (4, 4), (0, 0)).save(in_new_folder(tmp_path / "sketch/horse/2.png"))
     (tmp_path / "photo/dog/._1.PNG").write_text("not an image")
     (tmp_path / "photo/dog/Thumbs.db").write_text("not an image")
-    found = datasets.read_image_folders(tmp_path, size=3)
-    assert found.data[:, :, 0, 0].tolist() == [[255, 0, 0], [255, 255, 255]]
-    assert (found.target.tolist(), found.groups.tolist()) == (["dog", "horse"], ["photo", "sketch"])
+    dataset = datasets.read_image_folders(tmp_path, size=3)
+    assert dataset.data[:, :, 0, 0].tolist() == [[255, 0, 0], [255, 255, 255]]
+    assert (dataset.target.tolist(), dataset.groups.tolist()) == (
+        ["dog", "horse"],
+        ["photo", "sketch"],
+    )
 
 
 @pytest.mark.parametrize("reader", [name for name in datasets.__all__ if name.startswith("read_")])
@@ -167,10 +170,10 @@ def test_a_dropped_sample_is_interpolated(missing):
         else ramp.astype(type(missing) if missing else object)
     )
     holed[[50, 51, 200], 0] = np.ma.masked if missing == "masked" else missing
-    found, expected = (
+    features, expected = (
         datasets.window_features(datasets.make_windows(r, 128)) for r in (holed, ramp)
     )
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert_allclose(features, expected, atol=1e-4)
 
 
 def test_a_channel_that_is_mostly_missing_is_reported_and_harms_no_other():

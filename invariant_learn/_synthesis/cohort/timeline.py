@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..._data.kinds import SECOND, Boolean, Category, Number, Time, describe, parse_dates
+from ..._data.kinds import SECOND, Boolean, Category, Number, Time, describe
 from ..._data.people import clipping_bounds, count_people
 from ..._data.tables import is_text, refuse_infinity
+from ..._data.text import parse_dates
 from ..._warnings import warn_data
 from ..base import check_enough_people
 
