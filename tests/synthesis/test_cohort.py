@@ -9,10 +9,9 @@ from scipy.stats import truncnorm, ttest_ind
 from sklearn.base import clone
 
 from invariant_learn import CohortSynthesizer
-from invariant_learn._data.text import parse_dates
-from invariant_learn._synthesis.cohort import chain as network
-from invariant_learn._synthesis.cohort import persons
-from invariant_learn._synthesis.cohort.chain import truncated_moments
+from invariant_learn._data.kinds import parse_dates
+from invariant_learn._synthesis.cohort import network, persons
+from invariant_learn._synthesis.cohort.regression import truncated_moments
 from invariant_learn.exceptions import DataWarning, PrivacyWarning
 from invariant_learn.metrics import audit_release
 
@@ -166,8 +165,8 @@ def test_irregular_times_stay_in_order_and_unique(kind):
 
 
 def test_every_type_comes_back_as_itself_without_a_time():
-    X = mixed()[:600]
-    table = CohortSynthesizer(random_state=0).fit(X, X["z"].rename("y"), USER[:600]).sample(15)
+    X = mixed()[:400]
+    table = CohortSynthesizer(random_state=0).fit(X, X["z"].rename("y"), USER[:400]).sample(15)
     assert table.dtypes.iloc[1:-1].equals(X.dtypes)
     assert table["y"].corr(table["z"]) > 0.95
     assert (table[X.columns].isna().mean() - X.isna().mean()).abs().max() < 0.06
@@ -231,7 +230,7 @@ def test_the_audit_flags_a_model_that_has_learned_its_people_by_heart(monkeypatc
     assert "Near copies of people" not in leaks()
     monkeypatch.setattr(persons, "FEWEST_FOR_NETWORK", 0)
     monkeypatch.setattr(persons, "_NOISE", 0)
-    for name, value in {"HELD_OUT": 0, "MOST_STEPS": 800, "_DECAY": 0, "_RATE": 0.01}.items():
+    for name, value in {"HELD_OUT": 0, "MOST_STEPS": 300, "_DECAY": 0, "_RATE": 0.025}.items():
         monkeypatch.setattr(network, name, value)
     assert {"Near copies of people", "Membership"} <= leaks()
 

@@ -1,4 +1,4 @@
-"""The cohort synthesizer's scikit-learn contract."""
+"""`CohortSynthesizer`, and what the recipient of its table is told."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -32,7 +32,7 @@ from ..private.budget import Budget, correlation_error, distribution_error, peop
 from ..private.domain import declare
 from ..private.model import PrivateModel
 from ..release import Release
-from .layout import PERSON, Settings, check_plain_ids, learn_columns, named, read
+from .inputs import PERSON, Settings, check_plain_ids, learn_columns, named, read
 from .model import CohortModel
 
 
@@ -320,12 +320,12 @@ class CohortSynthesizer(Synthesizer):
         if not (n_people >= 1 and n_columns >= 1 and 0 < error < 1):
             raise ValueError("n_people and n_columns must be positive, and error between 0 and 1.")
         noise = self._budget().noise
-        found = {
+        errors = {
             "distribution_error": distribution_error(noise, n_people, n_columns),
             "correlation_error": correlation_error(noise, n_people, n_columns),
             "people_needed": people_needed(noise, error, n_columns),
         }
-        return pd.Series(found, dtype=object)
+        return pd.Series(errors, dtype=object)
 
     def _budget(self) -> Budget:
         assert self.epsilon is not None

@@ -1,4 +1,4 @@
-"""Which columns describe a person and which a row, and the way from floats to released rows."""
+"""Tell a person's constant columns from the changing ones, and turn draws into a table."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -6,39 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from pandas.api.types import infer_dtype
 
-from ..._data.inputs import Columns, read_inputs
-from ..._data.tables import as_array, as_table, column_names, take, to_pandas, unused
-from ..._data.targets import as_columns
 from ..._table.column import Column
 from ..._table.enforcing import enforce
 from ..._table.schema import ReleaseSchema, TableBuilder
 from ..._warnings import warn_data, warn_result
-from ..base import label_name, people_of
-from .timeline import Ordered, Series, TimeType
-from .variables import Variables, coded
-
-# --- What a model of a cohort is told besides the table.
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The estimator's checked parameters. Nothing here was computed from the rows.
-
-    The columns that it names are in the table. ``seed`` must not seed any noise of a proof.
-    """
-
-    time_column: Any
-    person_columns: list[Any] | None  # None if they are to be found
-    rules: Any
-    identifiers: Any
-    min_people: int
-    seed: int
-    device: torch.device
-    verbose: bool
-
+from .inputs import Settings
+from .ordering import Ordered, TimeType
+from .series import Series
+from .variables import Variables, nominal_codes
 
 _TOLERANCE = 0.01  # the share of the real rows that may break a rule, as slips of recording do
 _NOTICED = 0.05  # the share of the invented rows from which losing them deserves a warning
@@ -61,15 +37,15 @@ class Layout:
         sample: pd.DataFrame,
         series: Series,
         times: np.ndarray,
-        of: Ordered,
+        ordered: Ordered,
         participants: Iterable[Any],
         settings: Settings,
     ) -> tuple["Layout", np.ndarray]:
-        """Describe some of the ordered rows, and return them encoded."""
+        """Learn the layout from a sample of the sorted rows, and return that sample encoded."""
         time = None
-        if of.kind is not None:
+        if ordered.kind is not None:
             time = sample.columns.get_loc(settings.time_column)
-            sample.isetitem(time, of.kind.kind.decode(times).array)
+            sample.isetitem(time, ordered.kind.kind.decode(times).array)
         schema = ReleaseSchema.learn(
             sample,
             series.people,
@@ -81,11 +57,13 @@ class Layout:
             as_is=[] if time is None else [time],
             keeps_people=True,
         )
-        if of.kind is not None and time is not None:  # its values are the timeline's to protect
-            schema.columns[time] = Column(of.kind.kind, (of.times.min(), of.times.max()))
+        if ordered.kind is not None and time is not None:  # the timeline protects its values
+            schema.columns[time] = Column(
+                ordered.kind.kind, (ordered.times.min(), ordered.times.max())
+            )
         constants = _constants(schema, sample, series, time, settings)
         spans = [s for s in schema.spans if s.start in constants or s.end not in constants]
-        self = cls(replace(schema, spans=spans), constants, time, of.kind)
+        self = cls(replace(schema, spans=spans), constants, time, ordered.kind)
         return self, self.schema.encode(sample)
 
     @property
@@ -99,10 +77,10 @@ class Layout:
     def variables(
         self, matrix: np.ndarray, people: np.ndarray, min_people: int, columns: list[int]
     ) -> Variables:
-        """Describe some encoded columns, and then any further ones of a matrix.
+        """Return the variables of these encoded columns, then of the matrix's extra columns.
 
-        Gaps come first, and then columns of few values: quantities that are drawn given an
-        activity fall into its cluster, and an activity drawn given them would not.
+        Indicators of missing values come first, and then columns of few values. Quantities that
+        are drawn given an activity fall into its cluster, which the other order would not give.
         """
         own, discrete = self.schema.columns, self.schema.discrete
         columns = sorted(
@@ -116,12 +94,12 @@ class Layout:
             min_people,
             [*columns, *range(self.width, matrix.shape[1])],
             discrete=np.flatnonzero(discrete).tolist(),
-            nominal=unordered + coded(matrix[:, : len(own)], sorted({*few} & {*columns})),
+            nominal=unordered + nominal_codes(matrix[:, : len(own)], sorted({*few} & {*columns})),
             flags={i: flag for flag, i in enumerate(self.schema.gapped, len(own))},
         )
 
     def release(self, drawn: np.ndarray, series: Series) -> tuple[pd.DataFrame, Series]:
-        """Return drawn rows as a table, without any that no mending lets keep the rules."""
+        """Return drawn rows as a table, without those that cannot be made to keep the rules."""
         columns, rules = self.schema.columns, self.schema.rules
         for i, column in enumerate(columns):
             if column.limits is not None:  # a value that too few have to be learned
@@ -130,7 +108,7 @@ class Layout:
         times = None if self.time is None else drawn[:, self.time].copy()
         self.schema.postprocess(drawn, fixed)
         if ruled := [i for i in fixed if any(i in rule.columns for rule in rules)]:
-            # Mending is by row, so a person's first row has its way, and the others follow.
+            # Rules are enforced row by row. Where that moved a constant, keep the first row's.
             wanted = series.firsts(drawn[:, ruled])[series.people]
             wanted[np.isnan(drawn[:, ruled])] = np.nan
             kept = np.ones(len(drawn), dtype=bool)
@@ -161,7 +139,7 @@ class Layout:
 
 
 def _if_in_order(moved: np.ndarray, times: np.ndarray, series: Series) -> np.ndarray:
-    """Return the moved times that are less than half way to their neighbours, and else the old."""
+    """Accept each moved time that stays less than half way to the rows before and after it."""
     edges = np.where(series.index > 0, (times + np.roll(times, 1)) / 2, np.nan)
     return np.where((moved <= edges) | (moved >= np.roll(edges, -1)), times, moved)
 
@@ -199,67 +177,3 @@ def _is_steady(values: np.ndarray, series: Series) -> bool:
     others = pd.Series(series.firsts(values[:, None])[several & ~changes, 0]).value_counts()
     unusual = others.iloc[1:].sum()
     return bool(changes.sum() <= (1 - _STEADY) * (changes.sum() + unusual))
-
-
-# --- What a cohort asks of its inputs. No statistic of the rows is computed here.
-
-PERSON = "person"
-MOST_COLUMNS = 500
-
-
-def learn_columns(X: Any, groups: Any, group_column: Any, owner: str) -> Columns:
-    """Return the columns to invent. The one that ``groups`` was taken from is not among them."""
-    name = getattr(groups, "name", None)
-    taken = group_column is None and name is not None and name in getattr(X, "columns", ())
-    columns = Columns.learn(X, group_column, owner, ignored=[name] * taken)
-    if len(columns.shape) > 1:
-        raise ValueError(
-            f"X has shape {as_table(X).shape}, like windows or images, and {owner} releases "
-            "tables. Turn windows into a table with invariant_learn.datasets.window_features(X)."
-        )
-    if columns.shape[0] > MOST_COLUMNS:
-        raise ValueError(
-            f"X has {columns.shape[0]:,} columns, and {owner} takes up to {MOST_COLUMNS:,}, as it "
-            "learns how each depends on all others. Select columns, or reduce them with PCA."
-        )
-    return columns
-
-
-def read(X: Any, y: Any, groups: Any, columns: Columns) -> tuple[pd.DataFrame, np.ndarray, Any]:
-    """Return the table with any y as its last column, a code for each row's person, and groups."""
-    given = read_inputs(X, y, groups, columns=columns, needs=("groups",))
-    table = given.X
-    if not isinstance(table, pd.DataFrame):
-        names = columns.names or [f"x{i}" for i in range(table.shape[1])]
-        table = pd.DataFrame(take(table, slice(None)), columns=names, copy=False)
-    if y is not None:
-        table = table.copy(deep=False)
-        labels = as_columns(y, "y", len(table), complete=False)
-        for name, label in labels.items():
-            name = name if isinstance(name, str) and labels.shape[1] > 1 else label_name(y)
-            table[unused(name, table.columns)] = label.array
-    return table, people_of(given), given.groups
-
-
-def check_plain_ids(X: Any, groups: Any, group_column: Any) -> None:
-    """Refuse ids of mixed types, among which one person's could decide who counts as the same."""
-    ids = to_pandas(groups) if group_column is None else as_table(X)[column_names(group_column)]
-    for _, column in pd.DataFrame(as_array(ids), dtype=object).items():
-        if len({infer_dtype([one]) for one in {type(v): v for v in column}.values()}) > 1:
-            raise ValueError(
-                "With epsilon, the people's ids must all have one type. Read them as text, with "
-                "pd.read_csv(..., dtype={'id': str}), and spell each in one way."
-            )
-
-
-def named(given: Any, parameter: str, table: pd.DataFrame, has_names: bool) -> list[Any]:
-    """Return the columns that a parameter names. Those of an array are named by position."""
-    names = column_names(given)
-    if not has_names:
-        names = [f"x{name}" if f"x{name}" in table.columns else name for name in names]
-    if unknown := [name for name in names if name not in table.columns]:
-        raise ValueError(
-            f"{parameter} names {unknown[:10]}, which X does not have besides its groups. Its "
-            f"columns are {table.columns[:20].tolist()}."
-        )
-    return names

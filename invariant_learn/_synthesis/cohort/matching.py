@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from .timeline import Series
+from .series import Series
 
 CONSTANT, LEVEL, TREND, SPREAD = range(4)
 OF_ROWS = LEVEL, TREND, SPREAD

@@ -11,16 +11,20 @@ from tqdm.auto import tqdm
 from ..._data.sampling import Draws
 from ..base import check_enough_people
 from . import matching
-from .layout import Layout, Settings
+from .inputs import Settings
+from .layout import Layout
 from .matching import Moments
-from .persons import PersonModel, constant_scores, draw
+from .ordering import put_in_order
+from .persons import PersonModel, constant_scores
+from .random_effects import draw_random_effects
 from .rows import Course, People, RowModel
-from .timeline import Places, Series, put_in_order
+from .series import Series
+from .timeline import Places
 from .variables import Scores, Variable, Variables
 
 _LEARNED_VALUES = 2_000_000  # of a larger table, a fit reads a sample
 _BATCH_VALUES = 6_000_000  # drawn at a time
-_COPIES, _COPIED_PEOPLE = 8, 3000  # draws of each real person's traits, and of everybody's
+_COPIES, _COPIED_PEOPLE = 8, 3000  # draws of random effects: of one person, and in all
 _CANDIDATES, _FEWEST_CANDIDATES = 64, 3  # for each place in the cohort
 _FEWEST_MATCHED = 10  # fewer people could only all be average
 
@@ -74,8 +78,8 @@ class CohortModel:
 
         n_people, constants = len(known), constant_scores(layout, known, min_people)
         copies = int(np.clip(min(_COPIED_PEOPLE // n_people, most_rows // len(at)), 1, _COPIES))
-        own = draw(course, scores.mean, places, series, constants, copies, rng)
-        persons, real = PersonModel.learn(layout, known, own, rng, settings)
+        effects = draw_random_effects(course, scores.mean, places, series, constants, copies, rng)
+        persons, real = PersonModel.learn(layout, known, effects, rng, settings)
         again = np.tile(np.arange(len(at)), copies)
         rows = RowModel.learn(
             course,
@@ -87,7 +91,7 @@ class CohortModel:
             rng,
             settings,
         )
-        kinds = np.full(real.scores.shape[1] - own.shape[1], matching.CONSTANT)
+        kinds = np.full(real.scores.shape[1] - effects.shape[1], matching.CONSTANT)
         of_people = Moments.learn(real.scores, np.append(kinds, course.kinds), real.scores[:, :0])
         lengths, names = ordered.series.lengths, table.columns.tolist()
         self = cls(layout, persons, rows, of_people, None, len(lengths), lengths.mean(), names)
@@ -117,7 +121,7 @@ class CohortModel:
 
     def _batches(self, n_people: int, draws: Draws) -> Iterator[Drawn]:
         """Choose among whole people if there is room to draw several for each place."""
-        width = len(self.rows.chain.variables.each) + self.layout.width // 4 + 1
+        width = len(self.rows.regressions.variables.each) + self.layout.width // 4 + 1
         room = int(_BATCH_VALUES / width / (self.mean_length + 4))  # for so many people
         most = _CANDIDATES if n_people >= _FEWEST_MATCHED else 1
         if self.of_rows is not None and (each := min(room // n_people, most)) >= _FEWEST_CANDIDATES:
@@ -145,14 +149,14 @@ class CohortModel:
 
     def _summarise(self, drawn: Drawn) -> tuple[np.ndarray, np.ndarray]:
         people, series, scores, slots = drawn
-        values = self.rows.chain.variables.values(scores)
+        values = self.rows.regressions.variables.values(scores)
         summaries, sums = matching.summarise(values, scores, slots, series)
-        constants = people.scores[:, : people.scores.shape[1] - people.traits.shape[1]]
+        constants = people.scores[:, : people.scores.shape[1] - people.effects.shape[1]]
         return np.hstack([constants, summaries]), sums
 
     def _encoded(self, drawn: Drawn) -> np.ndarray:
         """Return drawn rows as the schema encodes them."""
-        variables, width = self.rows.chain.variables, self.layout.width
+        variables, width = self.rows.regressions.variables, self.layout.width
         matrix = np.full((len(drawn.slots), width + 2), np.nan, order="F")
         for i in self.layout.constants:
             matrix[:, i] = drawn.people.encoded[drawn.series.people, i]

@@ -1,15 +1,16 @@
-"""A person's rows: the study's course, their own traits, and what their earlier rows were."""
+"""The model of rows, given the study's mean course, the person's random effects and their past."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from ..._data.sampling import Draws
-from .chain import Context, SequentialRegression
-from .layout import Settings
+from .inputs import Settings
 from .matching import OF_ROWS
-from .timeline import Places, Series, Timeline
+from .regression import Context, SequentialRegression
+from .series import Series
+from .timeline import Places, Timeline
 from .variables import Scores, Variables
 
 FEWEST_FOR_NETWORK = 1000  # rows
@@ -22,32 +23,35 @@ class People(NamedTuple):
 
     encoded: np.ndarray  # a row that holds their constants
     scores: np.ndarray  # of all their variables
-    traits: np.ndarray
-    first: np.ndarray
-    lengths: np.ndarray
+    effects: np.ndarray  # their random effects: levels, then trends, then log spreads
+    first: np.ndarray  # the slot of their first row
+    lengths: np.ndarray  # their numbers of rows
 
     def take(self, which: np.ndarray) -> "People":
         return People(*(each[which] for each in self))
 
 
 class History:
-    """Running summaries of each person's rows. Each call is for the first so many people."""
+    """Running summaries of each person's earlier rows, which predict their next one.
+
+    People are in the order of `Series.steps`, so a call for n people is for the first n.
+    """
 
     def __init__(self, n_people: int, n_variables: int) -> None:
         self._state = np.zeros((10, n_people, n_variables), dtype=np.float32)
-        self._turn = 0
+        self._n_rows = 0
 
     def recall(self, left: np.ndarray, progress: np.ndarray) -> np.ndarray:
-        """Return what the earlier rows say, for people with so many rows left after this one."""
+        """Return 11 predictors for each person and variable. ``left`` counts their later rows."""
         state = self._state[:, : len(left)]
         count, total, tilt, recent, before, latest, age, last, sums, squares = state
-        to_come = 1 + left[:, None].astype(np.float32) * (count + 1) / (self._turn + 1)
+        to_come = 1 + left[:, None].astype(np.float32) * (count + 1) / (self._n_rows + 1)
         fresh, mean = (count > 0) / (1 + age), sums / np.maximum(count, 1)
         spread = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0))
-        # Rows so far may promise more of the same, or what is needed to come back to the traits.
-        found = [latest, latest * fresh, recent, total / (count + 2), total / to_come]
-        found += [tilt * progress[:, None] / to_come, last, mean, spread, fresh, before]
-        return np.stack(found, 2).clip(-6, 6)
+        # Residuals so far may persist, or be made up for by the rows that are still to come.
+        predictors = [latest, latest * fresh, recent, total / (count + 2), total / to_come]
+        predictors += [tilt * progress[:, None] / to_come, last, mean, spread, fresh, before]
+        return np.stack(predictors, 2).clip(-6, 6)
 
     def add(self, scores: np.ndarray, expected: np.ndarray, progress: np.ndarray) -> None:
         state = self._state[:, : len(scores)]
@@ -63,17 +67,17 @@ class History:
         age[:] = (age + 1) * ~seen
         np.copyto(latest, before, where=seen)
         np.copyto(last, scores, where=seen)
-        self._turn += 1
+        self._n_rows += 1
 
 
 @dataclass(frozen=True)
 class Course:
-    """The mean score of each variable over time, and which have a person's own trend and spread."""
+    """The fixed effects: the mean score of each variable over time."""
 
     timeline: Timeline | None
-    weights: np.ndarray
-    trending: np.ndarray
-    spreading: np.ndarray
+    weights: np.ndarray  # the coefficients of `basis`
+    trending: np.ndarray  # which variables have a random trend
+    spreading: np.ndarray  # which have a random spread
 
     @classmethod
     def learn(
@@ -92,7 +96,7 @@ class Course:
 
     @property
     def kinds(self) -> np.ndarray:
-        """The kind of each trait."""
+        """Whether each random effect is a level, a trend or a spread."""
         return np.repeat(OF_ROWS, [len(self.trending), self.trending.sum(), self.spreading.sum()])
 
     def basis(self, places: Places) -> np.ndarray:
@@ -100,11 +104,11 @@ class Course:
             return np.zeros((len(places.slot), 0), dtype=np.float32)
         return self.timeline.basis(places)
 
-    def expected(self, basis: np.ndarray, places: Places, traits: np.ndarray) -> np.ndarray:
+    def expected(self, basis: np.ndarray, places: Places, effects: np.ndarray) -> np.ndarray:
         """Return the course plus each row's person's own line."""
         size = len(self.trending)
-        expected = basis @ self.weights + traits[:, :size]
-        trends = traits[:, size : size + self.trending.sum()]
+        expected = basis @ self.weights + effects[:, :size]
+        trends = effects[:, size : size + self.trending.sum()]
         expected[:, self.trending] += trends * places.progress[:, None]
         return expected
 
@@ -135,7 +139,9 @@ class RowModel:
     """Draws each row given its person and their earlier rows."""
 
     course: Course
-    chain: SequentialRegression
+    regressions: SequentialRegression
+
+    _renamed: ClassVar = {"chain": "regressions"}
 
     @classmethod
     def learn(
@@ -149,10 +155,10 @@ class RowModel:
         rng: np.random.Generator,
         settings: Settings,
     ) -> "RowModel":
-        """Fit to rows of ``people``, each of whom is a draw of the traits of a ``real`` one."""
+        """Fit to rows of ``people``, each a ``real`` person with one draw of random effects."""
         series, copies = Series(people.lengths), len(real) // len(np.unique(real))
         basis = course.basis(places)
-        expected = course.expected(basis, places, people.traits[series.people])
+        expected = course.expected(basis, places, people.effects[series.people])
         recalled, usable = None, np.ones(len(expected), dtype=bool)
         if course.timeline is not None:
             history, progress = History(len(real), expected.shape[1]), places.progress
@@ -161,39 +167,41 @@ class RowModel:
             for rows in series.steps():
                 recalled[rows] = history.recall(left[rows], progress[rows])
                 history.add(scores.mean[rows], expected[rows], progress[rows])
-            usable = (places.turn == 0) | (np.diff(places.turn, prepend=0) == 1)
+            usable = (places.cumcount == 0) | (np.diff(places.cumcount, prepend=0) == 1)
         context = course.context(places, basis, expected, people.scores[series.people], recalled)
         del recalled
         rows = rng.permutation(np.flatnonzero(usable))
-        chain = SequentialRegression.learn(variables, scores, context, rows, copies)
+        regressions = SequentialRegression.learn(variables, scores, context, rows, copies)
         if len(rows) >= FEWEST_FOR_NETWORK * copies:
-            refined = chain.refinement(scores, context, rows, real[series.people], rng, settings)
-            chain = replace(chain, refined=refined)
-        return cls(course, chain)
+            refined = regressions.refinement(
+                scores, context, rows, real[series.people], rng, settings
+            )
+            regressions = replace(regressions, refined=refined)
+        return cls(course, regressions)
 
     def sample(self, people: People, draws: Draws) -> tuple[np.ndarray, np.ndarray, Series]:
         """Return the scores and the slot of each row. A person's rows end when the study does."""
         series, timeline = Series(people.lengths), self.course.timeline
         places = Places.of(series, people.first[series.people], np.arange(len(series.people)))
-        size = len(self.chain.variables.each)
+        size = len(self.regressions.variables.each)
         scores = np.empty((len(places.slot), size), dtype=np.float32)
         history = None if timeline is None else History(len(people.first), size)
         parts = np.array_split(np.arange(len(scores)), -(-len(scores) // _AT_ONCE))
         for rows in parts if timeline is None else series.steps():
             here, who, recalled = places.take(rows), series.people[rows], None
-            basis, left = self.course.basis(here), here.length - 1 - here.turn
-            expected = self.course.expected(basis, here, people.traits[who])
+            basis, left = self.course.basis(here), here.length - 1 - here.cumcount
+            expected = self.course.expected(basis, here, people.effects[who])
             if history is not None:
                 recalled = history.recall(left, here.progress)
             context = self.course.context(here, basis, expected, people.scores[who], recalled)
-            scores[rows] = drawn = self.chain.sample(context, draws)
+            scores[rows] = drawn = self.regressions.sample(context, draws)
             if history is not None and timeline is not None:
                 history.add(drawn, expected, here.progress)
-                gaps = self.chain.variables.each[-1].values(drawn[left > 0, -1])
+                gaps = self.regressions.variables.each[-1].values(drawn[left > 0, -1])
                 places.slot[rows[left > 0] + 1] = timeline.after(here.slot[left > 0], gaps)
         if timeline is None:
             return scores, places.slot, series
-        kept = (places.slot <= timeline.last) | (places.turn == 0)
+        kept = (places.slot <= timeline.last) | (places.cumcount == 0)
         series = series.keep(kept)
         scores = scores[kept]
         scores[series.starts - 1, -1] = np.nan  # no gap follows a last row

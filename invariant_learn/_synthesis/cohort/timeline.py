@@ -1,120 +1,31 @@
-"""The times at which rows can lie, and what a time says about a row.
+"""The times at which rows can lie, and the basis functions of a course over time.
 
-A time is a whole slot and a remainder. The slots are the study's own grid, or else even steps. A
-person moves through them by gaps, which are measured so that no time passes in the hours and
-weekdays that have no rows, and little in those that have few.
+A time is a whole slot and a remainder. The slots are the study's own schedule of visits if it has
+one, and else even steps. A person moves from slot to slot by gaps. Gaps are measured on a clock
+that stops in the hours and weekdays that have no rows, so no synthetic row falls there.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from ..._data.kinds import SECOND, Boolean, Category, Number, Time, describe
 from ..._data.people import clipping_bounds, count_people
-from ..._data.tables import is_text, refuse_infinity
-from ..._data.text import parse_dates
-from ..._warnings import warn_data
-from ..base import check_enough_people
-
-# --- Rows that lie in order of person, and then of time.
-
-_LONGEST, _WINDOW = 768, 64
-
-
-@dataclass(frozen=True)
-class Series:
-    """How many rows each person has. Nobody has none."""
-
-    lengths: np.ndarray
-
-    @cached_property
-    def starts(self) -> np.ndarray:
-        return self.lengths.cumsum() - self.lengths
-
-    @cached_property
-    def people(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.lengths)), self.lengths)
-
-    @cached_property
-    def index(self) -> np.ndarray:
-        """How many earlier rows each row's person has."""
-        return np.arange(len(self.people)) - self.starts[self.people]
-
-    @cached_property
-    def _members(self) -> sparse.csr_array:
-        n_rows = len(self.people)
-        ones, ends = np.ones(n_rows, dtype=np.float32), np.append(self.starts, n_rows)
-        return sparse.csr_array((ones, np.arange(n_rows), ends), (len(self.lengths), n_rows))
-
-    def sums(self, values: np.ndarray) -> np.ndarray:
-        """Return each person's sum of each column, without the missing values."""
-        return self._members @ np.where(np.isnan(values), 0, values)
-
-    def counts(self, values: np.ndarray) -> np.ndarray:
-        return self._members @ ~np.isnan(values)
-
-    def means(self, values: np.ndarray) -> np.ndarray:
-        counts = self.counts(values)
-        return self.sums(values) / np.where(counts > 0, counts, np.nan)
-
-    def firsts(self, values: np.ndarray) -> np.ndarray:
-        """Return each person's first value of each column that is not missing."""
-        return pd.DataFrame(values).groupby(self.people).first().to_numpy(copy=True)
-
-    def keep(self, kept: np.ndarray) -> "Series":
-        return Series(np.bincount(self.people[kept]))
-
-    def centred(self, values: np.ndarray) -> np.ndarray:
-        return values - self.means(values)[self.people]
-
-    def before(self, values: np.ndarray) -> np.ndarray:
-        """Return the values of the person's row before, and NaN for their first."""
-        moved = np.roll(values, 1, axis=0)
-        moved[self.starts] = np.nan
-        return moved
-
-    def steps(self) -> Iterator[np.ndarray]:
-        """Yield the first rows, the second rows and so on. Those who end sooner come last."""
-        order = np.argsort(-self.lengths, kind="stable")
-        starts, ends = self.starts[order], -self.lengths[order]
-        for step in range(self.lengths.max()):
-            yield starts[: np.searchsorted(ends, -step)] + step
-
-    def thinned(self, most_rows: int, min_people: int, rng: np.random.Generator) -> np.ndarray:
-        """Return the positions of about so many rows: of random people, and in runs if long."""
-        if self.lengths.sum() <= most_rows:
-            return np.arange(self.lengths.sum())
-        shortest = min(256, most_rows // max(100, 2 * min_people) + 1)
-        longest = int(np.clip(most_rows // len(self.lengths), shortest, _LONGEST))
-        order = rng.permutation(len(self.lengths))
-        sizes = np.minimum(self.lengths[order], longest)
-        found = []
-        for person in np.sort(order[sizes.cumsum() - sizes < most_rows]):
-            rows = np.arange(self.lengths[person])
-            if len(rows) > longest:
-                runs = np.arange(-(-len(rows) // _WINDOW))
-                kept = rng.choice(runs, max(1, longest // _WINDOW), replace=False)
-                rows = rows[np.isin(rows // _WINDOW, kept)]
-            found.append(self.starts[person] + rows)
-        return np.concatenate(found)
-
+from .series import Series
 
 _ON_GRID = 0.98  # the share of the rows at times that several people have
 _MOST_KNOTS, _FIRST_VISITS = 16, 10
 
 
 class Places(NamedTuple):
-    """For each row: its slot, its person's first, how many of their rows are before it, and all."""
+    """Where each row lies in time, and among its person's rows."""
 
     slot: np.ndarray
-    first: np.ndarray
-    turn: np.ndarray
-    length: np.ndarray
+    first: np.ndarray  # the slot of the person's first row
+    cumcount: np.ndarray  # how many earlier rows the person has
+    length: np.ndarray  # how many rows the person has
 
     @classmethod
     def of(cls, series: Series, slots: np.ndarray, rows: np.ndarray) -> "Places":
@@ -128,22 +39,22 @@ class Places(NamedTuple):
     @property
     def progress(self) -> np.ndarray:
         """From about -1 at a person's first row to about 1 at their last."""
-        return ((2 * self.turn + 1) / self.length - 1).astype(np.float32)
+        return ((2 * self.cumcount + 1) / self.length - 1).astype(np.float32)
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """The slots, how much time passes in each part of a week, and the course's knots."""
+    """The slots, the clock that measures gaps, and the knots of the splines over time."""
 
-    per_unit: float  # times are whole numbers of ticks, and so many are in one of their unit
+    per_unit: float  # times are counted in whole ticks: this many to one unit of the time column
     step: float  # the ticks in a slot
     grid: np.ndarray | None  # the tick of each slot, if they are not even steps
     week: np.ndarray  # the time that has passed at even points of a week, from 0 to 1
-    week_slots: float
-    last: float
-    cycles: np.ndarray  # rows of a length in ticks, and how many of it make a cycle
-    knots: np.ndarray
-    elapsed_knots: np.ndarray
+    week_slots: float  # the slots in a week
+    last: float  # the last slot that enough people reach
+    cycles: np.ndarray  # a row for each cycle, such as (the ticks in a day, 7)
+    knots: np.ndarray  # of a linear spline in the slot
+    elapsed_knots: np.ndarray  # of one in the slots since the person's first row
 
     @classmethod
     def learn(
@@ -190,10 +101,10 @@ class Timeline:
     def gaps(self, places: Places, following: np.ndarray) -> np.ndarray:
         """Return how much time passes until the following slots, and NaN after a last row."""
         gaps = self._passed(following + 0.5) - self._passed(places.slot + 0.5)
-        return np.where(places.turn + 1 < places.length, gaps.round(3), np.nan)
+        return np.where(places.cumcount + 1 < places.length, gaps.round(3), np.nan)
 
     def after(self, slots: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-        """Return the slots that are about so much later, and at least one."""
+        """Return the slots that follow these after about these gaps, and at least one later."""
         gaps = np.nan_to_num(gaps)
         if len(self.week) == 2:
             return slots + np.maximum(np.rint(gaps), 1)
@@ -203,19 +114,19 @@ class Timeline:
         return np.maximum(np.floor(weeks * self.week_slots + within), slots + 1)
 
     def basis(self, places: Places) -> np.ndarray:
-        """Return the functions of time of which a course is made."""
+        """Return the regressors of a course: splines, and dummies of first visits and cycles."""
         ticks = self._ticks(places.slot)
         parts = [
             _hats(places.slot, self.knots),
             _hats(places.slot - places.first, self.elapsed_knots),
-            places.turn[:, None] == np.arange(_FIRST_VISITS),
+            places.cumcount[:, None] == np.arange(_FIRST_VISITS),
             *((ticks // each % count)[:, None] == np.arange(count) for each, count in self.cycles),
         ]
         return np.hstack(parts, dtype=np.float32)
 
     def room(self, places: Places) -> np.ndarray:
         """Return measures of how many rows are to come, and of the slots left for them."""
-        left = places.length - 1 - places.turn
+        left = places.length - 1 - places.cumcount
         spare = np.maximum(self.last - places.slot - left, 0)
         shares = 1 / (1 + left), 1 / (1 + spare), spare / (1 + spare + left), places.progress
         return np.column_stack(shares).astype(np.float32)
@@ -274,9 +185,9 @@ def _week(
 ) -> np.ndarray:
     """Return `Timeline.week`. Between regular rows all open hours count alike."""
     parts = int(np.gcd(round(per_day), 24))
-    cells = (slots // (per_day / parts) % (7 * parts)).astype(int)
+    slot_parts = (slots // (per_day / parts) % (7 * parts)).astype(int)
     weights = np.ones(1)
-    for codes, size in ((cells // parts, 7), (cells % parts, parts)):
+    for codes, size in ((slot_parts // parts, 7), (slot_parts % parts, parts)):
         backed = count_people(codes, people, size) >= min_people
         own = np.where(regular, 1, np.bincount(codes, minlength=size))
         weights = np.outer(weights, own * backed if backed.any() else np.ones(size)).ravel()
@@ -289,110 +200,8 @@ def _knots(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _hats(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """Return the weights with which values lie between knots."""
+    """Return the basis of a linear spline: a hat function for each knot."""
     if not len(knots):
         return np.zeros((len(values), 0), dtype=np.float32)
     position = np.interp(values, knots, np.arange(len(knots))).astype(np.float32)
     return np.maximum(0, 1 - np.abs(position[:, None] - np.arange(len(knots), dtype=np.float32)))
-
-
-# --- Read the time column, and put the rows in order of person and time.
-
-_DAY = 86_400 * SECOND
-_NOTICED = 0.01  # the share of the rows from which leaving them out deserves a warning
-
-
-@dataclass(frozen=True)
-class TimeType:
-    """The type of the time column. Dates that came as text have a ``pattern``."""
-
-    kind: Number | Time | Category
-    pattern: str | None = None
-
-    @classmethod
-    def read(cls, column: pd.Series) -> tuple["TimeType", np.ndarray]:
-        """Return the type, and the times as floats."""
-        pattern = None
-        if getattr(column.dtype, "ordered", False) and is_text(column):
-            return cls(kind := Category.of(column)), kind.encode(column)
-        if is_text(column) and column.notna().any():
-            parsed = parse_dates(column)
-            if parsed is None or parsed[1].count() < column.count():
-                raise ValueError(
-                    f"time_column={column.name!r} holds text that is not dates of one format. "
-                    "Convert it with pd.to_datetime or pd.to_numeric, or to an ordered Categorical."
-                )
-            pattern, column = parsed
-        found = describe(column)
-        times = found.encode(column)
-        refuse_infinity(times[:, None], [column.name])
-        if np.isnan(times).all():
-            raise ValueError(f"time_column={column.name!r} has no values.")
-        return cls(Number(found.dtype) if isinstance(found, Boolean) else found, pattern), times
-
-    @property
-    def day(self) -> float | None:
-        """The length of a day, if the times are those of a calendar."""
-        dated = isinstance(self.kind, Time) and str(self.kind.clock).startswith("datetime")
-        return _DAY / self.kind.step if dated and isinstance(self.kind, Time) else None
-
-    def as_text(self, dates: pd.Series) -> pd.Index:
-        codes, distinct = pd.factorize(dates)
-        return distinct.strftime(self.pattern)[codes]
-
-
-class Ordered(NamedTuple):
-    """The positions of a table's rows, in order of person and time, and when each was."""
-
-    rows: np.ndarray
-    series: Series
-    times: np.ndarray
-    slots: np.ndarray
-    kind: TimeType | None = None
-    timeline: Timeline | None = None
-
-
-def put_in_order(column: pd.Series | None, people: np.ndarray, min_people: int) -> Ordered:
-    """Leave out the rows that have no time, or one that cannot be made unique."""
-    if column is None:
-        none = np.broadcast_to(0.0, len(people))
-        return Ordered(np.argsort(people, kind="stable"), _series(people), none, none)
-    kind, times = TimeType.read(column)
-    rows = np.lexsort((times, people))
-    if (undated := np.isnan(times)).any():
-        warn_data(f"{undated.sum():,} rows have no {column.name!r}, and are left out.")
-        rows = rows[~undated[rows]]
-    series, times = _series(people[rows]), times[rows]
-    check_enough_people(series.people, min_people)
-    timeline = Timeline.learn(times, series, kind.day, min_people)
-    slots = timeline.split(times)[0]
-    kept = _part_ties(slots, series)
-    if kept.all():
-        return Ordered(rows, series, times, slots, kind, timeline)
-    if 1 - kept.mean() >= _NOTICED:
-        warn_data(
-            f"{1 - kept.mean():.0%} of the rows repeat their person's {column.name!r}, and are "
-            "left out, since an invented person's times are unique. To keep them, pass a finer "
-            "time, or no time_column."
-        )
-    series = _series(series.people[kept])
-    return Ordered(rows[kept], series, times[kept], slots[kept], kind, timeline)
-
-
-def _series(people: np.ndarray) -> Series:
-    counts = np.bincount(people)
-    return Series(counts[counts > 0])
-
-
-def _part_ties(slots: np.ndarray, series: Series) -> np.ndarray:
-    """Move the rows that share a slot to those after it, and return which found one free."""
-    new = np.diff(slots, prepend=0) != 0
-    new[series.starts] = True
-    if new.all():
-        return new
-    ties = Series(np.diff(np.flatnonzero(new), append=len(new)))
-    free = np.diff(slots[new], append=0)
-    last = np.searchsorted(ties.starts, series.starts)[1:] - 1
-    free[[*last, -1]] = np.median(free[free > 0]) if (free > 0).any() else 1
-    slots += ties.index
-    return ties.index < free[ties.people]

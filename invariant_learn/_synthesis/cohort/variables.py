@@ -1,8 +1,9 @@
 """Turn columns into variables that each lie on a standard normal scale, and back.
 
-A value that many share stands for an interval of that scale. A category becomes a run of
-questions ("is it the commonest? if not, the next?"), and a value is asked for only if it is not
-missing. So one kind of distribution serves every kind of column.
+A value that many rows share stands for an interval of that scale. A category becomes a run of
+binary variables ("is it the commonest? if not, the next?"), and a column with missing values gets
+a binary variable for that first. A later variable of such a run is gated: it exists only where the
+one before is 0. So one kind of regression serves every kind of column.
 """
 
 from collections.abc import Collection, Mapping
@@ -39,7 +40,7 @@ class Variable:
     column: int
     category: float | None
     gate: int | None
-    curve: np.ndarray
+    curve: np.ndarray  # normal scores and the values at them, from `learn_marginal`
 
     @cached_property
     def _piles(self) -> tuple[np.ndarray, Scores]:
@@ -128,10 +129,10 @@ class Variables:
         return values
 
     def scores(self, values: np.ndarray) -> Scores:
-        found = np.empty((3, *values.shape), dtype=np.float32)
+        scores = np.empty((3, *values.shape), dtype=np.float32)
         for j, variable in enumerate(self.each):
-            found[:, :, j] = variable.scores(values[:, j])
-        return Scores(*found)
+            scores[:, :, j] = variable.scores(values[:, j])
+        return Scores(*scores)
 
     def values(self, scores: np.ndarray) -> np.ndarray:
         values = np.empty(scores.shape, order="F")
@@ -149,23 +150,23 @@ class Variables:
         return matrix
 
 
-def coded(matrix: np.ndarray, columns: list[int]) -> list[int]:
-    """Return those columns of few numbers that stand for categories, as an activity's code does.
+def nominal_codes(matrix: np.ndarray, columns: list[int]) -> list[int]:
+    """Return those of the columns whose numbers are codes of categories, such as activities.
 
-    The other columns then differ by its value in a way that its order does not explain.
+    The sign is that the other columns differ by the code more than its order explains.
     """
     if not columns:
         return []
     ranks = pd.DataFrame(matrix[:: len(matrix) // _GLANCE + 1]).rank()
-    ranks, found = ((ranks - ranks.mean()) / ranks.std()), []
+    ranks, nominal = ((ranks - ranks.mean()) / ranks.std()), []
     for column in columns:
         own = ranks[column].dropna()
         others = ranks.drop(columns=column).loc[own.index].fillna(0)
         explained = others.groupby(own).transform("mean").pow(2).mean().sum()
         by_order = others.mul(own, axis=0).mean().pow(2).sum()
         chance = own.nunique() * others.shape[1] / max(len(own), 1)
-        found += [column] * bool(explained > 1.1 * by_order + 0.1 + 2 * chance)
-    return found
+        nominal += [column] * bool(explained > 1.1 * by_order + 0.1 + 2 * chance)
+    return nominal
 
 
 def _asked(values: np.ndarray) -> list[float]:

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from ..._data.sampling import Draws
 from ..._table.marginal import EDGE
-from ..cohort.timeline import Series
+from ..cohort.series import Series
 from ..cohort.variables import Variable, Variables
 from .vectors import GAPS, MOST_ROWS, PACES, Shape, progress
 

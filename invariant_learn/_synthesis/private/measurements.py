@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..._warnings import warn_data
-from ..cohort.timeline import Series
+from ..cohort.series import Series
 from .budget import UNIT, Budget, PrivacyAccountant
 from .domain import Declared
 from .vectors import Statistic

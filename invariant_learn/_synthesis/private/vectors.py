@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr
 
-from ..cohort.timeline import Series
+from ..cohort.series import Series
 from ..cohort.variables import Variables
 from .domain import Declared
 
