@@ -10,8 +10,8 @@ from scipy.stats import ks_2samp
 from .._data.people import clipping_bounds, count_people
 from .._data.tables import MISSING, category_names, positions
 from .._table.find_rules import find_rules
+from .._table.identifiers import ADDRESS, Names
 from .._table.rules import rule_text
-from .._table.screening import ADDRESS, Names
 from .findings import DIFFERS, MEASURED, USE, Finding, untested
 from .panels import Panel, Panels
 from .study import CodedTable, is_quantity, quantities

@@ -11,7 +11,7 @@ import pandas as pd
 from .._data.people import count_people
 from .._data.tables import MISSING, category_names, is_text, is_time, unpacked
 from .._stats.intervals import wilson
-from .._table.screening import ADDRESS, Names, forms_of, found_in
+from .._table.identifiers import ADDRESS, Names, forms_of, found_in
 from .copies import Shown, is_long, keys, numbers_in
 from .findings import CLEAR, LEAK, RISK, UNCLEAR, Finding
 from .study import Study, counts_up, is_quantity, quantities

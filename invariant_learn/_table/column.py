@@ -1,4 +1,9 @@
-"""The values that one column of a release may take."""
+"""The values that one column of a release may take, and how drawn floats are brought onto them.
+
+A column of times may have a weekly cycle: the share of its times in each hour of the week, or for
+dates in each day. `warp` stretches the busy hours and closes the empty ones, so that a smooth model
+of the warped times keeps the cycle. Times count steps of ``scale`` seconds on the wall clock.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,66 +17,26 @@ from .._data.kinds import NANOSECONDS, SECOND, Boolean, Category, ColumnType, Nu
 from .._data.people import count_people
 from .._data.tables import numbers
 
-# --- Keep the hours of the day and the days of the week at which times fall.
-#
-# A cycle is the share of the times in each hour of the week, or for dates in each day. `warp`
-# stretches the busy ones and closes the empty ones, so a smooth model of the warped times has them
-# right. Times are counts of a step of ``scale`` seconds, on the wall clock.
-
 _HOUR, _DAY, _WEEK = 3600, 86_400, 604_800
-_CHANCE = 1e-3  # below this, an uneven spread is taken to be real
-_COVERED = 0.8  # of the rows, by hours or days that several people share
+_SIGNIFICANCE = 1e-3  # the p-value below which an uneven spread over the week is taken to be real
+_MIN_COVERAGE = 0.8  # the share of the rows that must fall in hours or days that people share
 
-
-def learn_cycle(
-    values: np.ndarray, scale: float, people: np.ndarray, min_people: int
-) -> np.ndarray | None:
-    """Return the cycle of times, or None if they are even over the week or span too little."""
-    present = ~np.isnan(values)
-    seconds, people = values[present] * scale, people[present]
-    shares = np.ones(1)
-    for unit, size in [(_DAY, 7), (_HOUR, 24)][: 1 if scale >= _DAY else 2]:
-        slots = (seconds // unit % size).astype(int)
-        counts = np.bincount(slots, minlength=size)
-        uneven = chi2.sf(counts.var() * size / counts.mean(), size - 1) < _CHANCE
-        backed = counts * (count_people(slots, people, size) >= min_people)
-        repeats = np.ptp(seconds) > 1.5 * unit * size
-        kept = uneven and repeats and backed.sum() > _COVERED * len(slots)
-        own = backed if kept else np.ones(size)
-        shares = np.outer(shares, own / own.sum()).ravel()
-    return shares if np.ptp(shares) > 0 else None
-
-
-def warp(values: np.ndarray, cycle: np.ndarray, scale: float) -> np.ndarray:
-    week, edges = _WEEK / scale, np.append(0, cycle.cumsum())
-    weeks, rest = np.divmod(values + 0.5, week)
-    return (weeks + np.interp(rest, np.linspace(0, week, len(edges)), edges)) * week
-
-
-def unwarp(values: np.ndarray, cycle: np.ndarray, scale: float) -> np.ndarray:
-    week, used = _WEEK / scale, np.flatnonzero(cycle)
-    weeks, rest = np.divmod(values / week, 1)
-    starts = (cycle.cumsum() - cycle)[used]
-    slots = (np.searchsorted(starts, rest, "right") - 1).clip(0)
-    inside = ((rest - starts[slots]) / cycle[used[slots]]).clip(0, 1 - 1e-9)
-    return weeks * week + np.floor((used[slots] + inside) * (week / len(cycle)))
-
-
-_FOLD = 0.2  # of its excess, a draw beyond a limit comes back inside. More would thin the tails
+# A draw beyond a limit comes back inside by this share of its excess. More would thin the tails.
+_REFLECTED_SHARE = 0.2
 
 
 @dataclass
 class Column:
-    """What may be released of one column."""
+    """What may be released of one column. ``kind`` converts its values to floats and back."""
 
     kind: ColumnType
     limits: tuple[float, float] | None = None  # None if no value may be released
     levels: np.ndarray | None = None  # the only numbers that it takes, if they are few
     has_gaps: bool = False
-    about_row: bool = False  # False for what describes the person, or is an identifier
+    about_row: bool = False  # False if it is constant for a person, or an identifier
     decimals: int | None = None  # of numbers that are not whole, if they are rounded
-    mirrors: tuple[bool, bool] = (False, False)  # at which limits no pile may form
-    cycle: np.ndarray | None = None  # how its times are spread over the week, see `cycles`
+    mirrors: tuple[bool, bool] = (False, False)  # reflect at the low, high limit? Else clip
+    cycle: np.ndarray | None = None  # the share of its times in each hour or day of the week
 
     @property
     def whole(self) -> bool:
@@ -85,11 +50,11 @@ class Column:
 
     @property
     def scale(self) -> float:
-        """What one of its floats counts in a rule: for times, so many seconds."""
+        """The seconds in one step of a column of times, and 1 for any other column."""
         return self.kind.step / SECOND if isinstance(self.kind, Time) else 1.0
 
     def measured(self, values: np.ndarray) -> np.ndarray:
-        """Return its floats as rules read them."""
+        """Return its floats in the units of a rule: numbers as they are, and times in seconds."""
         if not isinstance(self.kind, Time):
             return values + origin if (origin := getattr(self.kind, "origin", 0)) else values
         if getattr(pd.api.types.pandas_dtype(self.kind.clock), "tz", None) is None:
@@ -97,7 +62,7 @@ class Column:
         return numbers(self.kind.decode(values).to_frame())[:, 0]
 
     def warp(self, values: np.ndarray) -> np.ndarray:
-        """Return its floats as a model learns them."""
+        """Return its floats on the scale that a model learns, with any weekly cycle evened out."""
         return values if self.cycle is None else warp(values, self.cycle, self.scale)
 
     def postprocess(self, drawn: np.ndarray) -> np.ndarray:
@@ -107,7 +72,7 @@ class Column:
             beyond = ((drawn < low) & self.mirrors[0]) | ((drawn > high) & self.mirrors[1])
             drawn = drawn.copy()
             ends = drawn[beyond].clip(low, high)
-            drawn[beyond] = mirrored(ends + _FOLD * (drawn[beyond] - ends), low, high)
+            drawn[beyond] = mirrored(ends + _REFLECTED_SHARE * (drawn[beyond] - ends), low, high)
         if self.cycle is not None:
             drawn = unwarp(drawn, self.cycle, self.scale)
         return self.snap(drawn)
@@ -145,7 +110,43 @@ class Column:
 
 
 def mirrored(values: np.ndarray, low: Any, high: Any) -> np.ndarray:
-    """Fold values back between two limits, which unlike clipping leaves no pile on them."""
+    """Reflect values back between two limits. Unlike clipping, this puts no mass on a limit."""
     width = np.maximum(high - low, 1e-300)
     folded = low + np.abs((values - high) % (2 * width) - width)
     return np.where((values < low) | (values > high), folded, values)
+
+
+def learn_cycle(
+    values: np.ndarray, scale: float, people: np.ndarray, min_people: int
+) -> np.ndarray | None:
+    """Return the cycle of times, or None if they are even over the week or span too little."""
+    present = ~np.isnan(values)
+    seconds, people = values[present] * scale, people[present]
+    shares = np.ones(1)
+    for unit, size in [(_DAY, 7), (_HOUR, 24)][: 1 if scale >= _DAY else 2]:
+        slots = (seconds // unit % size).astype(int)
+        counts = np.bincount(slots, minlength=size)
+        uneven = chi2.sf(counts.var() * size / counts.mean(), size - 1) < _SIGNIFICANCE
+        shared_counts = counts * (count_people(slots, people, size) >= min_people)
+        repeats = np.ptp(seconds) > 1.5 * unit * size
+        kept = uneven and repeats and shared_counts.sum() > _MIN_COVERAGE * len(slots)
+        weights = shared_counts if kept else np.ones(size)
+        shares = np.outer(shares, weights / weights.sum()).ravel()
+    return shares if np.ptp(shares) > 0 else None
+
+
+def warp(values: np.ndarray, cycle: np.ndarray, scale: float) -> np.ndarray:
+    """Return times on a scale where each hour or day is as long as its share of the cycle."""
+    week, edges = _WEEK / scale, np.append(0, cycle.cumsum())
+    weeks, rest = np.divmod(values + 0.5, week)
+    return (weeks + np.interp(rest, np.linspace(0, week, len(edges)), edges)) * week
+
+
+def unwarp(values: np.ndarray, cycle: np.ndarray, scale: float) -> np.ndarray:
+    """Undo `warp`, and round down to whole steps."""
+    week, used = _WEEK / scale, np.flatnonzero(cycle)
+    weeks, rest = np.divmod(values / week, 1)
+    starts = (cycle.cumsum() - cycle)[used]
+    slots = (np.searchsorted(starts, rest, "right") - 1).clip(0)
+    inside = ((rest - starts[slots]) / cycle[used[slots]]).clip(0, 1 - 1e-9)
+    return weeks * week + np.floor((used[slots] + inside) * (week / len(cycle)))

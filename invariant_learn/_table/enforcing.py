@@ -1,6 +1,7 @@
-"""Mend drawn rows until each keeps every rule, with its values still ones that may be released.
+"""Repair drawn rows until each keeps every rule, using only values that may be released.
 
-Rows are the floats of each column's kind. The result depends on nothing but them.
+The rules are applied in turn, for a few passes, each moving the rows that break it. A row that
+still breaks one copies the values of another drawn row. No real row is read.
 """
 
 import zlib
@@ -15,9 +16,9 @@ from .._data.kinds import Category
 from .column import Column, mirrored
 from .rules import Linear, Lookup, Rule, calendar, precision_of
 
-_PASSES = 12  # mending one rule may break another
+_PASSES = 12  # repairing one rule may break another
 _GENTLE_PASSES = 8  # so many leave the fixed columns alone
-_SPARE_ROWS = 512
+_TRIAL_ROWS = 512
 
 
 class ImpossibleRulesError(ValueError):
@@ -31,70 +32,75 @@ class ImpossibleRulesError(ValueError):
 def enforce(
     drawn: np.ndarray, columns: list[Column], rules: list[Rule], fixed: Collection[int] = ()
 ) -> None:
-    """Mend rows in place. A rule moves the ``fixed`` columns only where nothing else helps."""
-    for linked in _linked(rules, len(columns)):
-        broken = _mend_all(drawn.T, columns, linked, fixed)
+    """Repair rows in place. A rule moves the ``fixed`` columns only where nothing else helps."""
+    for connected in _connected_rules(rules, len(columns)):
+        broken = _repair_rows(drawn.T, columns, connected, fixed)
         if len(broken):  # these take the values of a row that keeps the rules, but not its gaps
-            used, donors = [i for r in linked for i in r.columns], np.delete(drawn, broken, axis=0)
+            used, donors = (
+                [i for r in connected for i in r.columns],
+                np.delete(drawn, broken, axis=0),
+            )
             donors = donors[np.argsort(np.isnan(donors[:, used]).sum(1), kind="stable")]
-            donors = donors[: len(broken)].T if donors.size else spare_rows(columns, linked)
+            donors = donors[: len(broken)].T if donors.size else _feasible_rows(columns, connected)
             for i in set(used):
                 gaps = np.isnan(drawn[broken, i])
                 drawn[broken, i] = np.where(gaps, np.nan, np.resize(donors[i], len(broken)))
 
 
-def spare_rows(columns: list[Column], rules: list[Rule]) -> np.ndarray:
+def check_feasible(columns: list[Column], rules: list[Rule]) -> None:
+    """Raise `ImpossibleRulesError` unless the rules can hold together."""
+    for connected in _connected_rules(rules, len(columns)):
+        _feasible_rows(columns, connected)
+
+
+def _feasible_rows(columns: list[Column], rules: list[Rule]) -> np.ndarray:
     """Return values, a row for each column, that keep the rules. Raise if none are found."""
-    rng, values = np.random.default_rng(0), np.full((len(columns), _SPARE_ROWS), np.nan)
+    rng, values = np.random.default_rng(0), np.full((len(columns), _TRIAL_ROWS), np.nan)
     for i in sorted({i for rule in rules for i in rule.columns}):
         low, high = columns[i].limits or (np.nan, np.nan)
-        values[i] = columns[i].snap(low + (high - low) * rng.random(_SPARE_ROWS))
-    broken = _mend_all(values, columns, rules, ())
-    if len(broken) == _SPARE_ROWS:
+        values[i] = columns[i].snap(low + (high - low) * rng.random(_TRIAL_ROWS))
+    broken = _repair_rows(values, columns, rules, ())
+    if len(broken) == _TRIAL_ROWS:
         raise ImpossibleRulesError(rules)
     return np.delete(values, broken, axis=1)
 
 
-def check_feasible(columns: list[Column], rules: list[Rule]) -> None:
-    """Raise `ImpossibleRulesError` unless the rules can hold together."""
-    for linked in _linked(rules, len(columns)):
-        spare_rows(columns, linked)
-
-
-def _linked(rules: list[Rule], width: int) -> list[list[Rule]]:
+def _connected_rules(rules: list[Rule], width: int) -> list[list[Rule]]:
     """Split rules into sets that share no column."""
     if not rules:
         return []
     ends = np.array([(rule.columns[0], i) for rule in rules for i in rule.columns]).T
     graph = sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(width, width))
-    parts = connected_components(graph, directed=False)[1]
-    found: dict[int, list[Rule]] = {}
+    components = connected_components(graph, directed=False)[1]
+    by_component: dict[int, list[Rule]] = {}
     for rule in rules:
-        found.setdefault(parts[rule.columns[0]], []).append(rule)
-    return list(found.values())
+        by_component.setdefault(components[rule.columns[0]], []).append(rule)
+    return list(by_component.values())
 
 
-def _mend_all(
+def _repair_rows(
     values: np.ndarray, columns: list[Column], rules: list[Rule], fixed: Collection[int]
 ) -> np.ndarray:
-    """Mend values, a row for each column, and return the positions that stay broken."""
+    """Repair values, a row for each column, and return the positions that stay broken."""
     used = sorted({i for rule in rules for i in rule.columns})
     place, active = {column: i for i, column in enumerate(used)}, np.arange(values.shape[1])
     part = values[used]
-    menders = [
-        _Sum(rule, own) if isinstance(rule, Linear) else _Table(rule, own)
+    repairers = [
+        _LinearRepairer(rule, own) if isinstance(rule, Linear) else _LookupRepairer(rule, own)
         for rule, own in ((rule, [columns[i] for i in rule.columns]) for rule in rules)
     ]
-    for turn in range(_PASSES + 1):  # the last one only looks
+    for n_passes in range(_PASSES + 1):  # the last one only looks
         touched = np.zeros(len(active), dtype=bool)
-        for rule, mender in zip(rules, menders, strict=True):
+        for rule, repairer in zip(rules, repairers, strict=True):
             at = [place[i] for i in rule.columns]
-            broken = np.flatnonzero(mender.fails(part[at]))
+            broken = np.flatnonzero(repairer.fails(part[at]))
             touched[broken] = True
-            if len(broken) and turn < _PASSES:
-                free = np.array([i not in fixed or turn >= _GENTLE_PASSES for i in rule.columns])
+            if len(broken) and n_passes < _PASSES:
+                free = np.array(
+                    [i not in fixed or n_passes >= _GENTLE_PASSES for i in rule.columns]
+                )
                 where = np.ix_(np.array(at), broken)
-                part[where] = mender.mend(part[where], free | ~free.any(), turn, part[at])
+                part[where] = repairer.repair(part[where], free | ~free.any(), n_passes, part[at])
         active, part = active[touched], part[:, touched]
         values[np.ix_(np.array(used), active)] = part
         if not len(active):
@@ -102,8 +108,8 @@ def _mend_all(
     return active
 
 
-class _Sum:
-    """Mends a `Linear` rule."""
+class _LinearRepairer:
+    """Repairs a `Linear` rule."""
 
     def __init__(self, rule: Linear, columns: list[Column]) -> None:
         self.rule, self.columns, self.is_equality = rule, columns, rule.relation == "=="
@@ -122,43 +128,51 @@ class _Sum:
         return self.rule.fails(self._measured(values), self.precision)
 
     def _measured(self, values: np.ndarray) -> list[np.ndarray]:
-        found = (column.measured(own) for column, own in zip(self.columns, values, strict=True))
-        return [np.nan_to_num(v) if part else v for v, part in zip(found, self.parts, strict=True)]
+        measured = (
+            column.measured(floats) for column, floats in zip(self.columns, values, strict=True)
+        )
+        return [
+            np.nan_to_num(v) if part else v for v, part in zip(measured, self.parts, strict=True)
+        ]
 
-    def mend(
-        self, values: np.ndarray, free: np.ndarray, turn: int, batch: np.ndarray
+    def repair(
+        self, values: np.ndarray, free: np.ndarray, n_passes: int, batch: np.ndarray
     ) -> np.ndarray:
+        """Return ``values``, a row for each column, moved so that they keep the rule.
+
+        Only the ``free`` columns move. ``batch`` has all rows under repair, broken or not.
+        """
         flags = (self.steps == 1) & (self.slopes == 1) & (self.lows >= 0) & (self.highs <= 1)
         if flags.all() and free.all() and self.rule.bound == 1 and self.rule.relation != "<":
-            return _one_flag(values, batch, self.highs, self.is_equality, turn)
+            return _one_flag(values, batch, self.highs, self.is_equality, n_passes)
         is_total = self.is_equality and (self.slopes[1:] < 0).all() and self.slopes[0] > 0
-        if is_total and free[0] and turn == 0:
+        if is_total and free[0] and n_passes == 0:
             self._move(values, 0, self.excess(values))
-        excess = self._needed(values)
+        excess = self._required_fall(values)
         if self.rule.relation == "<" or not (self.is_equality or self.steps.min()):
-            excess *= 1.1  # a little past it, as the real rows have no pile on the bound
-        # In proportion to the distance from the lowest value, so that a pile there stays.
+            excess *= 1.1  # a little past it, as real rows do not gather on the bound
+        # In proportion to the distance from the lowest value, so that zeros stay zero.
         lows, highs, slopes = self.lows[:, None], self.highs[:, None], self.slopes[:, None]
         room = np.minimum(values - lows, np.where(excess * slopes < 0, highs - values, np.inf))
         room = np.nan_to_num(room * np.abs(slopes)) * free[:, None]
         if self.rule.is_order:  # a narrow column that gave way to a wide one would get wild values
-            spreads = np.nan_to_num(pd.DataFrame(batch[:, :_SPARE_ROWS].T).std()) * np.abs(
+            spreads = np.nan_to_num(pd.DataFrame(batch[:, :_TRIAL_ROWS].T).std()) * np.abs(
                 self.slopes
             )
             room = (room > 0) * (spreads[:, None] + 1e-12) ** 2
         for i, share in enumerate(room / room.sum(0).clip(1e-300)):
             self._move(values, i, excess * share)
         for i in np.lexsort((self.lows - self.highs, -self.steps)):  # the finest takes the rest
-            if free[i] and (rest := self._needed(values)).any():
+            if free[i] and (rest := self._required_fall(values)).any():
                 self._move(values, i, rest, side=0 if self.is_equality else -np.sign(slopes[i, 0]))
         return values
 
-    def _needed(self, values: np.ndarray) -> np.ndarray:
+    def _required_fall(self, values: np.ndarray) -> np.ndarray:
         """Return how far each sum has to fall."""
         excess = self.excess(values)
         if not self.is_equality:
-            min_people = self.steps.min() or 1e-6 * np.nanmin(self.highs - self.lows, initial=1)
-            excess = np.maximum(excess + min_people * (self.rule.relation == "<"), min_people)
+            smallest_step = self.steps.min() or 1e-6 * np.nanmin(self.highs - self.lows, initial=1)
+            excess = np.maximum(excess + smallest_step * (self.rule.relation == "<"), smallest_step)
         return np.where(self.fails(values), excess, 0)
 
     def _move(self, values: np.ndarray, i: int, fall: np.ndarray, side: int = 0) -> None:
@@ -167,10 +181,10 @@ class _Sum:
 
 
 def _one_flag(
-    values: np.ndarray, batch: np.ndarray, highs: np.ndarray, needs_one: bool, turn: int
+    values: np.ndarray, batch: np.ndarray, highs: np.ndarray, needs_one: bool, n_passes: int
 ) -> np.ndarray:
     """Leave one flag on in each row, so that the batch keeps as many of each as were drawn."""
-    rng = np.random.default_rng([zlib.crc32(batch.tobytes()), turn])
+    rng = np.random.default_rng([zlib.crc32(batch.tobytes()), n_passes])
     if not needs_one:
         chosen = (np.nan_to_num(values) * rng.random(values.shape)).argmax(0)
     else:
@@ -181,8 +195,8 @@ def _one_flag(
     return np.where(np.isnan(values), np.nan, np.arange(len(values))[:, None] == chosen)
 
 
-class _Table:
-    """Mends a `Lookup`. A key that has no entry moves into the nearest one."""
+class _LookupRepairer:
+    """Repairs a `Lookup`. A key that has no entry moves into the nearest one."""
 
     def __init__(self, rule: Lookup, columns: list[Column]) -> None:
         self.part, (self.key, value) = rule.part, columns
@@ -205,11 +219,11 @@ class _Table:
         outside = ((keys < self.lows[entries]) | (keys > self.highs[entries])) & (not self.part)
         return (outside | (values[1] != self.values[entries])) & ~np.isnan(values).any(0)
 
-    def mend(
-        self, values: np.ndarray, free: np.ndarray, turn: int, batch: np.ndarray
+    def repair(
+        self, values: np.ndarray, free: np.ndarray, n_passes: int, batch: np.ndarray
     ) -> np.ndarray:
         keys, entries = values[0], self._nearest(values[0])
-        if not self.part and free[0] and (not free[1] or turn % 3 == 2):  # another rule set it
+        if not self.part and free[0] and (not free[1] or n_passes % 3 == 2):  # another rule set it
             for value in np.intersect1d(values[1], self.values):
                 own, rows = np.flatnonzero(self.values == value), values[1] == value
                 entries[rows] = own[(entries[rows] + np.arange(rows.sum())) % len(own)]

@@ -1,20 +1,20 @@
-"""One column's distribution."""
+"""Estimate one column's distribution, with several people behind every part of it.
+
+The result is a quantile function of a standard normal, called a curve: an array of two rows, normal
+scores and the column's values, for ``np.interp``. It mixes point masses, such as the zeros of a
+count, which are flat stretches of the curve, with a continuous part that is linear between knots.
+"""
 
 import numpy as np
 from scipy.special import ndtri
 
 from .._data.people import clipping_bounds, count_people, has_people
 
-# --- One column's distribution, with several people behind every part of it.
-#
-# It is held as a curve from a standard normal to the column's values: an array of two rows, for
-# ``np.interp``. A value that many share, such as a pile at zero, is a flat stretch of the curve.
-
 EDGE = 5.0  # the curves end this many standard deviations out
-_PILE = 0.01  # the share of the rows from which a value is kept exactly
-_FAR = 10  # usual gaps between values
+_MIN_POINT_MASS = 0.01  # the share of the rows from which a value is kept exactly
+_ISOLATED = 10  # a value so many median gaps from both its neighbours is kept exactly
 _FEW_VALUES = 32  # up to so many, each is kept exactly
-_CUTS = np.array([0.003, 0.01, 0.025, *np.linspace(0.05, 0.95, 19), 0.975, 0.99, 0.997])
+_KNOT_QUANTILES = np.array([0.003, 0.01, 0.025, *np.linspace(0.05, 0.95, 19), 0.975, 0.99, 0.997])
 
 
 def learn_marginal(
@@ -26,27 +26,48 @@ def learn_marginal(
     new = np.diff(values, prepend=np.nan) != 0
     distinct, codes = values[new], new.cumsum() - 1
     mass = np.bincount(codes, weights)
-    piled = count_people(codes, people, len(distinct)) >= min_people
-    if not discrete and len(distinct) > _FEW_VALUES and piled.any():
-        piled &= (mass >= _PILE * mass.sum()) | _stand_out(distinct, np.bincount(codes))
-    rest = ~piled[codes]
-    spread = None if discrete else _spread(values[rest], people[rest], weights[rest], min_people)
-    if spread is None and not piled.any():
+    is_point_mass = count_people(codes, people, len(distinct)) >= min_people
+    if not discrete and len(distinct) > _FEW_VALUES and is_point_mass.any():
+        is_point_mass &= (mass >= _MIN_POINT_MASS * mass.sum()) | _stand_out(
+            distinct, np.bincount(codes)
+        )
+    rest = ~is_point_mass[codes]
+    continuous = (
+        None
+        if discrete
+        else _continuous_part(values[rest], people[rest], weights[rest], min_people)
+    )
+    if continuous is None and not is_point_mass.any():
         return None
-    return _merge(distinct[piled], mass[piled], spread, weights[rest].sum())
+    return _mixture_curve(
+        distinct[is_point_mass], mass[is_point_mass], continuous, weights[rest].sum()
+    )
+
+
+def normal_scores(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the mean of the standard normal over each value's share of the rows, 0 if missing."""
+    present, scores = ~np.isnan(values), np.zeros(len(values))
+    if present.any():
+        codes = np.unique(values[present], return_inverse=True)[1]
+        mass = np.bincount(codes, weights[present]) / weights[present].sum()
+        density = np.exp(-(ndtri(mass.cumsum()[:-1]) ** 2) / 2) / np.sqrt(2 * np.pi)
+        scores[present] = (-np.diff(density, prepend=0, append=0) / mass)[codes]
+    return scores
 
 
 def _stand_out(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Mark the values that are far commoner than their neighbours, or lie far from both."""
     around = np.convolve(np.pad(counts, 2, "reflect"), [0.25, 0.25, 0, 0.25, 0.25], "valid")
     gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
-    return (counts >= 3 * around + 2) | (np.minimum(gaps[1:], gaps[:-1]) > _FAR * np.median(gaps))
+    return (counts >= 3 * around + 2) | (
+        np.minimum(gaps[1:], gaps[:-1]) > _ISOLATED * np.median(gaps)
+    )
 
 
-def _spread(
+def _continuous_part(
     ordered: np.ndarray, people: np.ndarray, weights: np.ndarray, min_people: int
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """Return some values, and the share of the rows below each. Between two are several people."""
+    """Return knots, and the share of the rows below each. Several people lie between two knots."""
     limits = clipping_bounds(ordered, people, min_people)
     if limits is None:
         return None
@@ -55,9 +76,9 @@ def _spread(
         return np.array([low, low]), np.array([0.0, 1.0])
     below = np.concatenate([[0], weights.cumsum() / weights.sum()])
     first, last = np.searchsorted(ordered, low), np.searchsorted(ordered, high, "right")
-    ends = np.searchsorted(below, _CUTS)
+    ends = np.searchsorted(below, _KNOT_QUANTILES)
     changes = np.flatnonzero(np.diff(people, append=-1)) + 1
-    if 4 * len(changes) < len(people):  # each has nearly one value, and a bend there would show it
+    if 4 * len(changes) < len(people):  # people hardly overlap: a knot must not mark one of them
         ends = changes[np.searchsorted(changes, ends).clip(max=len(changes) - 1)]
     ends = np.searchsorted(ordered, ordered[ends - 1], "right")
     cuts = [first]
@@ -71,8 +92,32 @@ def _spread(
     return points, below[[*cuts, last]]
 
 
+def _mixture_curve(
+    atoms: np.ndarray,
+    mass: np.ndarray,
+    continuous: tuple[np.ndarray, np.ndarray] | None,
+    continuous_mass: float,
+) -> np.ndarray:
+    """Return the curve of point masses at ``atoms``, mixed with a `_continuous_part`."""
+    points, before, after = atoms, np.zeros(len(atoms)), np.zeros(len(atoms))
+    mass_below = np.concatenate([[0], mass.cumsum()])
+    if continuous is not None:
+        inner, below = continuous[0], continuous[1] * continuous_mass
+        z = _probit(
+            (below + mass_below[np.searchsorted(atoms, inner)]) / (continuous_mass + mass_below[-1])
+        )
+        inner, below = _with_tails(inner, z), np.concatenate([[0], below, [continuous_mass]])
+        before = np.concatenate([np.interp(atoms, inner, below), below])
+        points, after = np.concatenate([atoms, inner]), before.copy()
+    before += mass_below[np.searchsorted(atoms, points)]
+    after += mass_below[np.searchsorted(atoms, points, "right")]
+    shares, values = np.concatenate([before, after]) / after.max(), np.tile(points, 2)
+    points = np.unique(shares + 1j * values)  # sorts pairs, and far quicker than along an axis
+    return np.vstack([_probit(points.real), np.sort(points.imag)])
+
+
 def _with_tails(points: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """Add two ends that no row gives away: they continue the slope, as a normal's tails would."""
+    """Add two outer knots by continuing the slope, as a normal's tails would. No row sets them."""
     ends, middle = points[[0, -1]], np.interp(z[[0, -1]].mean(), z, points)
     slopes = np.abs(ends - middle) / max((z[-1] - z[0]) / 2, 0.5)
     low, high = ends + slopes * (np.array([-EDGE, EDGE]) - z[[0, -1]])
@@ -81,36 +126,3 @@ def _with_tails(points: np.ndarray, z: np.ndarray) -> np.ndarray:
 
 def _probit(shares: np.ndarray) -> np.ndarray:
     return ndtri(shares.clip(0, 1)).clip(-EDGE, EDGE)
-
-
-def _merge(
-    piles: np.ndarray,
-    mass: np.ndarray,
-    spread: tuple[np.ndarray, np.ndarray] | None,
-    spread_mass: float,
-) -> np.ndarray:
-    """Return the curve of a mixture of exact values and a spread."""
-    points, before, after = piles, np.zeros(len(piles)), np.zeros(len(piles))
-    piled = np.concatenate([[0], mass.cumsum()])
-    if spread is not None:
-        inner, below = spread[0], spread[1] * spread_mass
-        z = _probit((below + piled[np.searchsorted(piles, inner)]) / (spread_mass + piled[-1]))
-        inner, below = _with_tails(inner, z), np.concatenate([[0], below, [spread_mass]])
-        before = np.concatenate([np.interp(piles, inner, below), below])
-        points, after = np.concatenate([piles, inner]), before.copy()
-    before += piled[np.searchsorted(piles, points)]
-    after += piled[np.searchsorted(piles, points, "right")]
-    shares, values = np.concatenate([before, after]) / after.max(), np.tile(points, 2)
-    points = np.unique(shares + 1j * values)  # sorts pairs, and far quicker than along an axis
-    return np.vstack([_probit(points.real), np.sort(points.imag)])
-
-
-def normal_scores(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the mean of the standard normal over each value's share of the rows, 0 if missing."""
-    present, found = ~np.isnan(values), np.zeros(len(values))
-    if present.any():
-        codes = np.unique(values[present], return_inverse=True)[1]
-        mass = np.bincount(codes, weights[present]) / weights[present].sum()
-        density = np.exp(-(ndtri(mass.cumsum()[:-1]) ** 2) / 2) / np.sqrt(2 * np.pi)
-        found[present] = (-np.diff(density, prepend=0, append=0) / mass)[codes]
-    return found

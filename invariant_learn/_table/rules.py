@@ -1,4 +1,9 @@
-"""Rules as users write and read them. No text is ever evaluated, and no data is needed."""
+"""The two forms of rule that a row can keep, and their text as users write it.
+
+`Linear` covers orders and sums, and `Lookup` a column that determines another. A rule names its
+columns by position, and counts times and durations in seconds. A row that lacks one of a rule's
+values does not break it. Texts are parsed with regular expressions, and never evaluated.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,13 +18,19 @@ from .._data.kinds import SECOND, Time, describe
 from .._data.people import clipping_bounds, count_people
 from .._data.tables import category_names, is_text, is_time, numbers
 
-# --- The two forms of rule, and which rows of a table break them.
-#
-# Columns are named by position. Times and durations count in seconds. A row that lacks one of a
-# rule's values does not break it.
-
 CALENDAR = ("weekday", "hour", "month")
-_COVERED = 0.9  # of the rows, by keys that several people share
+_MIN_COVERAGE = 0.9  # the share of the rows that must have a key that several people share
+
+_WORD = r"[^\W\d]\w*"
+_NAME = rf"`(?:[^`]|``)*`|{_WORD}"
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_TERM = re.compile(rf"\s*([-+]?)\s*(?:(?:({_NUMBER})\s*\*\s*)?({_NAME})|({_NUMBER}))\s*")
+_RELATION = re.compile(r"<=|>=|==|<|>|=")
+_LOOKUP = re.compile(rf"\s*({_NAME})(?:\.({'|'.join(CALENDAR)}))?\s*->\s*({_NAME})\s*")
+_EXAMPLES = (
+    "Write rules such as 'start <= end', 'total == p + q', 'a + b + c <= 1440' or 'code -> name', "
+    "with backticks round a name that is not one word."
+)
 
 
 @dataclass(frozen=True)
@@ -52,8 +63,8 @@ class Linear:
 
     def broken(self, table: pd.DataFrame) -> np.ndarray:
         """Say which rows break it."""
-        own = table.iloc[:, self.columns]
-        return self.fails(numbers(own).T, precision_of(own.dtypes))
+        columns = table.iloc[:, self.columns]
+        return self.fails(numbers(columns).T, precision_of(columns.dtypes))
 
 
 @dataclass(frozen=True)
@@ -84,30 +95,30 @@ class Lookup:
         shared = are_shared(pd.factorize(rows["key"])[0], people[known], min_people)
         ranged = keys.dtype != object and not self.part and not shared
         if not ranged:
-            behind = rows.groupby(["key", "value"])["person"].nunique()
-            behind = behind[behind >= min_people].sort_values(ascending=False, kind="stable")
-            usual = behind.reset_index().drop_duplicates("key")
-            entries = list(zip(usual["key"], usual["key"], usual["value"], strict=True))
+            n_people = rows.groupby(["key", "value"])["person"].nunique()
+            n_people = n_people[n_people >= min_people].sort_values(ascending=False, kind="stable")
+            commonest = n_people.reset_index().drop_duplicates("key")
+            entries = list(zip(commonest["key"], commonest["key"], commonest["value"], strict=True))
         else:
             entries = [
                 (*limits, value)
-                for value, own in rows.groupby("value")
+                for value, of_value in rows.groupby("value")
                 if (
                     limits := clipping_bounds(
-                        own["key"].to_numpy(), own["person"].to_numpy(), min_people
+                        of_value["key"].to_numpy(), of_value["person"].to_numpy(), min_people
                     )
                 )
             ]
         entries.sort(key=lambda entry: entry[0])
-        lows, highs, found = ([entry[i] for entry in entries] for i in range(3))
-        return replace(self, lows=lows, highs=highs, values=found, ranged=bool(ranged))
+        lows, highs, entry_values = ([entry[i] for entry in entries] for i in range(3))
+        return replace(self, lows=lows, highs=highs, values=entry_values, ranged=bool(ranged))
 
     def entries(self, keys: np.ndarray) -> np.ndarray:
         """Return the entry of each key, or -1."""
         if not self.lows or keys.dtype == object or isinstance(self.lows[0], str):
             return pd.Index(self.lows, dtype=object).get_indexer(keys)
-        found = np.searchsorted(self.lows, keys, "right") - 1
-        return np.where(keys <= np.array(self.highs)[found], found, -1)
+        entries = np.searchsorted(self.lows, keys, "right") - 1
+        return np.where(keys <= np.array(self.highs)[entries], entries, -1)
 
     def broken(self, table: pd.DataFrame) -> np.ndarray:
         """Say which rows break it."""
@@ -123,7 +134,7 @@ Rule = Linear | Lookup
 def are_shared(codes: np.ndarray, people: np.ndarray, min_people: int) -> bool:
     """Say whether nearly all rows that have a code have one that enough people share."""
     shared = count_people(codes, people)[codes[codes >= 0]] >= min_people
-    return bool(shared.sum() >= _COVERED * len(shared))
+    return bool(shared.sum() >= _MIN_COVERAGE * len(shared))
 
 
 def precision_of(dtypes: Any) -> float:
@@ -151,18 +162,6 @@ def calendar(seconds: np.ndarray, part: str) -> np.ndarray:
     return seconds
 
 
-_WORD = r"[^\W\d]\w*"
-_NAME = rf"`(?:[^`]|``)*`|{_WORD}"
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_TERM = re.compile(rf"\s*([-+]?)\s*(?:(?:({_NUMBER})\s*\*\s*)?({_NAME})|({_NUMBER}))\s*")
-_RELATION = re.compile(r"<=|>=|==|<|>|=")
-_LOOKUP = re.compile(rf"\s*({_NAME})(?:\.({'|'.join(CALENDAR)}))?\s*->\s*({_NAME})\s*")
-_EXAMPLES = (
-    "Write rules such as 'start <= end', 'total == p + q', 'a + b + c <= 1440' or 'code -> name', "
-    "with backticks round a name that is not one word."
-)
-
-
 def parse_rules(texts: Iterable[str], names: Sequence[Any]) -> list[Rule]:
     """Return the rules that texts state about the columns of these names."""
     positions = {str(name): position for position, name in enumerate(names)}
@@ -170,9 +169,9 @@ def parse_rules(texts: Iterable[str], names: Sequence[Any]) -> list[Rule]:
     for text in texts:
         if not isinstance(text, str):
             raise ValueError(f"Each rule must be a text, not {text!r}. {_EXAMPLES}")
-        if found := _LOOKUP.fullmatch(text):
-            columns = [_position(found[i], positions, text) for i in (1, 3)]
-            rules.append(Lookup(columns, found[2] or ""))
+        if lookup := _LOOKUP.fullmatch(text):
+            columns = [_position(lookup[i], positions, text) for i in (1, 3)]
+            rules.append(Lookup(columns, lookup[2] or ""))
         else:
             rules += _comparisons(text, positions)
     return rules
@@ -180,13 +179,13 @@ def parse_rules(texts: Iterable[str], names: Sequence[Any]) -> list[Rule]:
 
 def rule_text(rule: Rule, names: Sequence[Any]) -> str:
     """Return a rule in the form that `parse_rules` reads."""
-    own = [_quoted(str(names[position])) for position in rule.columns]
+    quoted = [_quoted(str(names[position])) for position in rule.columns]
     if isinstance(rule, Lookup):
-        return f"{own[0]}{'.' + rule.part if rule.part else ''} -> {own[1]}"
+        return f"{quoted[0]}{'.' + rule.part if rule.part else ''} -> {quoted[1]}"
     left, right = (
         [
             name if abs(weight) == 1 else f"{abs(weight):.15g} * {name}"
-            for name, weight in zip(own, rule.weights, strict=True)
+            for name, weight in zip(quoted, rule.weights, strict=True)
             if weight * side > 0
         ]
         for side in (1, -1)
@@ -197,20 +196,6 @@ def rule_text(rule: Rule, names: Sequence[Any]) -> str:
     bound = f" {'-' if rule.bound < 0 else '+'} {abs(rule.bound):.15g}" if rule.bound else ""
     other = " + ".join(right) + bound if right else f"{rule.bound:.15g}"
     return f"{' + '.join(left)} {rule.relation} {other}"
-
-
-def _quoted(name: str) -> str:
-    return name if re.fullmatch(_WORD, name) else f"`{name.replace('`', '``')}`"
-
-
-def _position(token: str, positions: dict[str, int], text: str) -> int:
-    name = token[1:-1].replace("``", "`") if token.startswith("`") else token
-    if name not in positions:
-        raise ValueError(
-            f"The rule {text!r} names {name!r}, which is not among the columns "
-            f"{list(positions)[:20]}. {_EXAMPLES}"
-        )
-    return positions[name]
 
 
 def _comparisons(text: str, positions: dict[str, int]) -> list[Linear]:
@@ -243,3 +228,17 @@ def _comparisons(text: str, positions: dict[str, int]) -> list[Linear]:
         sign = "==" if sign == "=" else sign.replace(">", "<")
         rules.append(Linear(columns, [net[i] for i in columns], sign, 0.0 - net.get(None, 0)))
     return rules
+
+
+def _position(token: str, positions: dict[str, int], text: str) -> int:
+    name = token[1:-1].replace("``", "`") if token.startswith("`") else token
+    if name not in positions:
+        raise ValueError(
+            f"The rule {text!r} names {name!r}, which is not among the columns "
+            f"{list(positions)[:20]}. {_EXAMPLES}"
+        )
+    return positions[name]
+
+
+def _quoted(name: str) -> str:
+    return name if re.fullmatch(_WORD, name) else f"`{name.replace('`', '``')}`"

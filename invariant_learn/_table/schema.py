@@ -1,4 +1,9 @@
-"""What may be released of each column, and the way from a table to floats and back."""
+"""The schema of a release, which converts a table to floats for a model, and drawn floats back.
+
+`ReleaseSchema.learn` hides identifiers (identifiers.py), decides which values of each column
+enough people share (screening.py), and chooses the rules (find_rules.py) and spans (spans.py).
+`TableBuilder` gives the drawn floats the types of the real columns.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,112 +12,16 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from .._data.kinds import Boolean, Category, ColumnType, Number, Time
+from .._data.kinds import Boolean, Category, ColumnType, Number
 from .._data.tables import is_text, refuse_infinity
 from .._warnings import warn_privacy
 from .column import Column
 from .enforcing import enforce
-from .find_rules import choose_rules, split_auto
-from .rules import Linear, Rule, rule_text
-from .screening import WARNINGS, Names, blank, is_identifier, screen, screen_quantity
-
-# --- An end that follows its start closely is learned as the distance from it, which so survives.
-
-_CLOSE_TIMES, _CLOSE_NUMBERS = 0.7, 0.1  # the distance's spread, over that of the end
-_LONG = 2 * 86_400  # after so many seconds, an end has hours of its own
-_MOST_NARROWED = 0.1  # of a start's range, to leave room for the longest distance
-
-
-@dataclass(frozen=True)
-class Span:
-    """The positions of two columns, and what may be released of the distance between them."""
-
-    start: int
-    end: int
-    distance: Column
-
-    def base(self, starts: np.ndarray, columns: list[Column]) -> np.ndarray:
-        """Return the floats of starts on the scale on which the end is learned."""
-        start, end = columns[self.start], columns[self.end]
-        return (starts if end.cycle is None else start.warp(starts)) * (start.scale / end.scale)
-
-
-def learn_spans(
-    floats: np.ndarray,
-    people: np.ndarray,
-    min_people: int,
-    columns: list[Column],
-    rules: list[Rule],
-    as_is: Collection[int],
-) -> list[Span]:
-    """Return spans in an order in which they can be added up, and adjust their columns."""
-    spans: list[Span] = []
-    ruled = {i for r in rules if not isinstance(r, Linear) or r.relation == "==" for i in r.columns}
-    orders = [r.columns for r in rules if isinstance(r, Linear) and r.is_order]
-    taken, anchored = set(as_is), set(as_is)
-    for first, last in [*_dates(floats, columns, as_is), *(p for p in orders if p[1] not in ruled)]:
-        start, end, starts, ends = columns[first], columns[last], floats[:, first], floats[:, last]
-        known = ~np.isnan(ends)
-        if last in taken or not known.any() or np.isnan(starts[known]).any():
-            continue
-        lengths = ends - starts * (start.scale / end.scale)
-        close = _CLOSE_TIMES if isinstance(end.kind, Time) else _CLOSE_NUMBERS
-        if _spread(lengths[known]) >= close * _spread(ends[known]):
-            continue
-        if end.levels is not None and first not in anchored:
-            continue
-        if abs(np.nanmedian(lengths)) * end.scale < _LONG or len(np.unique(lengths[known])) <= 32:
-            end.cycle = None
-        lengths = end.warp(ends) - Span(first, last, end).base(starts, columns)
-        distance = screen_quantity(pd.Series(lengths.round(9)), people, min_people)[0]
-        if distance.limits is None:
-            continue
-        spans.append(Span(first, last, distance))
-        taken |= {first, last}
-        if first in anchored:
-            anchored.add(last)
-            _open_up(start, end, distance)
-        else:
-            _leave_room(start, end, distance)
-    return spans
-
-
-def _dates(floats: np.ndarray, columns: list[Column], as_is: Collection[int]) -> list[list[int]]:
-    """Pair each date with the one that it follows most closely, starting from the rows' time."""
-    clocks = [str(getattr(column.kind, "clock", "")) for column in columns]
-    dated = [i for i, c in enumerate(columns) if clocks[i].startswith("datetime") and c.limits]
-    seconds = pd.DataFrame({i: floats[:, i] * columns[i].scale for i in dated})
-    placed, pairs = [i for i in dated if i in as_is], []
-    for last in seconds.drop(columns=placed).mean().sort_values().index:
-        if placed:
-            apart = seconds[placed].sub(seconds[last], axis=0).dropna(how="all").dropna(axis=1)
-            pairs += [[int(apart.apply(_spread).idxmin()), last]] if apart.size else []
-        placed.append(last)
-    return pairs
-
-
-def _spread(values: np.ndarray) -> float:
-    return float(np.ptp(np.quantile(values, [0.05, 0.95])))
-
-
-def _open_up(start: Column, end: Column, distance: Column) -> None:
-    """Let an end follow a start that may not move. The sum of two safe values is safe."""
-    assert start.limits
-    assert distance.limits
-    starts = np.array(start.limits) * (start.scale / end.scale)
-    low, high = starts + distance.limits + np.ptp(starts) * np.array([-1, 1])
-    end.limits, end.levels = (float(np.floor(low)), float(np.ceil(high))), None
-
-
-def _leave_room(start: Column, end: Column, distance: Column) -> None:
-    """Narrow a start's limits, so that the end's limits cut no distance short."""
-    assert start.limits
-    assert end.limits
-    assert distance.limits
-    low, high = (np.array(end.limits) - distance.limits) * (end.scale / start.scale)
-    low, high = start.snap(np.array([low]), 1)[0], start.snap(np.array([high]), -1)[0]
-    if start.levels is None and high - low > (1 - _MOST_NARROWED) * np.ptp(start.limits):
-        start.limits, start.mirrors = (float(low), float(high)), (True, True)
+from .find_rules import choose_rules
+from .identifiers import Names, blank, find_identifiers
+from .rules import Rule, rule_text
+from .screening import WARNINGS, screen
+from .spans import Span, learn_spans
 
 
 @dataclass(frozen=True)
@@ -145,38 +54,52 @@ class ReleaseSchema:
     ) -> "ReleaseSchema":
         """Describe the columns, and warn of those that cannot be released as they are.
 
-        ``rules`` and ``identifiers`` are the estimator's, and ``names`` are the people's own.
-        A rule is found though a share of ``tolerance`` of the rows break it. The columns at the
-        positions in ``as_is`` are not guessed to be identifiers, and are encoded as they are.
-        With ``keeps_people``, the model keeps what is constant for a person so.
+        Parameters
+        ----------
+        sample, people
+            The real rows, and a code for each row's person.
+        min_people, rules, identifiers
+            The estimator's parameters.
+        participants : iterable
+            The people's names or ids, which no released value may contain.
+        tolerance : float
+            The share of the rows that may break a rule that is found.
+        as_is : collection of int
+            Positions of columns that are never taken for identifiers, and are encoded as they are.
+        keeps_people : bool
+            Whether the model invents whole people, so that a person's constants stay constant.
         """
         participants = Names(participants)
-        listed, guessed = _identifiers(sample, people, min_people, identifiers, participants, as_is)
+        listed, guessed = find_identifiers(
+            sample, people, min_people, identifiers, participants, as_is
+        )
         hidden = listed | guessed
         for i in sorted(listed):
             if is_text(sample.iloc[:, i]):
                 participants.add(sample.iloc[:, i].unique())
-        found = [
+        screened = [
             (blank(values), "id" if i in guessed else None)
             if i in hidden
             else screen(values, people, min_people, participants)
             for i, (_, values) in enumerate(sample.items())
         ]
         for problem, message in WARNINGS.items():
-            own = [
-                n for n, (_, p) in zip(sample.columns.tolist(), found, strict=True) if p == problem
+            affected = [
+                n
+                for n, (_, p) in zip(sample.columns.tolist(), screened, strict=True)
+                if p == problem
             ]
-            if own and not (keeps_people and problem == "personal"):
-                warn_privacy(message.format(names=own, min_people=min_people))
-        columns = [column for column, _ in found]
+            if affected and not (keeps_people and problem == "personal"):
+                warn_privacy(message.format(names=affected, min_people=min_people))
+        columns = [column for column, _ in screened]
         for i in as_is:
             columns[i].cycle = None
         self = cls(columns)
         if any(isinstance(column.kind, Category) for column in columns):
             self._order_categories(self.floats(sample))
-        kept = choose_rules(rules, sample, people, min_people, columns, tolerance, hidden)
-        ends = learn_spans(self.floats(sample), people, min_people, columns, kept, as_is)
-        return cls(columns, kept, ends)
+        chosen_rules = choose_rules(rules, sample, people, min_people, columns, tolerance, hidden)
+        spans = learn_spans(self.floats(sample), people, min_people, columns, chosen_rules, as_is)
+        return cls(columns, chosen_rules, spans)
 
     def rule_texts(self, names: Sequence[Any]) -> list[str]:
         """Return the rules as ``rules=`` takes them."""
@@ -190,28 +113,28 @@ class ReleaseSchema:
     @property
     def discrete(self) -> np.ndarray:
         """For each encoded column, whether there is nothing between its values."""
-        own = [isinstance(c.kind, Category | Boolean) for c in self.columns]
-        return np.array(own + [True] * len(self.gapped))
+        of_columns = [isinstance(c.kind, Category | Boolean) for c in self.columns]
+        return np.array(of_columns + [True] * len(self.gapped))
 
     @property
     def about_row(self) -> np.ndarray:
-        """For each encoded column, whether it may steer which draw a row gets."""
-        own = np.array([column.about_row for column in self.columns])
-        return np.concatenate([own, own[self.gapped]])
+        """For each encoded column, whether it describes the row and not the person."""
+        of_columns = np.array([column.about_row for column in self.columns])
+        return np.concatenate([of_columns, of_columns[self.gapped]])
 
     @property
     def limits(self) -> np.ndarray:
         """The lowest and highest value of each encoded column, NaN where none is released."""
         learned = dict(enumerate(self.columns)) | {span.end: span.distance for span in self.spans}
-        own = [c.warp(np.array(c.limits or (np.nan, np.nan), float)) for c in learned.values()]
-        return np.array(own + [np.arange(2)] * len(self.gapped), dtype=float).T
+        limits = [c.warp(np.array(c.limits or (np.nan, np.nan), float)) for c in learned.values()]
+        return np.array(limits + [np.arange(2)] * len(self.gapped), dtype=float).T
 
     def encode(self, part: Any) -> np.ndarray:
-        """Return rows from `take` as a model learns them."""
+        """Return real rows as the floats that a model learns."""
         return self.to_model_scale(self.floats(part))
 
     def to_model_scale(self, values: np.ndarray) -> np.ndarray:
-        """Turn rows as `postprocess` gives them, in place, into those that a model learns."""
+        """Even out cycles and replace ends by durations, in place, in rows from `floats`."""
         bases = [span.base(values[:, span.start].copy(), self.columns) for span in self.spans]
         for i, column in enumerate(self.columns):
             if column.cycle is not None:
@@ -221,7 +144,7 @@ class ReleaseSchema:
         return values
 
     def floats(self, part: Any) -> np.ndarray:
-        """Return rows from `take` as `postprocess` gives them."""
+        """Return real rows as the floats of each column's kind, and then the flags of gaps."""
         if self._are_numbers(part):
             values = np.array(part, dtype=np.float64)
             gaps = np.isnan(values[:, self.gapped])
@@ -264,7 +187,7 @@ class ReleaseSchema:
     def _order_categories(self, encoded: np.ndarray) -> None:
         """Put unordered categories in the order in which they best follow the other columns.
 
-        The generator knows only whether one column rises with another.
+        A copula knows only whether one column rises with another.
         """
         ranks = pd.DataFrame(encoded).rank()
         ranks = ((ranks - ranks.mean()) / ranks.std()).fillna(0).to_numpy(copy=True)
@@ -283,44 +206,8 @@ class ReleaseSchema:
             ranks[known, i] = (ranks[known, i] - ranks[known, i].mean()) / ranks[known, i].std()
 
 
-def _identifiers(
-    sample: pd.DataFrame,
-    people: np.ndarray,
-    min_people: int,
-    setting: Any,
-    participants: Names,
-    as_is: Collection[int],
-) -> tuple[set[int], set[int]]:
-    """Return the positions of the identifiers that the user lists, and of those guessed."""
-    guess, names = split_auto(setting)
-    columns = sample.columns.tolist()
-    if unknown := [name for name in names if name not in columns]:
-        raise ValueError(
-            f"identifiers names {unknown}, which X does not have among its columns "
-            f"{columns[:20]}. A group column is left out already."
-        )
-    listed = {columns.index(name) for name in names}
-    return listed, {
-        i
-        for i, (_, values) in enumerate(sample.items() if guess else ())
-        if i not in listed
-        and i not in as_is
-        and is_identifier(values, people, min_people, participants)
-    }
-
-
-# --- Collect drawn floats in a table of the real columns' types.
-
-
-def _plain_dtype(kind: ColumnType) -> np.dtype | None:
-    """Return a column's dtype if numpy's own cast turns its floats into its values."""
-    dtype = pd.api.types.pandas_dtype(kind.dtype)
-    as_is = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
-    return dtype if as_is and isinstance(kind, Number) and not kind.origin else None
-
-
 class TableBuilder:
-    """The released table, filled a batch at a time with no copy of it in floats."""
+    """Collects batches of drawn floats in the real dtypes, without a full copy in floats."""
 
     def __init__(self, schema: ReleaseSchema, n_rows: int) -> None:
         self.columns = [column.kind for column in schema.columns]
@@ -349,3 +236,10 @@ class TableBuilder:
 
     def array(self) -> np.ndarray:
         return self.frame().to_numpy() if self.block is None else self.block
+
+
+def _plain_dtype(kind: ColumnType) -> np.dtype | None:
+    """Return a column's dtype if numpy's own cast turns its floats into its values."""
+    dtype = pd.api.types.pandas_dtype(kind.dtype)
+    as_is = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return dtype if as_is and isinstance(kind, Number) and not kind.origin else None

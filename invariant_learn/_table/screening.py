@@ -1,8 +1,11 @@
-"""Decide which values of a column have enough people behind them to be released."""
+"""Decide which values of a column have enough people behind them to be released.
+
+A category or a repeated number is kept if ``min_people`` people have it. Other numbers and times
+are kept within limits that so many people reach. `screen` also names what the user should be told
+of the column, as a key of `WARNINGS`.
+"""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,96 +16,7 @@ from .._data.people import clipping_bounds, count_people, is_personal
 from .._data.tables import category_names, is_text, refuse_infinity
 from .._data.text import mostly, spelled_numbers
 from .column import Column, learn_cycle
-
-# --- Recognise the columns that identify, and the values that hold a participant's name.
-
-_ID_NAME = re.compile(r"(^|[\W_])(id|ID|Id)$|[a-z](Id|ID)$|^index$|^Unnamed: 0$")
-ADDRESS = re.compile(r"[^@\s]{1,64}@[\w.-]{1,255}\.[A-Za-z]{2,24}")
-_WORD = re.compile(r"[^\W_]+")
-_EARLIEST_TIME = 10**8  # rising numbers beyond this are more likely seconds since 1970
-_LONG_NUMBER = 4  # from so many digits, a number in a text is not a participant's by chance
-_MOST_WORDS = 8  # the start of a longer text stands for it
-
-Words = tuple[str, ...]
-
-
-def forms_of(text: str) -> set[Words]:
-    """Return the words of a text, apart and joined, without case or punctuation.
-
-    What may be a name is also turned round, as from "Ann Lee" to "Lee, Ann" or back.
-    """
-    words = tuple(_WORD.findall(text.casefold()))[:_MOST_WORDS]
-    orders = {words} if words else set()
-    if len(words) in (2, 3) and "".join(words).isalpha():
-        orders |= {words[1:] + words[:1], words[-1:] + words[:-1]}
-    return orders | {("".join(order),) for order in orders}
-
-
-def _runs(text: str, lengths: Collection[int]) -> Iterator[Words]:
-    words = tuple(_WORD.findall(text.casefold()))
-    return (words[at : at + n] for n in lengths for at in range(len(words)))
-
-
-def found_in(sought: set[Words], texts: Iterable[str]) -> set[Words]:
-    """Return those runs of whole words that some text holds."""
-    lengths = set(map(len, sought))
-    return sought.intersection(run for text in texts for run in _runs(text, lengths))
-
-
-class Names:
-    """The participants' names or numbers, to be looked for in other values."""
-
-    def __init__(self, names: Iterable[Any] = ()) -> None:
-        self.words: set[Words] = set()
-        self.add(names)
-
-    def add(self, names: Iterable[Any]) -> None:
-        """Add names. Of combinations, add the whole and the part that varies most."""
-        names = list(names)
-        if names and isinstance(names[0], tuple):
-            finest = max(zip(*names, strict=True), key=lambda part: len(set(part)))
-            names = [*finest, *(" ".join(map(str, name)) for name in names)]
-        for name in category_names(pd.Series(names, dtype=object).dropna()):
-            text = "".join(_WORD.findall(name.casefold()))
-            shortest = _LONG_NUMBER if text.isdigit() else 3 if text.isalpha() else 2
-            if len(text) >= shortest:
-                self.words |= forms_of(name)
-
-    def are_in(self, texts: Sequence[str]) -> np.ndarray:
-        """Say which texts hold a whole name, in any case and with any punctuation."""
-        lengths = set(map(len, self.words))
-        return np.array([not self.words.isdisjoint(_runs(t, lengths)) for t in texts], dtype=bool)
-
-
-def is_identifier(values: pd.Series, people: np.ndarray, min_people: int, names: Names) -> bool:
-    """Guess whether a column names or numbers the rows, the sessions or the people."""
-    if is_text(values):
-        codes, texts = pd.factorize(category_names(values))
-        codes[np.asarray(values.isna())] = -1
-        behind = count_people(codes, people, len(texts))
-        # Whatever the groups say, an address is somebody's.
-        if np.mean([bool(ADDRESS.fullmatch(text)) for text in texts[:100]]) > 0.5:
-            return True
-        return 0 < behind.max() < min_people and np.mean(behind[codes[codes >= 0]] == 1) > 0.5
-    kind = describe(values)
-    if type(kind) is not Number or not kind.whole:
-        return False
-    codes, distinct = pd.factorize(kind.encode(values), sort=True)
-    if len(distinct) < 3:
-        return False
-    if _are_peoples_numbers(distinct + kind.origin, names):
-        return True
-    if np.mean(count_people(codes, people, len(distinct)) == 1) < 0.98:
-        return False
-    counting = values.is_monotonic_increasing and distinct[-1] < _EARLIEST_TIME  # even if sampled
-    return bool(_ID_NAME.search(str(values.name)) or counting or np.median(np.diff(distinct)) == 1)
-
-
-def _are_peoples_numbers(distinct: np.ndarray, names: Names) -> bool:
-    """Say whether whole numbers are the participants' own, and too scattered for a quantity."""
-    scattered = distinct[-1] - distinct[0] > 4 * len(distinct) or distinct[0] >= 10**_LONG_NUMBER
-    return scattered and names.are_in([f"{value:.0f}" for value in distinct[:100]]).mean() > 0.9
-
+from .identifiers import Names
 
 WARNINGS = {
     "id": (
@@ -131,7 +45,7 @@ WARNINGS = {
     ),
     "thin": (
         "Columns {names} are released with much of their content left out, because fewer than "
-        "{least} people are behind it. Group their values more coarsely, or drop them."
+        "{min_people} people have it. Group their values more coarsely, or drop them."
     ),
 }
 _CODE_NAME = re.compile(
@@ -140,7 +54,7 @@ _CODE_NAME = re.compile(
 _DATE = re.compile(  # from the year to the month, the day, the hour, the minute or the second
     r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])((0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?)?"
 )
-_FEW_LEVELS, _MOST_DECIMALS = 32, 8
+_FEW_LEVELS, _MAX_DECIMALS = 32, 8
 
 
 def screen(
@@ -149,7 +63,7 @@ def screen(
     """Return what may be released of a column, and the key of the warning that it deserves."""
     text = is_text(values)
     column, problem = (
-        _text(values, people, min_people, names)
+        _screen_text(values, people, min_people, names)
         if text
         else screen_quantity(values, people, min_people)
     )
@@ -158,25 +72,14 @@ def screen(
     return column, problem
 
 
-def blank(values: pd.Series) -> Column:
-    """Return a column that releases nothing: a missing value, or a number that nobody has."""
-    if is_text(values):
-        return Column(Category.of(values.iloc[:0]))
-    kind = describe(values)
-    if isinstance(kind, Time) or not kind.whole:
-        return Column(kind)
-    nobodys = _nobodys(kind.encode(values) + kind.origin, values.dtype)
-    return Column(replace(kind, origin=0), (nobodys, nobodys))
-
-
-def _text(
+def _screen_text(
     values: pd.Series, people: np.ndarray, min_people: int, participants: Names
 ) -> tuple[Column, str | None]:
     present = np.asarray(values.notna())
     codes, names = pd.factorize(category_names(values))
     codes[~present] = -1
-    behind = count_people(codes, people, len(names))
-    shared = np.flatnonzero(behind >= min_people)
+    n_people = count_people(codes, people, len(names))
+    shared = np.flatnonzero(n_people >= min_people)
     kept = shared[~participants.are_in(names[shared])]
     limits = (0, len(kept) - 1) if len(kept) else None
     column = Column(Category.of(values[np.isin(codes, kept)]), limits)
@@ -186,10 +89,10 @@ def _text(
         return column, "named"
     if is_personal(np.where(present, codes, np.nan), people):
         return column, "personal" if len(kept) else "thin"
-    spelled = ~np.isnan(spelled_numbers(names[behind > 0]))
+    spelled = ~np.isnan(spelled_numbers(names[n_people > 0]))
     if len(spelled) > _FEW_LEVELS and mostly(spelled, 0.5):
         return column, "spelled"
-    return column, "thin" if np.mean(behind[codes[present]] < min_people) > 0.2 else None
+    return column, "thin" if np.mean(n_people[codes[present]] < min_people) > 0.2 else None
 
 
 def screen_quantity(
@@ -211,13 +114,13 @@ def screen_quantity(
         limits = float(levels[0]), float(levels[-1])
     elif limits:
         column.decimals = None if column.whole else _decimals(distinct, counts, values.dtype)
-        piles = distinct[shared]
-        column.mirrors = limits[0] not in piles, limits[1] not in piles
+        shared_values = distinct[shared]
+        column.mirrors = limits[0] not in shared_values, limits[1] not in shared_values
         if column.grid:
-            each = 10.0 ** (column.decimals or 0)
-            low, high = (np.round(end * each, 2) if each > 1 else end for end in limits)
-            low, high = _whole_limits(low, high, np.rint(distinct[~shared] * each))
-            limits = low / each, high / each
+            per_unit = 10.0 ** (column.decimals or 0)
+            low, high = (np.round(end * per_unit, 2) if per_unit > 1 else end for end in limits)
+            low, high = _whole_limits(low, high, np.rint(distinct[~shared] * per_unit))
+            limits = low / per_unit, high / per_unit
         if isinstance(kind, Time) and "timedelta" not in str(kind.clock):
             column.cycle = learn_cycle(floats, column.scale, people, min_people)
     column.limits = limits
@@ -264,19 +167,13 @@ def _decimals(distinct: np.ndarray, counts: np.ndarray, dtype: Any) -> int | Non
     sizes = np.abs(distinct)
     error = sizes * (1.2e-7 if "32" in str(dtype) else 1e-14)
     usual = np.median(error)
-    for decimals in range(_MOST_DECIMALS + 1):
+    for decimals in range(_MAX_DECIMALS + 1):
         if 20 * usual > 10.0**-decimals:  # any float would pass
             break
         rounded = np.abs(distinct - distinct.round(decimals)) <= error
         if counts[rounded].sum() >= 0.99 * counts.sum() and rounded.mean() > 0.8:
             return decimals
     return None
-
-
-def _nobodys(taken: np.ndarray, dtype: Any) -> float:
-    """Return a small whole number that is not taken, if the dtype has room for one."""
-    candidates = [0.0, 255.0] if dtype.kind == "u" else [0.0] if dtype.kind == "b" else [0.0, -1.0]
-    return next((number for number in candidates if number not in taken), 0.0)
 
 
 def _whole_limits(low: float, high: float, rare: np.ndarray) -> tuple[float, float]:
