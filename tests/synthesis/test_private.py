@@ -82,7 +82,7 @@ def test_the_model_is_a_function_of_the_noisy_sums_alone(monkeypatch):
     """Given the same noisy sums, studies that have nothing else in common give the same pickle."""
 
     def fixed(self, name, total):
-        scale = self._left.pop(name)
+        scale = self._unspent.pop(name)
         return 900 * (name == "people") + np.random.default_rng(0).random(len(total)) * 90, scale
 
     monkeypatch.setattr(PrivacyAccountant, "noisy", fixed)
@@ -171,7 +171,7 @@ def test_the_bounds_are_no_lower_than_the_best_attack_on_that_noise(epsilon):
 
 
 def test_the_audit_and_the_sheet_state_the_guarantee(tmp_path, monkeypatch):
-    monkeypatch.setattr("invariant_learn._synthesis.private.model._TRIALS", 0)
+    monkeypatch.setattr("invariant_learn._synthesis.private.fitting._TRIALS", 0)
     model = private(epsilon=1, person_columns=["arm", "age"]).fit(REAL[:3000])
     assert model.budget_["share"].sum() == pytest.approx(1)
     copy = pickle.loads(pickle.dumps(model))

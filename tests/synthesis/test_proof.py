@@ -9,8 +9,7 @@ from scipy.stats import binomtest
 
 from invariant_learn import CohortSynthesizer
 from invariant_learn._synthesis.cohort import estimator
-from invariant_learn._synthesis.private import measurements
-from invariant_learn._synthesis.private import model as fitting
+from invariant_learn._synthesis.private import fitting, measurements
 from invariant_learn._synthesis.private.budget import SHARES, UNIT, Budget, PrivacyAccountant
 from invariant_learn._synthesis.private.domain import declare
 from invariant_learn._synthesis.private.measurements import Measurements, total
@@ -103,12 +102,12 @@ def test_a_stranger_who_changes_a_columns_dtype_changes_nobodys_value(text, decl
 
 
 def test_the_noise_has_its_stated_scale_and_is_drawn_once():
-    ledger = PrivacyAccountant(budget := Budget.of(1, 1e-6))
-    noise, scale = ledger.noisy("form", np.zeros(2000, dtype=np.int64))
+    accountant = PrivacyAccountant(budget := Budget.of(1, 1e-6))
+    noise, scale = accountant.noisy("form", np.zeros(2000, dtype=np.int64))
     assert noise.std() == pytest.approx(scale, rel=0.1)
     assert scale == pytest.approx(budget.noise / np.sqrt(SHARES["form"]))
     with pytest.raises(KeyError):
-        ledger.noisy("form", np.zeros(1, dtype=np.int64))
+        accountant.noisy("form", np.zeros(1, dtype=np.int64))
 
 
 def lower_bound(fit, n_trials=16):
@@ -140,7 +139,7 @@ def test_they_catch_a_build_without_clipping(fit, monkeypatch):
     rng = np.random.default_rng(0)
 
     def seeded(self, name, total):  # the same noise, so that a near thing does not go by luck
-        return total / UNIT + rng.normal(0, self._left[name], len(total)), self._left[name]
+        return total / UNIT + rng.normal(0, self._unspent[name], len(total)), self._unspent[name]
 
     monkeypatch.setattr(PrivacyAccountant, "noisy", seeded)
     assert lower_bound(fit, 28) > 1

@@ -1,4 +1,8 @@
-"""Each column's distribution, from rounds of noisy histograms. No real row is seen here."""
+"""Estimate each column's distribution from rounds of noisy histograms. This sees no real row.
+
+The first round has even bins over the declared domain, and each later one has bins at the quantiles
+estimated so far. `variables_of` turns the result into the marginals of the copula.
+"""
 
 from dataclasses import dataclass
 
@@ -6,11 +10,9 @@ import numpy as np
 from scipy.ndimage import binary_propagation
 from scipy.special import ndtri
 
-from ..._data.sampling import Draws
 from ..._table.marginal import EDGE
-from ..cohort.series import Series
 from ..cohort.variables import Variable, Variables
-from .vectors import GAPS, MOST_ROWS, PACES, Shape, progress
+from .vectors import GAPS, Shape
 
 _EVEN_BINS, _QUANTILE_BINS = 16, (4, 24)
 _SEEN = 3  # standard deviations of noise, from which a column is taken to have missing values
@@ -65,17 +67,19 @@ class Histogram:
         absent = self.absent + gain * (noisy[-2] - self.absent)
         missing = self.missing + gain * (noisy[-1] / GAPS - self.missing)
         present = max(1 - absent, 0.05) if absent * precision**0.5 > _SEEN else 1.0
-        before, found = np.diff(self.below(np.append(firsts, self.size))), noisy[:-2] / present
+        before, measured = np.diff(self.below(np.append(firsts, self.size))), noisy[:-2] / present
         if not self.precision:  # most of a declared range is empty, and holds only noise
-            likely, sure = (found >= min(n * noise / present, found.max()) for n in (1.5, 3.5))
+            likely, sure = (
+                measured >= min(n * noise / present, measured.max()) for n in (1.5, 3.5)
+            )
             bulk = binary_propagation(sure, mask=likely)
-            if len(firsts) < self.size and found[bulk].sum() > _BULK:
+            if len(firsts) < self.size and measured[bulk].sum() > _BULK:
                 likely = bulk  # a stray bin far from it would spoil the column's mean
-            empty = ~likely & (len(found) > 2)
-            after = _simplex(np.where(empty, -np.inf, found))
+            empty = ~likely & (len(measured) > 2)
+            after = _simplex(np.where(empty, -np.inf, measured))
         else:  # a larger change than noise explains shows that the old bins were too coarse
-            surprise = np.mean(np.square(found - before)) * (present / noise) ** 2
-            after = _simplex(before + max(gain, 1 - 1 / max(surprise, 1)) * (found - before))
+            surprise = np.mean(np.square(measured - before)) * (present / noise) ** 2
+            after = _simplex(before + max(gain, 1 - 1 / max(surprise, 1)) * (measured - before))
         edges = np.union1d(self.firsts, firsts)
         pieces = np.diff(self.below(np.append(edges, self.size)))
         # What an empty stretch turns out to hold is put beside the known values.
@@ -108,17 +112,7 @@ def unknown_histograms(shape: Shape) -> dict[int, Histogram]:
     }
 
 
-def _curve(firsts: np.ndarray, lasts: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Return a `Variable`'s curve from a standard normal to ticks, which are yet to be rounded."""
-    kept = shares >= min(1e-6, shares.max())
-    firsts, lasts, shares = firsts[kept], lasts[kept], shares[kept] + 1e-12
-    z = ndtri(np.append(0, shares.cumsum() / shares.sum()).clip(0, 1)).clip(-EDGE, EDGE)
-    reach = 0.499 * (lasts > firsts)
-    ends = np.column_stack([firsts - reach, lasts + reach])
-    return np.array([np.column_stack([z[:-1], z[1:]]).ravel(), ends.ravel()])
-
-
-def variables_of(shape: Shape, columns: list[int], found: dict[int, Histogram]) -> Variables:
+def variables_of(shape: Shape, columns: list[int], histograms: dict[int, Histogram]) -> Variables:
     """Return the variables of a matrix of ticks, after which come its marks of missing values."""
     each: list[Variable] = []
 
@@ -130,98 +124,32 @@ def variables_of(shape: Shape, columns: list[int], found: dict[int, Histogram]) 
         return len(each) - 1
 
     for i in columns:
-        own, declared = found[i], i < len(shape.domain)
-        gate = ask(len(shape.sizes) + i, None, None, own.gaps) if declared and own.gaps else None
-        shares = own.shares.copy()
+        histogram, declared = histograms[i], i < len(shape.domain)
+        gate = (
+            ask(len(shape.sizes) + i, None, None, histogram.gaps)
+            if declared and histogram.gaps
+            else None
+        )
+        shares = histogram.shares.copy()
         if declared and shape.domain[i].nominal:
             for tick in np.argsort(-shares)[: np.count_nonzero(shares > 0.01)][:-2][:_QUESTIONS]:
                 gate, shares[tick] = ask(i, float(tick), gate, shares[tick] / shares.sum()), 0
-        lasts = np.append(own.firsts[1:], own.size) - 1
-        each.append(Variable(i, None, gate, _curve(own.firsts, lasts, shares)))
+        lasts = np.append(histogram.firsts[1:], histogram.size) - 1
+        each.append(Variable(i, None, gate, _curve(histogram.firsts, lasts, shares)))
     return Variables(each)
+
+
+def _curve(firsts: np.ndarray, lasts: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return a `Variable`'s curve from a standard normal to ticks, which are yet to be rounded."""
+    kept = shares >= min(1e-6, shares.max())
+    firsts, lasts, shares = firsts[kept], lasts[kept], shares[kept] + 1e-12
+    z = ndtri(np.append(0, shares.cumsum() / shares.sum()).clip(0, 1)).clip(-EDGE, EDGE)
+    half_step = 0.499 * (lasts > firsts)
+    ends = np.column_stack([firsts - half_step, lasts + half_step])
+    return np.array([np.column_stack([z[:-1], z[1:]]).ravel(), ends.ravel()])
 
 
 def is_faint(variable: Variable, normal: np.ndarray) -> bool:
     """Say whether nearly all of a variable is one value. ``normal`` is an even sample."""
     counts = np.unique(np.rint(variable.values(normal)), return_counts=True)[1]
     return bool(counts.max() > _STEADY * len(normal))
-
-
-# --- A Gaussian copula of people and their rows. No real row is seen here.
-
-
-@dataclass(frozen=True)
-class Copula:
-    """A row's variable is its person's level, plus a trend, plus a course with a lag of one row."""
-
-    of_people: Variables
-    of_rows: Variables
-    between: np.ndarray  # the correlations of a person's variables and levels
-    within: np.ndarray
-    steadiness: np.ndarray  # each level's share of the variance
-    lag: np.ndarray
-    trend: np.ndarray
-
-    def people(self, n_people: int, draws: Draws) -> np.ndarray:
-        """Return the normal scores of people's variables and levels."""
-        return draws.normal(n_people, len(self.between)) @ _root(self.between)
-
-    def lengths(self, shape: Shape, people: np.ndarray) -> np.ndarray:
-        return _ticks(shape, self.of_people, people)[:, len(shape.domain)].astype(int) + 1
-
-    def rows(
-        self, shape: Shape, people: np.ndarray, draws: Draws, most: int = MOST_ROWS
-    ) -> tuple[np.ndarray, Series]:
-        """Return the ticks of these people's rows, at ``most`` so many of each."""
-        own, width = _ticks(shape, self.of_people, people), len(shape.domain)
-        series = Series(self.lengths(shape, people).clip(max=most))
-        # Shocks are correlated as it takes for the courses, whose lags differ, to be so.
-        fresh = np.sqrt(1 - self.lag**2)
-        shocks = self.within * (1 - np.outer(self.lag, self.lag)) / np.outer(fresh, fresh)
-        course = draws.normal(len(series.people), len(self.lag)) @ _root(shocks)
-        for rows in list(series.steps())[1:]:
-            course[rows] = self.lag * course[rows - 1] + fresh * course[rows]
-        levels = people[series.people, len(self.of_people.each) :] * np.sqrt(self.steadiness)
-        scores = levels + course * np.sqrt(1 - self.steadiness)
-        scores = (scores + np.outer(progress(series), self.trend)) / np.sqrt(1 + self.trend**2 / 3)
-        ticks = _ticks(shape, self.of_rows, scores)[:, :width]
-        ticks[:, shape.constants] = own[:, shape.constants][series.people]
-        if shape.time is not None:
-            ticks[:, shape.time] = _times(
-                shape.sizes[shape.time], own[:, -2], own[:, -1], series, draws
-            )
-        return ticks, series
-
-
-def _ticks(shape: Shape, variables: Variables, scores: np.ndarray) -> np.ndarray:
-    values = np.rint(variables.values(scores[:, : len(variables.each)]))
-    for j, variable in enumerate(variables.each):
-        if variable.gate is not None:
-            values[values[:, variable.gate] != 0, j] = np.nan
-    width = len(shape.sizes)
-    return variables.join(values, np.full((len(values), 2 * width), np.nan, order="F"))[:, :width]
-
-
-def _times(
-    size: int, starts: np.ndarray, paces: np.ndarray, series: Series, draws: Draws
-) -> np.ndarray:
-    """Return rising ticks from each start, at each pace on average, and within the domain."""
-    gaps = series.lengths - 1
-    spans = np.minimum(np.rint(2 ** (paces / PACES) * gaps), size - 1)
-    passed = np.cumsum(-np.log(draws.uniform(len(series.people))) * (series.index > 0))
-    passed -= passed[series.starts][series.people]
-    passed /= passed[series.starts + gaps].clip(1e-300)[series.people]
-    spare = np.rint(passed * (spans - gaps)[series.people])
-    return np.minimum(starts, size - 1 - spans)[series.people] + series.index + spare
-
-
-def nearest_correlations(matrix: np.ndarray) -> np.ndarray:
-    root = _root(matrix)
-    return root.T @ root
-
-
-def _root(matrix: np.ndarray) -> np.ndarray:
-    """Return a symmetric root, with columns of length 1, of the nearest valid correlations."""
-    values, vectors = np.linalg.eigh(matrix)
-    root = (vectors * np.sqrt(values.clip(1e-3))) @ vectors.T
-    return root / np.linalg.norm(root, axis=0)

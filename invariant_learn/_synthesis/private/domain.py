@@ -104,8 +104,8 @@ class Declared:
         if self.values:
             return vars(self)["_ticks"].get(_key(value), -np.inf)
         kind = self.column.kind
-        found = _seconds(as_time(value), kind) if isinstance(kind, Time) else as_number(value)
-        return found if np.isfinite(found) else -np.inf
+        number = _seconds(as_time(value), kind) if isinstance(kind, Time) else as_number(value)
+        return number if np.isfinite(number) else -np.inf
 
     def __post_init__(self) -> None:
         vars(self)["_ticks"] = {_key(value): i for i, value in enumerate(self.values or ())}
@@ -206,22 +206,22 @@ def _range(name: Any, ends: tuple[Any, ...]) -> Declared:
     timed = len(ends) == 2 and all(time is not None for time in times)
     kind = _time_kind(ends[0], times[0]) if timed else Number()
     if isinstance(kind, Time):
-        found = [_seconds(time, kind) for time in times]
+        floats = [_seconds(time, kind) for time in times]
     else:
-        found = [np.nan if isinstance(end, str) else as_number(end) for end in ends]
-    if len(found) != 2 or not -_LARGEST < found[0] <= found[1] < _LARGEST:
+        floats = [np.nan if isinstance(end, str) else as_number(end) for end in ends]
+    if len(floats) != 2 or not -_LARGEST < floats[0] <= floats[1] < _LARGEST:
         raise ValueError(
             f"domain[{name!r}] is {ends!r}, which is no range: that takes two finite numbers under "
             f"2**53, dates or durations, the lower one first. {_HOW}"
         )
-    low, high = found
+    low, high = floats
     if isinstance(kind, Time):
         steps = [float(step) for step in _TIME_STEPS if np.ceil(low / step) <= high / step]
         return Declared(Column(kind, (low, high)), None, 1.0, steps)
     decimals = _DIGITS - int(np.floor(np.log10(high - low or abs(high) or 1)))
     decimals = max(0, min(decimals, 14 - int(np.log10(max(abs(low), abs(high), 1e-200)))))
     step = 10.0**-decimals
-    first, last = (float(np.round(end, decimals)) for end in found)
+    first, last = (float(np.round(end, decimals)) for end in floats)
     first, last = first + step * (first < low), last - step * (last > high)
     limits = float(np.round(first, decimals)), float(np.round(last, decimals))
     if low == high:
@@ -234,24 +234,29 @@ def _range(name: Any, ends: tuple[Any, ...]) -> Declared:
 def _choices(name: Any, given: Any) -> Declared:
     if not 0 < len(given) <= MOST_VALUES:
         raise ValueError(f"domain[{name!r}] must list 1 to {MOST_VALUES} values. {_HOW}")
-    held = pd.Series(list(given), dtype=object).dropna()
-    if held.empty or not all(map(pd.api.types.is_scalar, held)):
+    values = pd.Series(list(given), dtype=object).dropna()
+    if values.empty or not all(map(pd.api.types.is_scalar, values)):
         raise ValueError(f"domain[{name!r}] must list single values that are not missing. {_HOW}")
-    held = held.drop_duplicates().infer_objects()
-    if len(set(map(_key, held))) < len(held):
+    values = values.drop_duplicates().infer_objects()
+    if len(set(map(_key, values))) < len(values):
         raise ValueError(
             f"domain[{name!r}] lists values such as '1.1' and '1.10' that are equal as numbers or "
             "dates, so how a file was read would decide between them. Put a letter before each."
         )
     kind: Number | Time | Category
-    if held.dtype.kind in "bif" and np.abs(levels := held.to_numpy(dtype=float)).max() < _LARGEST:
-        kind = (Boolean if held.dtype == bool else Number)(str(held.dtype), held.dtype != float)
-    elif all(isinstance(value, _DATES + _DURATIONS) for value in held):
-        kind = _time_kind(held.iloc[0], as_time(held.iloc[0]))
-        levels = np.array([_seconds(as_time(value), kind) for value in held])
+    if (
+        values.dtype.kind in "bif"
+        and np.abs(levels := values.to_numpy(dtype=float)).max() < _LARGEST
+    ):
+        kind = (Boolean if values.dtype == bool else Number)(
+            str(values.dtype), values.dtype != float
+        )
+    elif all(isinstance(value, _DATES + _DURATIONS) for value in values):
+        kind = _time_kind(values.iloc[0], as_time(values.iloc[0]))
+        levels = np.array([_seconds(as_time(value), kind) for value in values])
     else:
-        kind = Category.of(held)
+        kind = Category.of(values)
         return Declared(Column(kind, (0.0, len(kind.values) - 1.0)), kind.values, 1.0, [])
     order = np.argsort(levels)
     column = Column(kind, (levels.min(), levels.max()), levels[order])
-    return Declared(column, held.iloc[order].tolist(), 1.0, [])
+    return Declared(column, values.iloc[order].tolist(), 1.0, [])

@@ -18,28 +18,6 @@ from .vectors import Statistic
 _BATCH_VALUES = 2**21
 
 
-def bounded(vectors: np.ndarray) -> np.ndarray:
-    """Return each row as whole numbers with an L2 norm of at most UNIT, whatever it held."""
-    vectors = np.nan_to_num(np.asarray(vectors, dtype=float)).clip(-1e100, 1e100)
-    norms = np.sqrt(np.square(vectors).sum(1, keepdims=True))
-    # Rounding towards 0 cannot lengthen a row, and the margin is far above a norm's own error.
-    return np.trunc(vectors * ((UNIT - 1) / np.maximum(norms, 1))).astype(np.int64)
-
-
-def total(statistic: Statistic, values: np.ndarray, series: Series) -> np.ndarray:
-    """Return the sum of people's bounded vectors. Adding a person changes it by their own."""
-    found = np.zeros(statistic.size, dtype=np.int64)
-    for rows, part in _batches(series, _BATCH_VALUES // max(statistic.size, values.shape[1])):
-        found += bounded(statistic.of(values[rows], part) / statistic.bound).sum(0)
-    return found
-
-
-def _batches(series: Series, most_people: int) -> Iterator[tuple[slice, Series]]:
-    for first in range(0, len(series.lengths), most_people):
-        part, start = Series(series.lengths[first : first + most_people]), series.starts[first]
-        yield slice(start, start + part.lengths.sum()), part
-
-
 class Measurements:
     """Holds the real rows, each value read by itself, in order of person and time."""
 
@@ -55,16 +33,36 @@ class Measurements:
         when = np.zeros(len(values)) if time is None else values[:, time]
         rows = np.lexsort((when, people))
         rows = rows[np.isfinite(when[rows])]
-        self._values, self._series = (
-            values[rows],
-            Series(np.unique(people[rows], False, False, True)[1]),
-        )
-        self._ledger = PrivacyAccountant(budget)
+        self._values = values[rows]
+        self._series = Series(np.unique(people[rows], return_counts=True)[1])
+        self._accountant = PrivacyAccountant(budget)
 
     def measure(self, name: str, statistic: Statistic) -> tuple[np.ndarray, float]:
         """Return a statistic's sum over the people with noise, and the noise's scale."""
-        noisy, scale = self._ledger.noisy(name, total(statistic, self._values, self._series))
+        noisy, scale = self._accountant.noisy(name, total(statistic, self._values, self._series))
         return noisy * statistic.bound, scale * statistic.bound
+
+
+def total(statistic: Statistic, values: np.ndarray, series: Series) -> np.ndarray:
+    """Return the sum of people's bounded vectors. Adding a person changes it by their own."""
+    summed = np.zeros(statistic.size, dtype=np.int64)
+    for rows, part in _batches(series, _BATCH_VALUES // max(statistic.size, values.shape[1])):
+        summed += bounded(statistic.of(values[rows], part) / statistic.bound).sum(0)
+    return summed
+
+
+def bounded(vectors: np.ndarray) -> np.ndarray:
+    """Return each row as whole numbers with an L2 norm of at most UNIT, whatever it held."""
+    vectors = np.nan_to_num(np.asarray(vectors, dtype=float)).clip(-1e100, 1e100)
+    norms = np.sqrt(np.square(vectors).sum(1, keepdims=True))
+    # Rounding towards 0 cannot lengthen a row, and the margin is far above a norm's own error.
+    return np.trunc(vectors * ((UNIT - 1) / np.maximum(norms, 1))).astype(np.int64)
+
+
+def _batches(series: Series, batch_size: int) -> Iterator[tuple[slice, Series]]:
+    for first in range(0, len(series.lengths), batch_size):
+        part, start = Series(series.lengths[first : first + batch_size]), series.starts[first]
+        yield slice(start, start + part.lengths.sum()), part
 
 
 def _read(column: pd.Series, declared: Declared) -> np.ndarray:

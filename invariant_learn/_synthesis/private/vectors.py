@@ -1,7 +1,8 @@
 """What each measurement asks of a person: a vector that depends on their own rows alone.
 
-These functions see real rows only from `measurements`, which bounds whatever they return. They take
-floats as `Declared.read` gives them, and nothing in them compares or pools two people.
+These functions get real rows only from measurements.py, which clips whatever they return. They take
+floats as `Declared.read` gives them, and nothing in them compares or pools two people. A tick is a
+value's position on the grid of its declared domain.
 """
 
 from collections.abc import Callable
@@ -16,9 +17,9 @@ from ..cohort.variables import Variables
 from .domain import Declared
 
 MOST_ROWS = 10_000  # of an invented person
-MOST_READ, _RUN = 256, 16  # of a longer series, so many rows give its correlations, in runs
+MOST_READ, _RUN = 256, 16  # a longer series is thinned to so many rows, in runs of so many
 GAPS = 0.5  # the scale of a share of missing values, which needs less of the budget
-_SELDOM = 0.2
+_SELDOM = 0.2  # a value in this share of a person's rows has their full weight
 PACES = 32  # ticks for each doubling of the time between rows
 
 
@@ -33,7 +34,11 @@ class Statistic:
 
 @dataclass(frozen=True)
 class Shape:
-    """The columns, and three more that describe a person: their rows, start and pace."""
+    """The role of each column, by position.
+
+    Three further columns describe a person: their number of rows, their first time, and their
+    pace, which is the logarithm of the mean time between their rows.
+    """
 
     domain: list[Declared]
     constants: list[int]
@@ -41,10 +46,12 @@ class Shape:
 
     @cached_property
     def varying(self) -> list[int]:
+        """The columns that change from row to row, other than the time."""
         return [i for i in range(len(self.domain)) if i not in self.constants and i != self.time]
 
     @cached_property
     def personal(self) -> list[int]:
+        """The columns that have one value for each person, the further ones included."""
         width = len(self.domain)
         return [*self.constants, *range(width, width + (1 if self.time is None else 3))]
 
@@ -96,29 +103,31 @@ def _is_off(values: np.ndarray, step: float) -> np.ndarray:
 
 
 def histograms(
-    shape: Shape, bins: dict[int, np.ndarray], less: np.ndarray, bound: float
+    shape: Shape, bins: dict[int, np.ndarray], expected: np.ndarray, bound: float
 ) -> Statistic:
-    """Ask for a person's weight in bins from these first ticks, the rest of 1, and their gaps.
+    """Ask for a person's histogram of each column, less the ``expected`` one.
 
-    A value that is seldom measured would drown in noise, so a few of them carry full weight.
+    ``bins`` has the first tick of each bin. After a column's bins come the weight that is in none
+    of them, and the share of missing values. A value that is seldom measured would drown in noise,
+    so a person who has it in a fifth of their rows gives it full weight.
     """
 
     def of(values: np.ndarray, series: Series) -> np.ndarray:
         people, rows = shape.ticks(values, series)
-        found, n_people = [], len(people)
+        parts, n_people = [], len(people)
         for i, firsts in bins.items():
-            own, who = (
+            ticks, who = (
                 (rows, series.people) if i in shape.varying else (people, np.arange(n_people))
             )
-            at = np.searchsorted(firsts, own[:, i], "right") - 1
-            at[np.isnan(own[:, i])], size = len(firsts), len(firsts) + 1
+            at = np.searchsorted(firsts, ticks[:, i], "right") - 1
+            at[np.isnan(ticks[:, i])], size = len(firsts), len(firsts) + 1
             counts = np.bincount(who * size + at, minlength=n_people * size).reshape(-1, size)
             n_values, n_rows = counts[:, :-1].sum(1), counts.sum(1)
             weights = counts[:, :-1] / np.maximum(n_values, _SELDOM * n_rows)[:, None]
-            found.append(np.c_[weights, 1 - weights.sum(1), GAPS * (1 - n_values / n_rows)])
-        return np.hstack(found) - less
+            parts.append(np.c_[weights, 1 - weights.sum(1), GAPS * (1 - n_values / n_rows)])
+        return np.hstack(parts) - expected
 
-    return Statistic(of, len(less), bound)
+    return Statistic(of, len(expected), bound)
 
 
 @dataclass(frozen=True)
