@@ -1,1 +1,1 @@
-"""Surrogate rows: drawn from what people have in common, and only then handed out."""
+"""Sample synthetic rows from one pooled model, then assign them to people."""

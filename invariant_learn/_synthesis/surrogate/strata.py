@@ -1,4 +1,9 @@
-"""The strata, and how a person's rows are spread over them."""
+"""The strata of a surrogate model: which rows share a copula, and which one a new row gets.
+
+With ``keep="label"`` a stratum is a label. With ``keep="signal"`` it is a k-means cluster of a
+network's invariant features within a label, and optimal transport assigns a person's rows to
+clusters, so that their mix is pulled towards everybody's.
+"""
 
 from dataclasses import dataclass
 from math import ceil
@@ -8,7 +13,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from ..._codes.estimator import Anonymizer
+from ..._codes.estimator import Anonymizer, continuous_features
 from ..._data.people import count_people, even_sample, even_weights, group_indices, pairs
 from ..._data.sampling import choice, permutation, uniform
 from ..._network.apm import APMClassifier
@@ -16,10 +21,13 @@ from ..._stats.clusters import k_means
 from ..._table.schema import ReleaseSchema
 from ..._warnings import quiet
 
-_ROWS_PER_STRATUM = 50
+_ROWS_PER_STRATUM = 50  # at least, on average
 _TEMPERATURE = 0.3  # of the mean squared distance from a row to its nearest centre
-_ITERATIONS = 50
-_BLOCK = 512
+_ITERATIONS = 50  # of Sinkhorn's algorithm
+_BLOCK = 512  # a person's rows of one label are assigned so many at a time
+
+_SAMPLE_VALUES, _ROWS_PER_LABEL = 2**21, (1000, 20_000)
+_NETWORK_ROWS, _NETWORK_GROUPS, _PREDICTOR_STEPS = 20_000, 128, 500
 
 
 @dataclass(frozen=True)
@@ -51,20 +59,24 @@ class Strata:
     ) -> tuple["Strata", np.ndarray]:
         """Cluster each label's rows. Return the strata, and that of each row."""
         centres: list[np.ndarray] = []
-        shares, found = [], np.empty(len(labels), dtype=int)
+        shares, row_strata = [], np.empty(len(labels), dtype=int)
         for part, share in zip(group_indices(labels), totals / totals.sum(), strict=True):
             weights = even_weights(people[part], min_people)
             count = max(1, min(round(size * share), len(part) // _ROWS_PER_STRATUM))
-            own = k_means(features[part], count, seed, weights)
-            own, nearest = _shared_centres(own, features[part], people[part], min_people)
-            found[part] = nearest + sum(map(len, centres))
-            centres.append(own)
+            label_centres = k_means(features[part], count, seed, weights)
+            label_centres, nearest = _shared_centres(
+                label_centres, features[part], people[part], min_people
+            )
+            row_strata[part] = nearest + sum(map(len, centres))
+            centres.append(label_centres)
             shares.append(np.bincount(nearest, weights) * share)
         stacked = np.vstack(centres)
-        owners = np.arange(len(centres)).repeat([len(own) for own in centres])
-        error = float(np.square(features - stacked[found]).sum(1).mean())
+        centre_labels = np.arange(len(centres)).repeat(
+            [len(label_centres) for label_centres in centres]
+        )
+        error = float(np.square(features - stacked[row_strata]).sum(1).mean())
         temperature = _TEMPERATURE * error or 1.0
-        return cls(owners, np.concatenate(shares), stacked, temperature, balance), found
+        return cls(centre_labels, np.concatenate(shares), stacked, temperature, balance), row_strata
 
     def of_label(self, label: int) -> np.ndarray:
         """Return the strata of a label, or all of them for -1."""
@@ -72,30 +84,30 @@ class Strata:
 
     def draw(self, labels: np.ndarray) -> np.ndarray:
         """Return a stratum for each label, drawn from everybody's mix."""
-        found = np.empty(len(labels), dtype=np.int32)
+        strata = np.empty(len(labels), dtype=np.int32)
         for part in group_indices(labels):
-            own = self.of_label(labels[part[0]])
-            found[part] = own[choice(self.shares[own], len(part))]
-        return found
+            candidates = self.of_label(labels[part[0]])
+            strata[part] = candidates[choice(self.shares[candidates], len(part))]
+        return strata
 
     def assign(self, features: np.ndarray, labels: np.ndarray, people: np.ndarray) -> np.ndarray:
         """Return a stratum for each row: a near one, with each person's mix like everybody's."""
         assert self.centres is not None
-        found = self.draw(labels)
+        strata = self.draw(labels)
         order = permutation(len(labels))
         blocks = []
-        for cell in group_indices(pairs(labels, people)[order]):
-            count = ceil(len(cell) / _BLOCK)
-            blocks += [order[cell[start::count]] for start in range(count)]
+        for rows in group_indices(pairs(labels, people)[order]):
+            count = ceil(len(rows) / _BLOCK)
+            blocks += [order[rows[start::count]] for start in range(count)]
         for block in blocks:
             if self.balance == 1:  # the mix is the one drawn above, whatever the rows are
-                cost = cdist(features[block], self.centres, "sqeuclidean")[:, found[block]]
-                found[block] = found[block][linear_sum_assignment(cost)[1]]
+                cost = cdist(features[block], self.centres, "sqeuclidean")[:, strata[block]]
+                strata[block] = strata[block][linear_sum_assignment(cost)[1]]
             else:
-                own = self.of_label(labels[block[0]])
-                cost = cdist(features[block], self.centres[own], "sqeuclidean")
-                found[block] = own[self._sinkhorn(cost, self.shares[own])]
-        return found
+                candidates = self.of_label(labels[block[0]])
+                cost = cdist(features[block], self.centres[candidates], "sqeuclidean")
+                strata[block] = candidates[self._sinkhorn(cost, self.shares[candidates])]
+        return strata
 
     def _sinkhorn(self, cost: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """Draw each row's stratum from an unbalanced Sinkhorn plan."""
@@ -110,19 +122,13 @@ class Strata:
 def _shared_centres(
     centres: np.ndarray, features: np.ndarray, people: np.ndarray, min_people: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Keep centres that are each nearest to rows of several people. Add each row's nearest."""
+    """Drop the centres that are nearest to too few people. Also return each row's nearest."""
     while True:
         nearest = cdist(features, centres, "sqeuclidean").argmin(1)
-        behind = count_people(nearest, people, len(centres))
-        if behind.min() >= min_people:
+        n_people = count_people(nearest, people, len(centres))
+        if n_people.min() >= min_people:
             return centres, nearest
-        centres = np.delete(centres, behind.argmin(), axis=0)
-
-
-# --- The rows that a fit learns from, and the network that it holds.
-
-_SAMPLE_VALUES, _ROWS_PER_LABEL = 2**21, (1000, 20_000)
-_NETWORK_ROWS, _NETWORK_GROUPS, _PREDICTOR_STEPS = 20_000, 128, 500
+        centres = np.delete(centres, n_people.argmin(), axis=0)
 
 
 def sample_rows(
@@ -157,8 +163,7 @@ def fit_network(
     groups %= min(_NETWORK_GROUPS, max(2, len(rows) // 4))
     network: Any
     if keep == "signal":
-        # Noise too small to change a float32 leaves the continuous features, which stay in here.
-        network = Anonymizer(keep="signal", release="noise", noise=1e-30)
+        network = Anonymizer(keep="signal", n_codes=1)  # only its encoder is used
     else:
         network = APMClassifier()
         if max_epochs == "auto":
@@ -167,3 +172,10 @@ def fit_network(
     # Its warnings are about features and parameters that the user never sees.
     with quiet():
         return network.fit(rows, labels if labels.max() else None, groups=groups)
+
+
+def invariant_features(network: Anonymizer, rows: np.ndarray) -> np.ndarray:
+    """Return the continuous features of rows from `network_input`. They are never released."""
+    if network.release == "noise":  # as saved in formats 2 and 3, with noise below float32's step
+        return np.asarray(network.transform(rows), dtype=np.float32)
+    return np.asarray(continuous_features(network, rows), dtype=np.float32)
