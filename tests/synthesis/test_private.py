@@ -69,9 +69,10 @@ def test_a_stray_bin_far_from_the_others_is_taken_for_noise():
     assert unknown.updated(unknown.firsts, noisy, 0.001).shares[12] > 0.01
 
 
-def test_no_seed_repeats_the_noise_and_nothing_global_changes():
+def test_no_seed_repeats_the_noise_and_nothing_global_changes(monkeypatch):
     from opendp.mod import GLOBAL_FEATURES
 
+    monkeypatch.setattr("invariant_learn._synthesis.private.fitting._TRIALS", 0)
     before = set(GLOBAL_FEATURES), dict(os.environ)
     first, second = (private(random_state=0).fit(FEW).sample(50, 0) for _ in range(2))
     assert not first.equals(second)
@@ -86,6 +87,7 @@ def test_the_model_is_a_function_of_the_noisy_sums_alone(monkeypatch):
         return 900 * (name == "people") + np.random.default_rng(0).random(len(total)) * 90, scale
 
     monkeypatch.setattr(PrivacyAccountant, "noisy", fixed)
+    monkeypatch.setattr("invariant_learn._synthesis.private.fitting._TRIALS", 1)
     other = diary(7, 3, 1).assign(arm="secret", age=np.nan, steps="12.5", sleep=True)
     other = other.assign(person=other["person"].map("name {}".format), day=other["day"].astype(str))
     with pytest.warns(DataWarning, match="'arm' are not in its domain"):

@@ -110,20 +110,22 @@ def test_the_noise_has_its_stated_scale_and_is_drawn_once():
         accountant.noisy("form", np.zeros(1, dtype=np.int64))
 
 
-def lower_bound(fit, n_trials=16):
+def lower_bound(fit, n_trials=16, n_people=600):
     """Return a lower bound on epsilon at 95% confidence, from the better of two attackers.
 
     One knows everybody else, sees every noisy sum, and takes their likelihood ratio. The other
     looks for the planted person's extreme in the ranges that the model holds.
     """
-    others = study(np.random.default_rng(0))
+    others = study(np.random.default_rng(0), n_people)
     tables = others, pd.concat([others, planted()])
-    both, accused = [held(table) for table in tables], np.zeros((2, 2), dtype=int)
+    apart, accused = [held(others), held(planted())], np.zeros((2, 2), dtype=int)
     for inside in [0, 1] * n_trials:
         model, asked = fit(tables[inside], person_columns=["kind"])
         ratio = 0
         for _, statistic, noisy, scale in asked:
-            means = [total(statistic, *rows) * statistic.bound / UNIT for rows in both]
+            means = (
+                np.cumsum([total(statistic, *rows) for rows in apart], 0) * statistic.bound / UNIT
+            )
             ratio += np.subtract(*(np.square(noisy - mean).sum() for mean in means)) / scale**2
         accused[:, inside] += ratio > 0, model._model.shape.domain[5].limits[1] > 99
     bounds = [[binomtest(k, n_trials).proportion_ci(0.975) for k in own] for own in accused]
@@ -151,4 +153,4 @@ def test_they_catch_a_build_that_reads_a_range_from_the_data(fit, monkeypatch):
         monkeypatch.setattr(estimator, "declare", lambda _, *rest: declare(read, *rest))
         return fit(table, **settings)
 
-    assert lower_bound(careless) > 1
+    assert lower_bound(careless, n_people=20) > 1

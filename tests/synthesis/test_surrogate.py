@@ -126,9 +126,9 @@ def test_one_new_person_without_labels():
 
 def test_signal_keeps_a_task_that_nobody_declared():
     X, _, user = study()
-    model = quick(keep="signal", max_epochs=20, n_codes=8).fit(X, groups=user)
+    model = quick(keep="signal", max_epochs=20, n_codes=8, balance=0).fit(X, groups=user)
     own = np.random.default_rng(0).permutation(len(X)) // 8  # too few rows for matching to do it
-    out = model.set_params(balance=0).fit(X, groups=user).transform(X, groups=own)
+    out = model.transform(X, groups=own)
     assert np.mean((out["c"] > 4) == (X["c"] > 4)) > 0.95
     assert list(model.release(X, groups=user).table) == list(X)
     with pytest.raises(ValueError, match="fitted without y"):
@@ -261,7 +261,11 @@ def test_pickles_name_nothing_private(keep, system):
     before = model.transform(X, y, user)
     system()
     pd.testing.assert_frame_equal(pickle.loads(saved).transform(X, y, user), before)
-    saved = pickle.dumps(model.release(X, y, user))
+
+
+def test_a_pickled_release_holds_its_audit_and_no_real_row():
+    X, y, user = study(360)
+    saved = pickle.dumps(quick().fit(X, y, user).release(X, y, user))
     assert b"._audit" not in saved
     assert X["a"].to_numpy()[:1].tobytes() not in saved
     assert pickle.loads(saved).audit.n_people == 12

@@ -1,4 +1,9 @@
-"""The surrogate anonymizer's scikit-learn contract."""
+"""`SurrogateAnonymizer`: sample synthetic rows from one pooled model, then assign them to people.
+
+``fit`` learns what may be released of each column (`ReleaseSchema`), splits the rows into strata
+(strata.py), and fits a Gaussian copula to each (generator.py). ``transform`` and ``release`` give
+each real row a stratum, and draw a fresh row from its copula.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -42,24 +47,24 @@ from ..base import (
 )
 from ..release import Release
 from . import publishing
-from .generator import Generator, draws, match_rows
-from .publishing import (
-    backed_labels,
+from .checks import (
     check_rows_per_person,
     check_size,
     known_labels,
+    shared_labels,
     warn_of_false_findings,
 )
-from .strata import Strata, fit_network, network_input, sample_rows
+from .generator import Generator, draws, match_rows
+from .strata import Strata, fit_network, invariant_features, network_input, sample_rows
 
 
 @dataclass(eq=False, repr=False)
 class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
     """Replace each row of a table by a stand-in that does not say whose it is.
 
-    Rows are drawn from a model of all the people together, and only then handed out. Publish
-    with ``release``, which also hides the order and the counts, and read its audit. The fitted
-    model is as private as the table. See docs/anonymize.md.
+    Synthetic rows are sampled from one model of all the people, and then assigned to people.
+    Publish with ``release``, which also hides the order and the counts, and read its audit. Keep
+    the fitted model as secret as the real table. See docs/anonymize.md.
 
     Parameters
     ----------
@@ -70,14 +75,15 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
         "signal" also keeps what invariant features say of each row, for tasks that nobody
         declared, and y is optional.
     balance : float, default=0.97
-        With "signal", how hard each person's mix of codes is pulled towards everybody's, from 0
-        to 1. Below 1 the leak is only measured. At 1 the guarantee holds, at a cost in accuracy.
+        With "signal", how hard each person's mix of clusters is pulled towards everybody's, from
+        0 to 1. Below 1 the leak is only measured. At 1 the guarantee holds, at a cost in accuracy.
     n_codes : int, default=16
         With "signal", about how many clusters of features there are. More keep more of each row,
         and leak more. A small table gets fewer.
     min_people : int, default=3
-        The fewest people behind any label, code, category, pile of equal values, stretch of a
-        column's distribution, or end of its range.
+        The fewest people who must share a label, a cluster, a category or a repeated number for
+        it to be released. So many also lie in each stretch of a column's distribution, and at or
+        beyond each end of its range.
     rules : "auto" or list of str, default="auto"
         What every released row must keep. "auto" finds the orders, sums, bounded sums and
         determining columns that every real row keeps. A list states rules, such as
@@ -106,7 +112,7 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
     rules_ : list of str
         The rules that every released row keeps.
     network_ : APMClassifier, Anonymizer or None
-        The network that it holds. A single label needs none.
+        What predicts missing labels, or gives the features. A single label needs none.
     n_features_in_, feature_names_in_
         The columns seen in fit, without ``group_column``.
 
@@ -179,7 +185,7 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
         given = read_inputs(X, y, groups, columns=columns, needs=("groups",))
         X, people = given.X, people_of(given)
         check_shape(X, type(self).__name__)
-        labels, classes = backed_labels(y, people, min_people, required=self.keep == "label")
+        labels, classes = shared_labels(y, people, min_people, required=self.keep == "label")
         warn_if_not_people(given.groups, people, labels.max() + 1)
 
         totals, rng = np.bincount(labels[labels >= 0]), np.random.default_rng(seed)
@@ -202,14 +208,16 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
         train = partial(fit_network, self.keep, inputs, labels, people, self.max_epochs)
         network: Any = train(**options) if self._needs_network else None
         if self.keep == "label":
-            strata, found = Strata.of_labels(totals), labels
+            strata, row_strata = Strata.of_labels(totals), labels
         else:
-            features = np.asarray(network.transform(inputs), dtype=np.float32)
-            strata, found = Strata.of_features(
+            features = invariant_features(network, inputs)
+            strata, row_strata = Strata.of_features(
                 features, labels, people, totals, self.n_codes, min_people, self.balance, seed
             )
         with self._bar("Fitting", len(strata.labels), "stratum") as bar:
-            generator = Generator.learn(encoded, people, found, schema, min_people, rng, bar.update)
+            generator = Generator.learn(
+                encoded, people, row_strata, schema, min_people, rng, bar.update
+            )
 
         commit(
             self,
@@ -245,14 +253,14 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
         """
         table, labels, people = self._read(X, y, groups, "get stand-ins of any label")
         warn_if_index_tells(X)
-        strata = self._assign(table, labels, people)
+        strata = self._assign_strata(table, labels, people)
         order = permutation(len(people))
         order = order[np.argsort(people[order], kind="stable")]
-        result, steering = TableBuilder(self._schema, len(people)), self._schema.about_row
+        result, matched_on = TableBuilder(self._schema, len(people)), self._schema.about_row
         with self._bar("Drawing", len(people)) as bar:
             for batch, drawn in draws(self._generator, self._schema, strata, order):
-                real = self._schema.encode(take(table, batch))[:, steering]
-                result.put(batch, drawn[match_rows(real, drawn[:, steering], people[batch])])
+                real = self._schema.encode(take(table, batch))[:, matched_on]
+                result.put(batch, drawn[match_rows(real, drawn[:, matched_on], people[batch])])
                 bar.update(len(batch))
         if not hasattr(X, "columns"):
             return result.array()
@@ -302,7 +310,7 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
         kept = np.flatnonzero(labels >= 0) if labelled else np.arange(len(labels))
         warn_if_few_people(len(np.unique(people[kept])), table.shape[1], len(self._strata.labels))
         warn_of_false_findings(labels[kept], people[kept], bool(pseudonyms))
-        assigned = self._assign(table, labels, people)[kept]
+        assigned = self._assign_strata(table, labels, people)[kept]
         rows, new_labels, owners = publishing.choose_rows(labels[kept], people[kept], count)
         strata = np.where(rows < 0, self._strata.draw(new_labels), assigned[rows])
 
@@ -364,21 +372,24 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
             return table, np.full(len(people), -1), people
         if self.network_ is None:
             return table, np.zeros(len(people), dtype=int), people
-        return table, self._through(self.network_.predict, table, np.int32), people
+        return table, self._apply_network(self.network_.predict, table, np.int32), people
 
-    def _assign(self, table: Table, labels: np.ndarray, people: np.ndarray) -> np.ndarray:
+    def _assign_strata(self, table: Table, labels: np.ndarray, people: np.ndarray) -> np.ndarray:
+        """Return the stratum from which each row's stand-in is drawn."""
         if self._strata.centres is None:
             return self._strata.draw(labels)
-        features = self._through(self.network_.transform, table, np.float32)
+        features = self._apply_network(
+            partial(invariant_features, self.network_), table, np.float32
+        )
         return self._strata.assign(features, labels, people)
 
-    def _through(self, method: Callable[..., Any], table: Table, dtype: Any) -> np.ndarray:
+    def _apply_network(self, method: Callable[..., Any], table: Table, dtype: Any) -> np.ndarray:
         """Return what a method of the network gives for all rows."""
-        found = []
+        outputs = []
         for part in chunks(table.shape[0], table.shape[1:]):
             rows = network_input(self._schema, self._schema.encode(take(table, part)))
-            found.append(np.asarray(method(rows), dtype=dtype))
-        return np.concatenate(found)
+            outputs.append(np.asarray(method(rows), dtype=dtype))
+        return np.concatenate(outputs)
 
     def _bar(self, what: str, total: int, unit: str = "row") -> tqdm:
         return tqdm(desc=what, total=total, unit=unit, disable=not self.verbose)

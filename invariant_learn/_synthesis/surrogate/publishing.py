@@ -1,115 +1,18 @@
-"""The table that is published: which rows it has, and what comes with it."""
+"""Choose the rows of a surrogate release, and say in words what holds of it.
+
+How many rows of each label a person has can name them, so a release may cap or equalise them.
+"""
 
 from collections.abc import Iterable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..._data.people import count_people, cumcount, is_personal, pairs
+from ..._data.people import cumcount, pairs
 from ..._data.sampling import permutation
 from ..._data.tables import unused
-from ..._data.targets import as_columns, encode_labels, is_fractional, positions_in
-from ..._warnings import warn_data, warn_privacy, warn_result
-from ..base import check_enough_people
 from ..deposit import Description
-
-# --- What a release asks of its inputs. Nothing here sets anything.
-
-_MOST_CORRELATIONS = 2**27
-_NO_LABEL = (
-    "If y is a quantity, release it as a column of X, with y=pd.qcut(y, 4, labels=False, "
-    "duplicates='drop') as the label, or use CohortSynthesizer, which takes any y."
-)
-
-
-def check_size(n_strata: int, n_columns: int) -> None:
-    if n_strata * n_columns**2 > _MOST_CORRELATIONS:
-        raise ValueError(
-            f"{n_strata:,} labels or codes of {n_columns:,} columns each need more than "
-            f"{_MOST_CORRELATIONS:,} correlations. Merge labels, lower n_codes or drop columns."
-        )
-
-
-def backed_labels(
-    y: Any, people: np.ndarray, min_people: int, required: bool
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return the labels that enough people have, after each row's position among them or -1."""
-    if y is None and required:
-        raise ValueError(
-            "keep='label' requires y to be passed, but the target y is None. For a table with no "
-            "label, use keep='signal'."
-        )
-    if y is not None and is_fractional(as_columns(y, "y", len(people)).to_numpy()):
-        raise ValueError(f"Unknown label type: continuous. y must hold classes. {_NO_LABEL}")
-    codes, classes = (np.zeros_like(people), None) if y is None else encode_labels(y, len(people))
-    check_enough_people(people, min_people)
-    if classes is None:
-        return codes, None
-    backed = count_people(codes, people) >= min_people
-    if not backed.any():
-        raise ValueError(
-            f"No label in y is shared by min_people={min_people} people, so each would name its "
-            f"people. Merge the labels. {_NO_LABEL}"
-        )
-    if not backed.all():
-        warn_privacy(
-            f"Fewer than {min_people} people have the labels {classes[~backed][:10].tolist()}, "
-            "which would name them. Nothing is learned from those rows, and release leaves them "
-            f"out. To keep them, merge them into another label. {_NO_LABEL}"
-        )
-    return np.where(backed, backed.cumsum() - 1, -1)[codes], classes[backed]
-
-
-def known_labels(y: Any, n_rows: int, classes: np.ndarray | None, fate: str) -> np.ndarray:
-    """Return each row's position among the classes of fit, or -1."""
-    if classes is None:
-        raise ValueError(
-            "This model was fitted without y, so its rows would not match the labels. Fit it with "
-            "y, or leave y out here too."
-        )
-    codes, found = encode_labels(y, n_rows)
-    positions = positions_in(classes, found)
-    if (positions < 0).all():
-        raise ValueError(
-            f"y holds {found[:10].tolist()}, and none of the labels that enough people had in "
-            f"fit: {classes[:10].tolist()}. Spell them as in fit."
-        )
-    if (positions < 0).any():
-        warn_data(
-            f"Too few people, or none, had the labels {found[positions < 0][:10].tolist()} in "
-            f"fit. Their {(positions[codes] < 0).sum():,} rows {fate}."
-        )
-    return positions[codes]
-
-
-def warn_of_false_findings(labels: np.ndarray, people: np.ndarray, pseudonyms: bool) -> None:
-    """Warn where a recipient is likely to take rows for people."""
-    concerns = [
-        "The rows under a pseudonym are no more alike than any others." * pseudonyms,
-        "The label is constant for a person, and the table has no people: its rows are "
-        "independent, and a pseudonym gets rows of every label."
-        * is_personal(labels.astype(float), people),
-    ]
-    if any(concerns):
-        warn_result(
-            f"{' '.join(filter(None, concerns))} So a test between people on this table will often "
-            "find an effect that is not there. For such analyses, use CohortSynthesizer."
-        )
-
-
-def check_rows_per_person(value: Any, pseudonyms: Any) -> int | str:
-    """Return the option of ``release``, with "auto" decided."""
-    if not isinstance(pseudonyms, bool | np.bool_):
-        raise ValueError(f"pseudonyms must be True or False, not {pseudonyms!r}.")
-    if isinstance(value, str) and value in ("auto", "all", "equal"):
-        return ("equal" if pseudonyms else "all") if value == "auto" else value
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
-        raise ValueError(
-            f"rows_per_person must be 'auto', 'all', 'equal' or a positive integer, not {value!r}."
-        )
-    return int(value)
 
 
 def choose_rows(
@@ -121,25 +24,26 @@ def choose_rows(
     """
     rows = permutation(len(labels))
     if rows_per_person == "equal":
-        return _equal(rows, labels, people)
+        return _equal_counts(rows, labels, people)
     if rows_per_person != "all":
         rows = rows[cumcount(people[rows]) < rows_per_person]
         rows = rows[permutation(len(rows))]  # or those with many rows would come first
     return rows, labels[rows], people[rows]
 
 
-def _equal(
+def _equal_counts(
     rows: np.ndarray, labels: np.ndarray, people: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give everybody the mean number of rows of each label, by dropping and adding rows."""
     everyone, person = np.unique(people, return_inverse=True)
-    kinds, label, totals = np.unique(labels, return_inverse=True, return_counts=True)
-    each = np.maximum(1, np.rint(totals / len(everyone))).astype(int)
-    turn = cumcount(pairs(labels, people)[rows])
-    rows, turn = rows[kept := turn < each[label[rows]]], turn[kept]
-    slots = np.full((len(everyone), each.sum()), -1)
-    slots[person[rows], (each.cumsum() - each)[label[rows]] + turn] = rows
+    classes, label, totals = np.unique(labels, return_inverse=True, return_counts=True)
+    per_person = np.maximum(1, np.rint(totals / len(everyone))).astype(int)
+    occurrence = cumcount(pairs(labels, people)[rows])
+    rows, occurrence = rows[kept := occurrence < per_person[label[rows]]], occurrence[kept]
+    slots = np.full((len(everyone), per_person.sum()), -1)
+    slots[person[rows], (per_person.cumsum() - per_person)[label[rows]] + occurrence] = rows
     owner, slot = np.divmod(permutation(slots.size), slots.shape[1])
-    return slots[owner, slot], kinds.repeat(each)[slot], everyone[owner]
+    return slots[owner, slot], classes.repeat(per_person)[slot], everyone[owner]
 
 
 def joined(features: pd.DataFrame, added: Iterable[pd.Series]) -> pd.DataFrame:
@@ -154,9 +58,9 @@ def guarantees(
     exact: bool, predicted: bool, min_people: int, pseudonyms: bool, rows_per_person: int | str
 ) -> tuple[str, ...]:
     """Return what holds of a release by construction, in words for the audit."""
-    found = []
+    claims = []
     if exact:
-        found.append(
+        claims.append(
             "Each row was drawn afresh from a model of all the people together. Given that model "
             f"and how many rows of each {'predicted ' if predicted else ''}label a person has, the "
             "person's rows are independent of who they are, for any attacker and any number of "
@@ -164,13 +68,13 @@ def guarantees(
             "may show who took part."
         )
     if not pseudonyms:
-        found.append("The table has no column that says which rows belong together.")
+        claims.append("The table has no column that says which rows belong together.")
     else:
-        found.append("The pseudonyms are random, and the table holds no key to them.")
+        claims.append("The pseudonyms are random, and the table holds no key to them.")
     if rows_per_person == "equal":
-        found.append("Everybody has the same number of rows of each label.")
+        claims.append("Everybody has the same number of rows of each label.")
     return (
-        *found,
+        *claims,
         "The rows are in random order.",
         f"Every label and category in the table, and the range of every column, has at least "
         f"{min_people} people behind it.",
