@@ -69,14 +69,14 @@ def compare_estimates(
     rng: np.random.Generator,
 ) -> pd.DataFrame:
     """Return both tables' estimates and intervals. Each table comes with its rows' people."""
-    ours = _with_intervals(analysis, *real, rng)
+    of_real = _with_intervals(analysis, *real, rng)
     try:
-        theirs = _with_intervals(analysis, *released, rng).reindex(ours.index)
+        of_released = _with_intervals(analysis, *released, rng).reindex(of_real.index)
     except Exception as error:  # the user's code: that it fails is a result, and the audit goes on
         warn_result(f"The analysis ran on the real table, but not on the released one: {error!r}")
-        theirs = ours * np.nan
+        of_released = of_real * np.nan
     names = [f"{side}{end}" for side in ("real", "released") for end in ("", "_low", "_high")]
-    return pd.concat([ours, theirs], axis=1).set_axis(names, axis=1)
+    return pd.concat([of_real, of_released], axis=1).set_axis(names, axis=1)
 
 
 def _with_intervals(
@@ -87,21 +87,23 @@ def _with_intervals(
     A half's estimate varies about the whole's as the whole's does about the truth. Unlike a
     bootstrap, this puts nobody in a table twice, which would mislead a model that holds people out.
     """
-    found = _read(analysis(table.copy()))
-    n_people, open_ = people.max() + 1, found["low"].isna() & found["high"].isna()
+    estimates = _read(analysis(table.copy()))
+    n_people, open_ = people.max() + 1, estimates["low"].isna() & estimates["high"].isna()
     if not open_.any() or n_people < 2:
-        return found
-    size, halves = n_people // 2, np.full((_HALVES, len(found)), np.nan)
+        return estimates
+    size, halves = n_people // 2, np.full((_HALVES, len(estimates)), np.nan)
     for half in halves:
         part = table[(rng.permutation(n_people) < size)[people]].reset_index(drop=True)
         with suppress(Exception):  # a half may lack a rare category
-            half[:] = _read(analysis(part))["estimate"].reindex(found.index)
-    squares = pd.DataFrame((halves - found["estimate"].to_numpy()) ** 2, columns=found.index)
+            half[:] = _read(analysis(part))["estimate"].reindex(estimates.index)
+    squares = pd.DataFrame(
+        (halves - estimates["estimate"].to_numpy()) ** 2, columns=estimates.index
+    )
     variance = squares.mean().where(squares.count() >= _FEWEST_HALVES) * size / (n_people - size)
     margin = np.sqrt(variance) * stdtrit(1 / (1 / _HALVES + 1 / (n_people - 1)), 0.975)
-    found.loc[open_, "low"] = found["estimate"] - margin
-    found.loc[open_, "high"] = found["estimate"] + margin
-    return found
+    estimates.loc[open_, "low"] = estimates["estimate"] - margin
+    estimates.loc[open_, "high"] = estimates["estimate"] + margin
+    return estimates
 
 
 def _read(result: Any) -> pd.DataFrame:
@@ -117,8 +119,8 @@ def _read(result: Any) -> pd.DataFrame:
         named = list(enumerate(result))
     else:
         named = [("estimate", result)]
-    found = pd.DataFrame(np.nan, [str(name) for name, _ in named], _PARTS)
-    if found.empty or found.index.has_duplicates:
+    estimates = pd.DataFrame(np.nan, [str(name) for name, _ in named], _PARTS)
+    if estimates.empty or estimates.index.has_duplicates:
         raise ValueError(f"{_RETURNS} It gave no estimate, or two of one name.")
     for i, (_, value) in enumerate(named):
         row = np.ravel(value)
@@ -126,5 +128,5 @@ def _read(result: Any) -> pd.DataFrame:
             raise ValueError(f"{_RETURNS} It gave {type(result).__name__} with other contents.")
         if len(row) == 3 and (row[0] < row[1] or row[0] > row[2]):
             raise ValueError(f"{_RETURNS} An estimate lay outside its own interval.")
-        found.iloc[i, : len(row)] = row.astype(float)
-    return found
+        estimates.iloc[i, : len(row)] = row.astype(float)
+    return estimates

@@ -1,112 +1,18 @@
 """Look for real rows in the released table."""
 
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from pandas.api.typing import SeriesGroupBy
-from scipy.stats import poisson
 from sklearn.neighbors import NearestNeighbors
 
 from .._data.tables import category_names, is_text
 from .._stats.intervals import wilson
+from .encoding import Encoder, quantities
 from .findings import CLEAR, LEAK, RISK, SLIGHT, UNCLEAR, Finding, mean_of_people, untested
-from .study import Encoder, Study, quantities
-
-# --- Tell real numbers that were copied into a release from those that a fresh draw hit.
-
-_BY_CHANCE = 1e-4  # of all the searches of an audit together
-_LONG = 10**6  # so many steps from zero, a number has the digits of an identifier
-_MOST_OF_A_PLACE = 50_000
-_ROUND = sorted([*10.0 ** np.arange(16), 60.0, 3600.0, 86_400.0])
-_DIGITS = re.compile(r"\d(?:[\d ().-]{0,20}\d)?")
-_COARSER = 4  # the most that a hidden grid of whole numbers is taken to be
-_PHONE = 10  # digits, after the country's
-
-
-def keys(values: np.ndarray) -> np.ndarray:
-    """Return numbers in a form that a text file or float32 does not change."""
-    with np.errstate(over="ignore"):
-        return np.where(values % 1 == 0, values, values.astype(np.float32))
-
-
-def numbers_in(text: str) -> list[float]:
-    """Return the whole numbers in a text, the longest first, also those written with spaces."""
-    found = []
-    for run in _DIGITS.findall(text):
-        parts = re.findall(r"\d+", run)
-        found += ["".join(parts)[-_PHONE:], "".join(parts), *parts]
-    return [float(digits) for digits in sorted(found, key=lambda d: -min(len(d), _PHONE))]
-
-
-def _roundness(values: np.ndarray) -> np.ndarray:
-    """Return the largest round step of which each value is a multiple, or 0."""
-    steps = np.zeros(len(values))
-    for step in _ROUND:
-        steps[values % step == 0] = step
-    return steps
-
-
-def is_long(values: np.ndarray) -> np.ndarray:
-    steps = _roundness(values)
-    return (steps > 0) & (np.abs(values) >= _LONG * steps)
-
-
-@dataclass(frozen=True)
-class Shown:
-    """The sought numbers that a release has, and a sorted sample of all that it has."""
-
-    matches: np.ndarray
-    sample: np.ndarray
-    thinning: int
-
-    @classmethod
-    def of(cls, places: Iterable[np.ndarray], sought: np.ndarray) -> "Shown":
-        index, matches, samples, thinning = pd.Index(pd.unique(sought)), [], [], 1
-        for place in places:
-            values = pd.unique(place[np.isfinite(place)])
-            matches.append(values[index.get_indexer(values) >= 0])
-            every = len(values) // _MOST_OF_A_PLACE + 1
-            samples.append(values[::every])
-            thinning = max(thinning, every)
-        return cls(np.concatenate(matches), np.unique(np.concatenate(samples)), thinning)
-
-    def copied(self, sought: np.ndarray, steady: bool, n_searches: int) -> np.ndarray:
-        """Mark the numbers that were released, if they are more than chance explains.
-
-        Fresh draws hit a real age as often as they hit the ages next to it. Phone numbers lie too
-        far apart for that. A short number may lie on a grid that its digits do not show, such as
-        pounds in kilograms, so its step is taken to be the least between two real ones.
-        """
-        found, known = np.isin(sought, self.matches), ~np.isnan(sought)
-        distinct = np.unique(sought[known])
-        if not found.any():
-            return found
-        long, sample = is_long(distinct), self.sample
-        min_people = np.diff(distinct).min() if len(distinct) > 1 else np.inf
-        steps = _roundness(distinct)
-        hidden = np.where(steps > 0, np.minimum(min_people, _COARSER * steps), min_people)
-        steps = np.maximum(steps, hidden * ~long)
-        for decimals in range(4, 0, -1):  # a few finer numbers must not make the others look exact
-            rounded = keys(distinct.round(decimals)) == distinct
-            steps[rounded] = np.maximum(steps[rounded], 10.0**-decimals)
-        if steady and long.mean() > 0.5:  # people's numbers may run on, and so lie side by side
-            sample = np.setdiff1d(sample, distinct)
-        sample = np.concatenate([[-np.inf] * 2, sample, [np.inf] * 2])
-        below, above = (np.searchsorted(sample, distinct, side) for side in ("left", "right"))
-        second = np.minimum(distinct - sample[below - 2], sample[above + 1] - distinct)
-        room = np.minimum(second / 2 / self.thinning, np.abs(distinct)).clip(1e-300)
-        with np.errstate(over="ignore"):
-            chances = np.minimum(steps / room, 1)
-        hit = np.isin(distinct, self.matches)
-        # The least likely are judged by themselves too, or likely ones would hide them.
-        for tried in (chances < 1, chances < 1e-4):
-            if poisson.sf(hit[tried].sum() - 1, chances[tried].sum()) < _BY_CHANCE / n_searches:
-                return np.isin(sought, distinct[hit & tried])
-        return np.zeros(len(sought), dtype=bool)
-
+from .study import Study
 
 EXACT, NEAR = "Exact copies", "Near copies"
 _EXACT_NOTE = "The share of released rows that equal a row which one real person alone has."
@@ -141,23 +47,25 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
     if len(distinct) < 3:
         yield from (untested(test, "It takes three different real rows.") for test in (EXACT, NEAR))
         return
-    most = int(np.clip(_WORK / len(real) / width, 400, 3000))
-    asked = study.released.sample(most, rng).table.iloc[:, columns]
-    own = rng.permutation(distinct)[:most]
+    n_queries = int(np.clip(_WORK / len(real) / width, 400, 3000))
+    asked = study.released.sample(n_queries, rng).table.iloc[:, columns]
+    own = rng.permutation(distinct)[:n_queries]
     tables = asked, real.table.iloc[own, columns]
     queries = np.vstack([encode(table) for table in tables])
 
-    distances, found = np.empty((len(queries), 0)), np.empty((len(queries), 0), dtype=int)
+    distances, neighbours = np.empty((len(queries), 0)), np.empty((len(queries), 0), dtype=int)
     for part, rows in chunks(distinct):
         search = NearestNeighbors(n_neighbors=min(3, len(part)), algorithm="brute").fit(rows)
         near, where = search.kneighbors(queries)
-        distances, found = np.hstack([distances, near]), np.hstack([found, part[where]])
+        distances, neighbours = np.hstack([distances, near]), np.hstack([neighbours, part[where]])
         best = np.argsort(distances, axis=1)[:, :3]
-        distances, found = (np.take_along_axis(a, best, 1) for a in (distances, found))
+        distances, neighbours = (np.take_along_axis(a, best, 1) for a in (distances, neighbours))
     n = len(asked)
     first, second = np.vstack([distances[:n, :2], distances[n:, 1:]]).T
     alone = second > 10 * _TOUCHING
-    nearest = np.append(found[:n, 0], np.where(found[n:, 0] == own, found[n:, 1], found[n:, 0]))
+    nearest = np.append(
+        neighbours[:n, 0], np.where(neighbours[n:, 0] == own, neighbours[n:, 1], neighbours[n:, 0])
+    )
 
     # The encoding drops rare categories and clips far values, so equality goes by the true ones.
     parts = (real.table.iloc[i : i + size, columns] for i in range(0, len(real), size))
@@ -190,12 +98,12 @@ def spelled_alike(study: Study) -> np.ndarray:
 
     Two samples of such a column share few values, even if it was copied.
     """
-    found = np.zeros(study.real.table.shape[1], dtype=bool)
+    alike = np.zeros(study.real.table.shape[1], dtype=bool)
     for i, (_, real) in enumerate(study.real.table.items()):
         if is_text(real):
             names = pd.Index(category_names(study.released.table.iloc[:, i]), dtype=object).unique()
-            found[i] = len(names) > _MANY and names.isin(category_names(real)).mean() > 0.5
-    return found
+            alike[i] = len(names) > _MANY and names.isin(category_names(real)).mean() > 0.5
+    return alike
 
 
 def _hashes(values: np.ndarray) -> np.ndarray:
@@ -214,7 +122,7 @@ def _holders(asked: np.ndarray, real: np.ndarray, people: np.ndarray) -> np.ndar
 def _slack(sample: pd.DataFrame, encode: Encoder) -> np.ndarray:
     """Return what each column's measurements may have lost in a text file or in float32."""
     slack = np.zeros(sample.shape[1])
-    slack[encode.shared.numeric] = _TOUCHING * encode.shared.scale
+    slack[encode.preprocessor.numeric] = _TOUCHING * encode.preprocessor.scale
     return slack * [dtype.kind == "f" for dtype in sample.dtypes]
 
 
@@ -231,11 +139,11 @@ def _judge(test: str, released: SeriesGroupBy, real: SeriesGroupBy, note: str) -
         sizes.append(marks.size().sum())
         shares.append(float(marks.sum().sum() / sizes[-1]))
         worst.append(float(marks.mean()[marks.size() >= min(10, marks.size().max())].max()))
-    bar = wilson(shares[1], sizes[1], 0.99)[1]
-    bar += _MARGIN * bar * (1 - bar)
-    found = CLEAR if wilson(1, sizes[0], 0.99)[0] > bar else UNCLEAR
-    if wilson(shares[0], sizes[0], 0.99)[0] > bar:
-        found = LEAK
+    threshold = wilson(shares[1], sizes[1], 0.99)[1]
+    threshold += _MARGIN * threshold * (1 - threshold)
+    verdict = CLEAR if wilson(1, sizes[0], 0.99)[0] > threshold else UNCLEAR
+    if wilson(shares[0], sizes[0], 0.99)[0] > threshold:
+        verdict = LEAK
     share = mean_of_people(released.mean().to_numpy(), released.size().to_numpy())
     figures = *share, shares[1], worst[0], worst[1]
-    return Finding(RISK, test, found, *figures, note)
+    return Finding(RISK, test, verdict, *figures, note)

@@ -57,15 +57,16 @@ def untested(test: str, why: str, section: str = RISK) -> Finding:
     return Finding(section, test, NOT_TESTED, note=why)
 
 
-def interval(share: float, pulls: np.ndarray) -> tuple[float, float]:
-    """Return the 95% interval of a share for new people, given how far each person pulled it.
+def interval(share: float, influence: np.ndarray) -> tuple[float, float]:
+    """Return the 95% interval of a share for new people, from each person's influence on it.
 
-    Half a person more, who is the opposite of the rest, keeps it open where all agree.
+    This is Wilson's interval at the effective sample size of a cluster-robust variance. Half a
+    person is added to that variance, so that the interval has a width where all people agree.
     """
-    n = len(pulls)
+    n = len(influence)
     if n < 2:
         return 0.0, 1.0
-    variance = np.square(pulls).sum() * n / (n - 1) + 0.5 / n**2
+    variance = np.square(influence).sum() * n / (n - 1) + 0.5 / n**2
     middle = (n * share + 0.5) / (n + 1)
     return wilson(share, middle * (1 - middle) / variance)
 
@@ -80,6 +81,7 @@ def mean_of_people(
 
 
 def verdict(value: float, control: float, significant: bool, has_power: bool) -> str:
+    """Return the verdict of a test. ``has_power`` says that it could have been significant."""
     if significant:
         return LEAK if value - control > _EFFECT * (1 - control) else SLIGHT
     return CLEAR if has_power else UNCLEAR
@@ -101,7 +103,7 @@ def permutation_test(
     trials: np.ndarray,
     per_person: bool = True,
 ) -> Finding:
-    """Set the best attacker against the best one on rows that were dealt out at random.
+    """Compare the best attacker with the best one after the rows are permuted among people.
 
     ``hits`` takes an order of the rows and returns each attacker's rate for each person, who
     has ``trials`` independent tries. The control also takes the best attacker, so trying more
@@ -110,17 +112,17 @@ def permutation_test(
     rates = np.array([hits(order) for order in orders])
     means = rates.mean(2).max(1)
     value, control = float(means[0]), float(means[1:].mean())
-    effective = len(trials) ** 2 / (1 / trials).sum()
-    threshold = max(means[1:].max(), control + _Z * max(means[1:].std(), 1 / effective))
+    n_effective = len(trials) ** 2 / (1 / trials).sum()
+    threshold = max(means[1:].max(), control + _Z * max(means[1:].std(), 1 / n_effective))
     _, low, high = mean_of_people(rates[0, rates[0].mean(1).argmax()].astype(float))
-    found = verdict(value, control, value > threshold, threshold < 1)
+    result = verdict(value, control, value > threshold, threshold < 1)
 
-    usual = rates[1:].mean(0)
+    control_rates = rates[1:].mean(0)
     standard_error = np.sqrt(rates[1:].var(0) + 1 / trials**2)
-    exposed = rates[0] - usual > np.maximum(_Z_OF_ONE * standard_error, _EFFECT_ON_ONE)
-    if per_person and found != LEAK and exposed.any():
-        found, note = LEAK, f"{note} {STANDS_OUT}"
+    exposed = rates[0] - control_rates > np.maximum(_Z_OF_ONE * standard_error, _EFFECT_ON_ONE)
+    if per_person and result != LEAK and exposed.any():
+        result, note = LEAK, f"{note} {STANDS_OUT}"
     worst = rates.max((1, 2))
     worst_off = float(worst[0]), float(worst[1:].mean())
     figures = value, min(low, value), max(high, value), control, *worst_off
-    return Finding(RISK, test, found, *figures, note)
+    return Finding(RISK, test, result, *figures, note)

@@ -11,9 +11,10 @@ from .._data.people import cumcount, rows_of
 from .._data.sampling import draw_seed
 from .._stats.attackers import predictions, quick_forest
 from .._warnings import warn_privacy
+from .encoding import Encoder
 from .findings import LEAK, MEASURED, SLIGHT, USE, Finding, mean_of_people, untested
 from .membership import MEMBERSHIP, TABLES_A_ROUND, Game, membership
-from .study import CodedTable, Encoder, Study
+from .study import CodedTable, Study
 
 ACCURACY = "Accuracy on real people who were held out"
 MOST_PEOPLE = 600
@@ -42,29 +43,30 @@ def on_outsiders(
     rng: np.random.Generator,
 ) -> tuple[Finding, list[Finding], int]:
     """Return the findings of accuracy and of membership, and how often the release was remade."""
-    why, plays, n_made = (
-        "It takes people who had no part in the release. Pass holdout= or remake=.",
-        [],
-        0,
-    )
+    why = "It takes people who had no part in the release. Pass holdout= or remake=."
+    results, n_made = [], 0
     if outsiders is not None:
         holdouts, game = _held_out(study, outsiders, rng)
-        plays.append((holdouts, list(membership(game, rng))))
+        results.append((holdouts, list(membership(game, rng))))
     try:
         for holdouts, game in () if remake is None else _remade(study, remake, n_remakes, rng):
-            found = list(membership(game, rng))
-            if len(game.tables) == n_remakes or found[0].value >= _PLAIN_AUC:
-                plays, n_made = [*plays, (holdouts, found)], len(game.tables)
+            findings = list(membership(game, rng))
+            if len(game.tables) == n_remakes or findings[0].value >= _PLAIN_AUC:
+                results, n_made = [*results, (holdouts, findings)], len(game.tables)
                 break
     except ValueError as error:  # its message may quote the data, so it stays off the page
         why = "The release could not be made again from two thirds of the people."
         warn_privacy(f"{why} {error}")
-    if not plays:
+    if not results:
         return untested(ACCURACY, why, USE), [untested(MEMBERSHIP, why)], 0
-    return _accuracy(plays[0][0], rng), max((found for _, found in plays), key=_gravity), n_made
+    return (
+        _accuracy(results[0][0], rng),
+        max((findings for _, findings in results), key=_severity),
+        n_made,
+    )
 
 
-def _gravity(findings: list[Finding]) -> tuple[bool, bool, float]:
+def _severity(findings: list[Finding]) -> tuple[bool, bool, float]:
     verdicts = [finding.verdict for finding in findings]
     return LEAK in verdicts, SLIGHT in verdicts, -findings[0].control
 
@@ -72,7 +74,7 @@ def _gravity(findings: list[Finding]) -> tuple[bool, bool, float]:
 def _held_out(
     study: Study, outsiders: CodedTable, rng: np.random.Generator
 ) -> tuple[list[Holdout], Game]:
-    """Set the people of this very table against outsiders."""
+    """Return the game in which the people of this very table are told from outsiders."""
     most = most_rows(study)
     released = study.released.sample(most, rng)
     released = released.take(rng.permutation(len(released)))
@@ -153,10 +155,15 @@ def _accuracy(holdouts: list[Holdout], rng: np.random.Generator) -> Finding:
             for rows in (released, source)
         ]
         scores.append(pd.DataFrame(np.transpose(right)).groupby(test.people).mean())
-    ours, raw = pd.concat(scores).to_numpy(dtype=float).T
+    on_released, on_real = pd.concat(scores).to_numpy(dtype=float).T
     note = (
-        f"A forest trained on released rows, on average over {len(ours)} people whom the release "
+        f"A forest trained on released rows, on average over {len(on_released)} people whom the release "
         "never saw. The control is the same forest trained on the real rows."
     )
-    figures = *mean_of_people(ours), float(raw.mean()), float(ours.min()), float(raw.min())
+    figures = (
+        *mean_of_people(on_released),
+        float(on_real.mean()),
+        float(on_released.min()),
+        float(on_real.min()),
+    )
     return Finding(USE, ACCURACY, MEASURED, *figures, note)

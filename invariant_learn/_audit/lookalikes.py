@@ -53,7 +53,7 @@ def lookalikes(panels: Panels | str, rng: np.random.Generator) -> list[Finding]:
         return []  # there is nobody to look at, and the search for copies of rows covers it
     if panels.real.n_people < 3:
         return [untested(NEAR_PEOPLE, "It takes three real people.")]
-    scaled = _scaled(panels.real.values, panels.released.values, bulk=0.01)
+    scaled = _scaled(panels.real.values, panels.released.values, tail=0.01)
     real, released = replace(panels.real, values=scaled[0]), panels.released
     panels = replace(panels, real=real, released=replace(released, values=scaled[1]))
     return [_whole_people(panels, rng), *_stretches(panels, rng)]
@@ -78,9 +78,13 @@ def _whole_people(panels: Panels, rng: np.random.Generator) -> Finding:
     asked, own = (np.sort(rng.permutation(len(v))[:size]) for v in (released, real))
     matches = []
     for view in filter(None, views):
-        ours, theirs = (Points(v[:, view], np.arange(len(v))) for v in (real, released))
-        step = _step(ours.values)
-        matches.append(_match(ours, theirs.take(asked), ours.take(own), bends, step))
+        real_points, released_points = (
+            Points(v[:, view], np.arange(len(v))) for v in (real, released)
+        )
+        step = _step(real_points.values)
+        matches.append(
+            _match(real_points, released_points.take(asked), real_points.take(own), bends, step)
+        )
     note = (
         "The share of released people whose levels and spreads lie under {:.0%} as far from one "
         "real person's as from any other's."
@@ -106,8 +110,8 @@ def _stretches(panels: Panels, rng: np.random.Generator) -> list[Finding]:
     bends = _bends(panels.real, columns)
     wanted = min(_STRETCH_BENDS / max(bends.mean(), 1 / _LONGEST), _LONGEST, usual)
     length = max(int(wanted), _SHORTEST)
-    firsts = [_firsts(panel, length) for panel in tables]
-    owners = [panel.people[rows] for panel, rows in zip(tables, firsts, strict=True)]
+    starts = [_stretch_starts(panel, length) for panel in tables]
+    owners = [panel.people[rows] for panel, rows in zip(tables, starts, strict=True)]
     if len(np.unique(owners[0])) < 3 or not len(owners[1]):
         why = f"It takes three real people and a released one with {length} rows or more."
         return [untested(STRETCHES, why)]
@@ -115,13 +119,13 @@ def _stretches(panels: Panels, rng: np.random.Generator) -> list[Finding]:
     # A longer series would have more chances to lie near somebody's.
     n_real, n_released = (len(np.unique(people)) for people in owners)
     each = int(np.clip(most // max(n_real, n_released), 1, np.ceil(len(owners[0]) / n_real)))
-    own, asked = (_spread(people, each, most, rng) for people in owners)
+    own, asked = (_evenly_spaced(people, each, most, rng) for people in owners)
     total = np.append(0, bends.cumsum())
-    bends = total[firsts[0] + length] - total[firsts[0] + 2]
+    bends = total[starts[0] + length] - total[starts[0] + 2]
     step, matches = _step(panels.real.values[:, columns]), []
     for level in (True, False):
-        real = Points(_windows(panels.real, columns, firsts[0], length, level), owners[0])
-        windows = _windows(panels.released, columns, firsts[1][asked], length, level)
+        real = Points(_windows(panels.real, columns, starts[0], length, level), owners[0])
+        windows = _windows(panels.released, columns, starts[1][asked], length, level)
         matches.append(_match(real, Points(windows, owners[1][asked]), real.take(own), bends, step))
     note = (
         f"The share of released people with {length} rows in a row that lie under {{:.0%}} as far "
@@ -132,7 +136,10 @@ def _stretches(panels: Panels, rng: np.random.Generator) -> list[Finding]:
 
 
 def _bends(panel: Panel, columns: np.ndarray) -> np.ndarray:
-    """Count the values of each row that a line through the two rows before does not give."""
+    """Count the values of each row that lie off the line through the two rows before.
+
+    This measures how much detail a series holds: straight or flat ones are equal by chance.
+    """
     values = pd.DataFrame(panel.values[:, columns])
     bent = values.ffill().diff().diff().abs().to_numpy(dtype=float) > _TOUCHING
     return (bent & ~np.isnan(panel.values[:, columns])).sum(1) * (
@@ -140,37 +147,39 @@ def _bends(panel: Panel, columns: np.ndarray) -> np.ndarray:
     )
 
 
-def _firsts(panel: Panel, length: int) -> np.ndarray:
+def _stretch_starts(panel: Panel, length: int) -> np.ndarray:
     """Return the rows at which an unbroken stretch of this length starts."""
     run = (~panel.follows).cumsum()
     return np.flatnonzero(run[: max(0, len(run) - length + 1)] == run[length - 1 :])
 
 
-def _spread(people: np.ndarray, each: int, most: int, rng: np.random.Generator) -> np.ndarray:
+def _evenly_spaced(
+    people: np.ndarray, each: int, most: int, rng: np.random.Generator
+) -> np.ndarray:
     """Return up to ``each`` evenly spaced positions of each of up to ``most`` people."""
-    counts, turn = np.bincount(people), cumcount(people)
+    counts, position = np.bincount(people), cumcount(people)
     start = (rng.random(len(counts)) * counts).astype(int)
     chosen = np.isin(people, rng.permutation(np.flatnonzero(counts))[:most])
-    return np.flatnonzero(chosen & ((turn + start[people]) * each % counts[people] < each))
+    return np.flatnonzero(chosen & ((position + start[people]) * each % counts[people] < each))
 
 
 def _windows(
-    panel: Panel, columns: np.ndarray, firsts: np.ndarray, length: int, level: bool
+    panel: Panel, columns: np.ndarray, starts: np.ndarray, length: int, level: bool
 ) -> np.ndarray:
     """Return the stretches as rows, with their level or without it. A missing value is 0."""
-    windows = sliding_window_view(panel.values[:, columns].astype(np.float32), length, 0)[firsts]
+    windows = sliding_window_view(panel.values[:, columns].astype(np.float32), length, 0)[starts]
     missing = np.isnan(windows)
     windows[missing] = 0
     if not level:
         windows -= windows.sum(2, keepdims=True) / (~missing).sum(2, keepdims=True).clip(1)
         windows[missing] = 0
-    return windows.reshape(len(firsts), -1)
+    return windows.reshape(len(starts), -1)
 
 
-def _scaled(real: np.ndarray, released: np.ndarray, bulk: float) -> list[np.ndarray]:
-    """Return both in standard deviations of the real values, but for this share at each end."""
+def _scaled(real: np.ndarray, released: np.ndarray, tail: float) -> list[np.ndarray]:
+    """Standardise both by the real values, winsorised by the share ``tail`` at each end."""
     table = pd.DataFrame(real)
-    low, high = table.quantile([bulk, 1 - bulk]).to_numpy()
+    low, high = table.quantile([tail, 1 - tail]).to_numpy()
     middle = pd.DataFrame(real.clip(low, high))
     scale = middle.std().where(high > low, table.std()).to_numpy()
     scale, centre = np.where(scale > 1e-9 * np.abs(high), scale, np.inf), middle.mean().to_numpy()
@@ -192,7 +201,10 @@ def _nearest(real: Points, asked: Points, own: bool) -> tuple[np.ndarray, np.nda
     points = real.values.astype(np.float32, copy=False)
     halves = (points**2).sum(1) / 2
     ends = np.searchsorted(real.people, np.arange(real.people[-1] + 2))
-    found, size = np.empty((2, len(asked.people)), dtype=int), max(16, _CHUNK_PAIRS // len(points))
+    neighbours, size = (
+        np.empty((2, len(asked.people)), dtype=int),
+        max(16, _CHUNK_PAIRS // len(points)),
+    )
     for start in range(0, len(asked.people), size):
         part = asked.values[start : start + size].astype(np.float32) @ points.T
         for i, scores in enumerate(np.subtract(halves, part, out=part), start):
@@ -200,9 +212,11 @@ def _nearest(real: Points, asked: Points, own: bool) -> tuple[np.ndarray, np.nda
                 scores[ends[asked.people[i]] : ends[asked.people[i] + 1]] = np.inf
             person = real.people[first := scores.argmin()]
             scores[ends[person] : ends[person + 1]] = np.inf
-            found[:, i] = first, scores.argmin()
-    first, second = (np.linalg.norm(asked.values - real.values[rows], axis=1) for rows in found)
-    return found[0], first, second
+            neighbours[:, i] = first, scores.argmin()
+    first, second = (
+        np.linalg.norm(asked.values - real.values[rows], axis=1) for rows in neighbours
+    )
+    return neighbours[0], first, second
 
 
 def _match(real: Points, released: Points, own: Points, bends: np.ndarray, step: float) -> Matches:
@@ -235,14 +249,16 @@ def _judge(test: str, matches: list[Matches], note: str) -> Finding:
                 hypergeom.sf(k - 1, n + others, n, k + chance) < _LEVEL for k in (copies, n)
             )
             value, control = float(copies / n), float(chance / others)
-            found = verdict(value, control, significant, has_power)
+            result = verdict(value, control, significant, has_power)
             text = f"{note.format(ratio)} {_WORST}"
-            if found != LEAK and match.stands_out and ratio == min(_RATIOS):
-                found, text, significant = LEAK, f"{text} {STANDS_OUT}", True
-            ours, theirs = (float(1 - min(s.min(), 1)) for s in (match.released, match.control))
-            figures = value, *wilson(value, n), control, ours, theirs
-            finding = Finding(RISK, test, found, *figures, note=text)
-            findings.append(((found == LEAK, significant * (1 + value - control)), finding))
+            if result != LEAK and match.stands_out and ratio == min(_RATIOS):
+                result, text, significant = LEAK, f"{text} {STANDS_OUT}", True
+            worst, worst_control = (
+                float(1 - min(s.min(), 1)) for s in (match.released, match.control)
+            )
+            figures = value, *wilson(value, n), control, worst, worst_control
+            finding = Finding(RISK, test, result, *figures, note=text)
+            findings.append(((result == LEAK, significant * (1 + value - control)), finding))
     return max(findings, key=lambda ranked: ranked[0])[1]
 
 

@@ -1,146 +1,20 @@
-"""Can a participant be told from other people? Play the attackers, and judge the best."""
+"""Membership inference: can a participant be told from other people?
+
+fit_scores.py scores each person against each table. Here the best of those scores is tested by
+permuting who took part, for its AUC and for its true-positive rate at 1% false alarms.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import solve_triangular
-from scipy.special import ndtri
 from scipy.stats import rankdata
-from sklearn.metrics import pairwise_distances_argmin_min
 
-from .._data.people import cumcount, group_indices
 from .._warnings import warn_privacy
 from .findings import CLEAR, LEAK, RISK, SLIGHT, UNCLEAR, Finding, interval
-from .study import CodedTable, Encoder
-
-# --- What the shape of a study says about membership, before anything is made or attacked.
-
-# On made-up studies the audit's best attacker has an AUC of about 0.8 at half of this, and 0.97 at
-# three times. See examples/benchmarks/membership.py.
-_STATISTICS_A_PERSON = 1
-
-
-def warn_if_few_people(n_people: int, n_columns: int, n_labels: int = 1) -> None:
-    """Warn if a table keeps too many means, spreads and correlations for its people.
-
-    Each person moves every one of them a little, and the traces add up.
-    """
-    statistics = n_labels * n_columns * (n_columns + 3) // 2
-    if statistics > _STATISTICS_A_PERSON * n_people:
-        warn_privacy(
-            f"{n_people:,} people are too few for {n_columns:,} columns: the table keeps "
-            f"{statistics:,} statistics of them, so someone with other rows of a person can "
-            "probably tell whether that person took part. Read the Membership findings of the "
-            "audit. Release fewer columns, or only if taking part is no secret."
-        )
-
-
-# --- The membership attackers: scores of how well a person's rows fit a table.
-#
-# No score depends on who took part, so the truth can be permuted against them.
-
-# The attackers who compare a table with real people, and so need more than the table.
-INFORMED = ("shift", "people's shift")
-_MOST_FEATURES, _NEAREST_ROWS = 2000, 3000
-_FEWEST_ROWS = 10  # of a label, for a model of its own
-_RIDGE, _FLOOR, _DEGREES = 0.05, 1e-3, 5
-_EDGES = ndtri(np.arange(1, 16) / 16)
-
-
-class Attackers:
-    """Holds some rows of each person, numbered from 0, and scores tables against them."""
-
-    def __init__(self, known: CodedTable, rng: np.random.Generator) -> None:
-        self.encode = Encoder.fit(known.sample(5000, rng).table)
-        self.ordered = np.sort(self.encode(known.table).T[:_MOST_FEATURES])
-        self.rows = self.normal(known.table)
-        self.labels, self.people = known.labels, known.people
-
-    def normal(self, table: pd.DataFrame) -> np.ndarray:
-        """Return each value's normal score among the known rows."""
-        ranks = [
-            own.searchsorted(values) + own.searchsorted(values, "right")
-            for own, values in zip(self.ordered, self.encode(table).T, strict=False)
-        ]
-        return ndtri(np.transpose(ranks) / (2 * self.ordered.shape[1])).clip(-3, 3)
-
-    def scores(self, made: CodedTable, grouped: bool) -> pd.DataFrame:
-        """Return each attacker's score of each person. ``grouped`` says that it has pseudonyms."""
-        rows = self.normal(made.table)
-        found = _scores(self.rows, self.labels, self.people, rows, made.labels)
-        if grouped and 1 < len(np.unique(made.people)) < len(made):
-            ours, theirs = _summaries(self.rows, self.people), _summaries(rows, made.people)
-            centre, scale = ours.mean(0), ours.std(0) + _FLOOR
-            ours, theirs = (ours - centre) / scale, (theirs - centre) / scale
-            labels = [np.zeros(len(part), dtype=int) for part in (ours, theirs)]
-            each = _scores(ours, labels[0], np.arange(len(ours)), theirs, labels[1])
-            found = found.join(each.drop(columns="mean").add_prefix("people's "))
-        return (found - found.mean()).fillna(0)
-
-
-def _summaries(rows: np.ndarray, people: np.ndarray) -> np.ndarray:
-    each = pd.DataFrame(rows[:, : _MOST_FEATURES // 2]).groupby(people)
-    return np.hstack([each.mean(), each.std(ddof=0)])
-
-
-def _scores(
-    rows: np.ndarray, labels: np.ndarray, people: np.ndarray, made: np.ndarray, told: np.ndarray
-) -> pd.DataFrame:
-    """Set rows against the made ones of their label, or against all where those are few."""
-    kinds, counts = np.unique(told, return_counts=True)
-    labels = np.where(np.isin(labels, kinds[counts >= _FEWEST_ROWS]), labels, -1)
-    asked = cumcount(people) < max(1, _NEAREST_ROWS // (people.max() + 1))
-    found = []
-    for part in group_indices(labels):
-        own = made if labels[part[0]] < 0 else made[told == labels[part[0]]]
-        fits = _fits(rows[part], people[part], own, asked[part])
-        found.append(pd.DataFrame(fits, people[part]))
-    return pd.concat(found).groupby(level=0).mean()
-
-
-def _fits(
-    rows: np.ndarray, people: np.ndarray, made: np.ndarray, asked: np.ndarray
-) -> dict[str, np.ndarray]:
-    """Return each attacker's evidence from each row. Only ``asked`` rows look for their nearest."""
-    centre, width = made.mean(0), made.shape[1]
-    root = _root(made - centre, _RIDGE)
-    white, near = (
-        solve_triangular(root, (part - centre).T, lower=True).T
-        for part in (rows, made[:_NEAREST_ROWS])
-    )
-    # A Student's t, under which one wild row does not outweigh a person's others.
-    misfit = (width + _DEGREES) / 2 * np.log(_DEGREES + np.square(white).sum(1))
-    nearest = np.full(len(rows), np.nan)
-    if asked.any():
-        nearest[asked] = pairwise_distances_argmin_min(white[asked], near)[1]
-
-    offsets = np.arange(width) * (len(_EDGES) + 1)
-    bins = (np.searchsorted(_EDGES, made) + offsets).ravel()
-    counts = np.bincount(bins, minlength=width * (len(_EDGES) + 1)) + 0.5
-    heights = np.log(counts / len(made) + 0.1 / len(_EDGES))
-
-    # Homer et al. 2008: is the table's mean moved from everybody's towards this person's?
-    person = np.unique(people, return_inverse=True)[1]
-    means = pd.DataFrame(rows).groupby(person).mean().to_numpy()
-    usual = means.mean(0)
-    between = _root(means - usual, _RIDGE + 0.3 * width / len(means))
-    away = solve_triangular(between, (np.vstack([centre, means]) - usual).T, lower=True).T
-    typical = solve_triangular(root, (means - centre).T, lower=True)
-    return {
-        "density": -misfit - np.log(root.diagonal()).sum(),
-        "mean": -np.log(np.square(typical).sum(0) + _FLOOR)[person],
-        "nearest": -np.log(nearest + _FLOOR),
-        "histograms": heights[np.searchsorted(_EDGES, rows) + offsets].mean(1),
-        "shift": (away[1:] @ away[0])[person],
-    }
-
-
-def _root(centred: np.ndarray, ridge: float) -> np.ndarray:
-    covariance = centred.T @ centred / len(centred)
-    return np.linalg.cholesky(covariance + np.diag(ridge * covariance.diagonal() + _FLOOR))
-
+from .fit_scores import INFORMED, Attackers
+from .study import CodedTable
 
 MEMBERSHIP, FROM_THE_TABLE = "Membership", "Membership from the table alone"
 FOUND = ": found at few false alarms"
@@ -151,6 +25,9 @@ _SERIOUS_SHARE = 0.1  # above the control
 _RULED_OUT = 0.8  # an interval that reaches this AUC clears nobody
 _LEVEL = 0.005
 _PERMUTATIONS, _REFERENCE_FOLDS = 1000, 8
+# On made-up studies the audit's best attacker has an AUC of about 0.8 at half of this, and 0.97 at
+# three times. See examples/benchmarks/membership.py.
+_STATISTICS_A_PERSON = 1
 
 
 @dataclass(frozen=True)
@@ -171,7 +48,7 @@ def membership(game: Game, rng: np.random.Generator) -> Iterator[Finding]:
     scores = np.array([s.reindex(columns=names, fill_value=0).T for s in each]).swapaxes(0, 1)
     raw = dict(zip(names, scores, strict=True))
     if remade:
-        calibrated = {name: _less_other_rounds(own) for name, own in raw.items()}
+        calibrated = {name: _calibrated(own) for name, own in raw.items()}
     else:
         usual = _on_other_people(attackers, game.known, rng)
         calibrated = {name: raw[name] - usual[name].to_numpy() for name in usual}
@@ -184,14 +61,14 @@ def membership(game: Game, rng: np.random.Generator) -> Iterator[Finding]:
 
     rows = "a person's other rows" if remade else "a person's rows"
     more = "can make tables from" if remade else "has real rows of"
-    truths = _truths(game.inside, rng)
+    truths = _permuted_membership(game.inside, rng)
     yield from _judge(
         MEMBERSHIP, f"has the table and {rows}, and {more} similar people", informed, truths
     )
     yield from _judge(FROM_THE_TABLE, f"has only the table and {rows}", plain, truths)
 
 
-def _less_other_rounds(scores: np.ndarray) -> np.ndarray:
+def _calibrated(scores: np.ndarray) -> np.ndarray:
     """Take away how well each person usually fits, as Carlini et al. 2022 do.
 
     An unusual person otherwise looks absent from every table. A single round has no others, and
@@ -209,27 +86,27 @@ def _on_other_people(
 ) -> pd.DataFrame:
     """Return how well each person fits the real rows of others, whether those took part or not."""
     fold = rng.permutation(known.people.max() + 1) % _REFERENCE_FOLDS
-    found = [
+    by_fold = [
         attackers.scores(known.take(fold[known.people] != k), False)[fold == k]
         for k in np.unique(fold)
     ]
-    return pd.concat(found).sort_index()
+    return pd.concat(by_fold).sort_index()
 
 
-def _truths(inside: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return who took part, then the same with the people of each round dealt out at random."""
+def _permuted_membership(inside: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return who took part, then the same with the people of each round permuted."""
     n_people = inside.shape[1]
     rounds = inside.reshape(-1, min(len(inside), TABLES_A_ROUND), n_people)
-    found = []
+    by_round = []
     for own in rounds:
         orders = np.tile(np.arange(n_people), (_PERMUTATIONS + 1, 1))
         orders[1:] = rng.permuted(orders[1:], axis=1)
-        found.append(own[:, orders].swapaxes(0, 1))
-    return np.concatenate(found, axis=1)
+        by_round.append(own[:, orders].swapaxes(0, 1))
+    return np.concatenate(by_round, axis=1)
 
 
 def _judge(test: str, knows: str, attackers: list[np.ndarray], truths: np.ndarray) -> list[Finding]:
-    """Set the best attacker against the best one at each random dealing, so the choice is paid."""
+    """Compare the best attacker with the best one under each permutation of who took part."""
     ranks = rankdata([scores.ravel() for scores in attackers], axis=1)
     note = f"The AUC: how often a participant is told from an outsider, by an attacker who {knows}."
     auc = _auc(test, note, ranks, truths)
@@ -245,10 +122,10 @@ def _auc(test: str, note: str, ranks: np.ndarray, truths: np.ndarray) -> Finding
     best = aucs.max(1)
     value, control = float(best[0]), float(best[1:].mean())
     wins = _wins(ranks[aucs[0].argmax()].reshape(inside.shape), inside)
-    pulls = ((wins - value) / np.where(inside, n_in, n_out)).sum(0)
+    influence = ((wins - value) / np.where(inside, n_in, n_out)).sum(0)
     # Chance alone lifts the best of several attackers, and most of all where there is no leak.
     lift = max(0, control - 0.5) * min(1, (1 - value) / max(1 - control, 1e-9))
-    low, high = interval(max(0, value - lift), pulls)[0], interval(value, pulls)[1]
+    low, high = interval(max(0, value - lift), influence)[0], interval(value, influence)[1]
     verdict = CLEAR if value < SERIOUS_AUC and high < _RULED_OUT else UNCLEAR
     if np.mean(best >= value) <= _LEVEL:
         verdict = LEAK if value >= SERIOUS_AUC else SLIGHT
@@ -259,14 +136,16 @@ def _share_found(test: str, ranks: np.ndarray, truths: np.ndarray, verdict: str)
     inside = truths[0]
     n_in, n_out = inside.sum(), (~inside).sum()
     allowed = int(FALSE_ALARMS * n_out)
-    counts = np.array([_found(own, truths.reshape(len(truths), -1), allowed) for own in ranks])
+    counts = np.array(
+        [_true_positives(own, truths.reshape(len(truths), -1), allowed) for own in ranks]
+    )
     best = counts.max(0) / n_in
     value, control = float(best[0]), float(best[1:].mean())
     if value > best[1:].max():
         verdict = LEAK if value - control > _SERIOUS_SHARE else SLIGHT
     ranked = ranks[counts[:, 0].argmax()].reshape(inside.shape)
-    found = ranked > np.sort(ranked[~inside])[-1 - allowed]
-    low, high = interval(value, ((found - value) * inside).sum(0)[inside.any(0)] / n_in)
+    caught = ranked > np.sort(ranked[~inside])[-1 - allowed]
+    low, high = interval(value, ((caught - value) * inside).sum(0)[inside.any(0)] / n_in)
     alarms = f"at most {FALSE_ALARMS:.0%} of the" if allowed else "none of the"
     note = (
         "The share of the participants whom that attacker finds, at a threshold that accused "
@@ -283,16 +162,31 @@ def _wins(ranks: np.ndarray, inside: np.ndarray) -> np.ndarray:
     return wins
 
 
-def _found(ranks: np.ndarray, truths: np.ndarray, allowed: int) -> np.ndarray:
+def _true_positives(ranks: np.ndarray, truths: np.ndarray, allowed: int) -> np.ndarray:
     """Count, under each truth, the participants who outrank all but ``allowed`` outsiders."""
     order = np.argsort(-ranks, kind="stable")
     top = len(order) if truths.shape[1] < 2000 else len(order) // 8
-    found = np.empty(len(truths), dtype=int)
-    # Dealt at random, the allowed outsiders turn up among the first few.
+    counts = np.empty(len(truths), dtype=int)
+    # Under a permutation, the allowed outsiders turn up among the first few.
     for rows, size in (slice(1), len(order)), (slice(1, None), top):
         outsiders = (~truths[rows][:, order[:size]]).cumsum(1, dtype=np.int32)
         last = np.minimum((outsiders <= allowed).sum(1), size - 1)
         above = np.searchsorted(-ranks[order], -ranks[order][last])
         before = outsiders[np.arange(len(last)), above - 1]
-        found[rows] = np.where(above > 0, above - before, 0)
-    return found
+        counts[rows] = np.where(above > 0, above - before, 0)
+    return counts
+
+
+def warn_if_few_people(n_people: int, n_columns: int, n_labels: int = 1) -> None:
+    """Warn if a table keeps too many means, spreads and correlations for its people.
+
+    Each person moves every one of them a little, and the traces add up.
+    """
+    statistics = n_labels * n_columns * (n_columns + 3) // 2
+    if statistics > _STATISTICS_A_PERSON * n_people:
+        warn_privacy(
+            f"{n_people:,} people are too few for {n_columns:,} columns: the table keeps "
+            f"{statistics:,} statistics of them, so someone with other rows of a person can "
+            "probably tell whether that person took part. Read the Membership findings of the "
+            "audit. Release fewer columns, or only if taking part is no secret."
+        )

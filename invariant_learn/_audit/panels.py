@@ -9,8 +9,8 @@ import pandas as pd
 
 from .._data.people import count_people, cumcount
 from .._data.tables import MISSING, category_names, is_text, positions
-from .._data.text import parse_dates
-from .study import CodedTable, Study, is_quantity, quantities
+from .encoding import is_quantity, quantities
+from .study import CodedTable, Study
 
 _MOST_VALUES, _MOST_COLUMNS = 2**22, 128  # of each table
 _FEWEST_PEOPLE = 200  # long series are thinned rather than have fewer
@@ -81,13 +81,13 @@ def read_panels(
         return NO_PEOPLE
     columns = np.flatnonzero([name != time_column for name in study.real.table.columns])
     columns = np.sort(rng.permutation(columns)[:_MOST_COLUMNS])
-    most = _MOST_VALUES // max(len(columns), 8)
-    longest = max(most // min(len(study.person_names), _FEWEST_PEOPLE), _BLOCK)
+    max_rows = _MOST_VALUES // max(len(columns), 8)
+    max_length = max(max_rows // min(len(study.person_names), _FEWEST_PEOPLE), _BLOCK)
     tables = study.real, CodedTable(study.released.table, study.released.labels, people)
     timed = released_time is not None
     parts, orders = [], []
     for table, time in zip(tables, (real_time, released_time), strict=True):
-        rows, *order = _ordered(table.people, time, timed, most, longest, rng)
+        rows, *order = _ordered(table.people, time, timed, max_rows, max_length, rng)
         part = table.take(rows)
         part = CodedTable(part.table.iloc[:, columns], part.labels, part.people)
         parts.append(part)
@@ -118,39 +118,39 @@ def _as_floats(time: pd.Series) -> np.ndarray:
     """Return numbers, times, ordered categories or dates as text in their order, or NaN."""
     if getattr(time.dtype, "ordered", False):
         return np.where(time.isna(), np.nan, time.cat.codes)
-    found = quantities(time.to_frame())[:, 0]
-    if is_text(time) and np.isnan(found).all() and (parsed := parse_dates(time)):
-        found = quantities(parsed[1].to_frame())[:, 0]
-    if np.isnan(found).sum() > (time.isna().sum() + len(time)) / 2:
+    times = quantities(time.to_frame())[:, 0]
+    if is_text(time) and np.isnan(times).all() and (parsed := parse_dates(time)):
+        times = quantities(parsed[1].to_frame())[:, 0]
+    if np.isnan(times).sum() > (time.isna().sum() + len(time)) / 2:
         raise ValueError(
             f"time_column={time.name!r} holds text that has no order. Convert it to numbers, "
             "dates or an ordered categorical."
         )
-    return found
+    return times
 
 
 def _ordered(
     people: np.ndarray,
     time: pd.Series | None,
     timed: bool,
-    most: int,
-    longest: int,
+    max_rows: int,
+    max_length: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Return about ``most`` rows of whole people, and their people, elapsed and follows."""
+    """Sample whole people, up to ``max_rows`` rows. Return the rows and a `Panel`'s fields."""
     counts = np.bincount(people)
     queue = rng.permutation(len(counts))
     chosen = np.zeros(len(counts), dtype=bool)
-    chosen[queue] = counts[queue].clip(max=longest).cumsum() <= most
+    chosen[queue] = counts[queue].clip(max=max_length).cumsum() <= max_rows
     rows = np.flatnonzero(chosen[people])
     when = rows.astype(float) if time is None else _as_floats(time.iloc[rows])
     order = np.lexsort((when, people[rows]))
     rows, when = rows[order], when[order]
-    turn = cumcount(people[rows])
-    elapsed = when - when[np.arange(len(rows)) - turn] if timed else turn.astype(float)
-    every = -(-counts[people[rows]] // longest)
-    kept = turn // _BLOCK % every == 0
-    follows = (turn > 0) & np.roll(kept, 1)
+    position = cumcount(people[rows])
+    elapsed = when - when[np.arange(len(rows)) - position] if timed else position.astype(float)
+    every = -(-counts[people[rows]] // max_length)
+    kept = position // _BLOCK % every == 0
+    follows = (position > 0) & np.roll(kept, 1)
     return rows[kept], pd.factorize(people[rows[kept]])[0], elapsed[kept], follows[kept]
 
 
@@ -171,6 +171,8 @@ def _numbers(real: CodedTable, released: CodedTable, labelled: bool) -> list[np.
         for block, column in zip(blocks, pair, strict=True):
             marks = positions(column, names[common])[:, None] == np.arange(len(common))
             block.append(np.where(column.isna().to_numpy()[:, None], np.nan, marks))
-    ours, theirs = map(np.hstack, blocks)
-    kept = (np.fmax.reduce(ours) > np.fmin.reduce(ours)) & ~np.isnan(theirs).all(0)
-    return [ours[:, kept], theirs[:, kept]]
+    real_values, released_values = map(np.hstack, blocks)
+    kept = (np.fmax.reduce(real_values) > np.fmin.reduce(real_values)) & ~np.isnan(
+        released_values
+    ).all(0)
+    return [real_values[:, kept], released_values[:, kept]]

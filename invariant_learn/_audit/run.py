@@ -1,4 +1,4 @@
-"""Run every test of the audit."""
+"""`audit_release`: read the two tables, run every test on them, and collect the findings."""
 
 from collections.abc import Callable, Iterator
 from datetime import date
@@ -13,15 +13,17 @@ from .._data.tables import column_names, to_pandas
 from .._version import __version__
 from . import copies, linking
 from .analysis import Analysis, as_analysed, check_analysis, compare_estimates
+from .encoding import codes
 from .findings import Finding, untested
 from .holdout import MOST_PEOPLE, on_outsiders
-from .linking import counts, names, order
+from .layout import counts, names, order
 from .lookalikes import lookalikes
 from .membership import TABLES_A_ROUND
 from .panels import read_panels
 from .result import ReleaseAudit, checksum
-from .study import Study, codes, frame_of, read, split_off
-from .utility import broken_rules, compare, structure
+from .structure import structure
+from .study import Study, frame_of, read, split_off
+from .utility import broken_rules, compare
 from .values import own_values
 
 _SAMPLE_VALUES, _MOST_ATTRIBUTES = 2**21, 12
@@ -124,18 +126,20 @@ def audit_release(
     if analysis is not None:
         tables = as_analysed(study, real, (y, released_y), (groups, pseudonyms))
         estimates = compare_estimates(analysis, *tables, rng)
-    outsiders = None if holdout is None else study.like_real(*_parts(holdout, y, groups, study))
-    most = int(np.clip(_SAMPLE_VALUES / study.real.table.shape[1], 2000, 20_000))
-    personal = _personal(study, most, rng)
+    outsiders = (
+        None if holdout is None else study.like_real(*_read_holdout(holdout, y, groups, study))
+    )
+    max_rows = int(np.clip(_SAMPLE_VALUES / study.real.table.shape[1], 2000, 20_000))
+    personal = _personal_columns(study, max_rows, rng)
     sensitive = _attributes(study, attributes, personal)
 
-    samples = study.real.sample(most, rng), study.released.sample(most, rng)
+    samples = study.real.sample(max_rows, rng), study.released.sample(max_rows, rng)
     likeness, distances, pictures = compare(*samples, min_people, study.person_names)
     # A column that was blanked or drawn afresh would put every row far from its original.
-    telling = ((distances < 0.5) | copies.spelled_alike(study)) & ~study.real.table.columns.isin(
+    comparable = ((distances < 0.5) | copies.spelled_alike(study)) & ~study.real.table.columns.isin(
         personal
     )
-    columns = np.flatnonzero(telling if telling.any() else ~telling).tolist()
+    columns = np.flatnonzero(comparable if comparable.any() else ~comparable).tolist()
     accuracy, membership, remade = on_outsiders(study, outsiders, remake, n_remakes, rng)
     invented = bool(synthetic) and study.owners != "people"  # nobody is behind a row
     findings = [
@@ -186,7 +190,7 @@ def _naming(study: Study, rng: np.random.Generator) -> Iterator[Finding]:
         yield names(study, study.pseudonyms)
 
 
-def _parts(holdout: Any, y: Any, groups: Any, study: Study) -> tuple[Any, Any, Any]:
+def _read_holdout(holdout: Any, y: Any, groups: Any, study: Study) -> tuple[Any, Any, Any]:
     if not isinstance(holdout, tuple):
         if not isinstance(groups, str) or not isinstance(y, str | None):
             raise ValueError("Pass holdout=(X, y, groups), or name the columns of y and groups.")
@@ -200,11 +204,11 @@ def _parts(holdout: Any, y: Any, groups: Any, study: Study) -> tuple[Any, Any, A
     return holdout
 
 
-def _personal(study: Study, most: int, rng: np.random.Generator) -> list[Any]:
+def _personal_columns(study: Study, max_rows: int, rng: np.random.Generator) -> list[Any]:
     """Return the names of the real columns that are constant for a person."""
     people = study.real.people
     rows = np.lexsort((rng.random(len(people)), rng.permutation(people.max() + 1)[people]))
-    rows = rows[cumcount(people[rows]) < max(5, most // (people.max() + 1))][:most]
+    rows = rows[cumcount(people[rows]) < max(5, max_rows // (people.max() + 1))][:max_rows]
     return [
         name
         for table in (study.real.table, study.withheld)

@@ -9,80 +9,9 @@ from scipy import sparse
 
 from .._data.inputs import read_inputs
 from .._data.people import count_people
-from .._data.preprocessing import Preprocessor, less_origins, origins_of
-from .._data.tables import as_table, category_names, is_text, numbers, unpacked
+from .._data.tables import as_table, category_names, is_text
 from .._data.targets import as_columns, encode_groups, positions_in
-from .._data.text import mostly, spelled_numbers
-
-# --- Any table as scaled numbers, for attackers and distances.
-
-_CATEGORIES = 64
-
-
-def is_quantity(column: pd.Series) -> bool:
-    """Say whether a column holds numbers or times, or many different numbers as text."""
-    if not is_text(column):
-        return True
-    return mostly(~np.isnan(spelled_numbers(pd.unique(category_names(column.dropna())))), 0.9)
-
-
-def quantities(frame: pd.DataFrame, origins: dict[int, int] | None = None) -> np.ndarray:
-    """Return columns as floats, with NaN for whatever is not a finite number."""
-    frame = frame.copy(deep=False)
-    for i in [i for i, dtype in enumerate(frame.dtypes) if dtype.kind not in "biufMm"]:
-        if is_text(unpacked(column := frame.iloc[:, i])):
-            frame.isetitem(i, spelled_numbers(category_names(column)))
-    values = numbers(less_origins(frame, origins or {}))
-    values[np.isinf(values)] = np.nan
-    return values
-
-
-def codes(column: pd.Series) -> np.ndarray:
-    """Return a column as floats that are equal where its values are, and NaN where missing."""
-    if is_quantity(column):
-        return quantities(column.to_frame())[:, 0]
-    return np.where(column.isna(), np.nan, pd.factorize(category_names(column))[0])
-
-
-@dataclass(frozen=True)
-class Encoder:
-    """Scales numbers by their bulk, and flags missing values and the commonest categories."""
-
-    shared: Preprocessor
-    gapped: np.ndarray
-    origins: dict[int, int]  # like gapped, by position among the numeric columns
-
-    @classmethod
-    def fit(cls, sample: pd.DataFrame) -> "Encoder":
-        numeric = [i for i in range(sample.shape[1]) if is_quantity(sample.iloc[:, i])]
-        origins = origins_of(sample.iloc[:, numeric], range(len(numeric)))
-        values = pd.DataFrame(quantities(sample.iloc[:, numeric], origins))
-        low, high = (values.quantile(q).to_numpy() for q in (0.01, 0.99))
-        bulk = pd.DataFrame(values.to_numpy().clip(low, high))
-        scale = bulk.std().where(high > low, values.std()).to_numpy()
-        categories = {
-            i: list(pd.Series(category_names(sample.iloc[:, i])).value_counts().index[:_CATEGORIES])
-            for i in sorted(set(range(sample.shape[1])) - set(numeric))
-        }
-        moments = bulk.mean().to_numpy(), np.where(scale > 0, scale, 1)
-        shared = Preprocessor(sample.shape[1:], True, categories, *moments)
-        return cls(shared, values.isna().any().to_numpy(), origins)
-
-    def __call__(self, part: pd.DataFrame) -> np.ndarray:
-        values = quantities(part.iloc[:, self.shared.numeric], self.origins)
-        gaps = np.isnan(values[:, self.gapped])
-        blocks = self.shared.scaled(values), gaps, *self.shared.one_hot(part)
-        return np.hstack(blocks, dtype=np.float32)
-
-    def true_values(self, part: pd.DataFrame) -> np.ndarray:
-        """Return floats that are equal only where the values are: numbers unscaled, text hashed."""
-        values, numeric = np.full(part.shape, np.nan), self.shared.numeric
-        values[:, numeric] = quantities(part.iloc[:, numeric], self.origins)
-        for i in np.flatnonzero(np.isnan(values).any(0)):
-            rest = np.isnan(values[:, i])
-            values[rest, i] = pd.util.hash_array(category_names(part.iloc[rest, i])) >> 11
-        return values + 0.0  # -0.0 has other bits than 0.0
-
+from .encoding import codes, quantities
 
 MOST_COLUMNS = 2000
 
@@ -125,8 +54,8 @@ class Study:
 
     def person_codes(self, groups: Any) -> np.ndarray:
         """Return the position of each of these people among the real ones, or -1."""
-        found = encode_groups(groups, len(groups), check=False)[1]
-        return positions_in(self.person_names, found)
+        names = encode_groups(groups, len(groups), check=False)[1]
+        return positions_in(self.person_names, names)
 
     def like_real(self, table: Any, y: Any, groups: Any = None) -> CodedTable:
         """Return other rows that have the real table's columns."""
@@ -180,10 +109,11 @@ def read(
     pseudonyms: Any,
     synthetic: bool | None,
 ) -> Study:
+    """Return the arguments of `audit_release` as a `Study`. ``owners`` is ``released_groups``."""
     by_name = hasattr(real, "columns") and hasattr(released, "columns")
     real, released = frame_of(real, "real"), frame_of(released, "released")
     beside = {"released_y": released_y, "pseudonyms": pseudonyms}
-    whole = [released] + [
+    published_parts = [released] + [
         as_columns(values, name, len(released)).reset_index(drop=True)
         for name, values in beside.items()
         if not isinstance(values, str | None)
@@ -193,11 +123,11 @@ def read(
     inputs = read_inputs(real, y, groups, columns="The audit", needs=("groups",))
     published = isinstance(owners, str)
     released, owners = split_off(released, owners, "released_groups")
-    released, released_y = split_off(released, _namesake(released_y, y, released), "released_y")
+    released, released_y = split_off(released, _or_same_name(released_y, y, released), "released_y")
     if pseudonyms is None and published:
         pseudonyms = owners
     released, pseudonyms = split_off(
-        released, _namesake(pseudonyms, groups, released), "pseudonyms"
+        released, _or_same_name(pseudonyms, groups, released), "pseudonyms"
     )
     names = list(real.columns)
     if not by_name:
@@ -216,82 +146,96 @@ def read(
     _check_types(real, released)
 
     people, person_names = inputs.coded_groups(check=False)
-    known = pd.Index(_first(_texts(groups, "groups", len(real)), people), dtype=object)
+    real_ids = pd.Index(_first_of_each(_texts(groups, "groups", len(real)), people), dtype=object)
     labels, classes = np.zeros(len(real), dtype=int), None
     if y is not None:
         labels = inputs.labels.codes
-        classes = pd.Index(_first(_texts(y, "y", len(real)), labels), dtype=object)
+        classes = pd.Index(_first_of_each(_texts(y, "y", len(real)), labels), dtype=object)
         if released_y is None:
-            added, released_y = _find(added, lambda text: (classes.get_indexer(text) >= 0).all())
-    told = None if released_y is None else _texts(released_y, "released_y", len(released))
+            added, released_y = _split_off_first(
+                added, lambda text: (classes.get_indexer(text) >= 0).all()
+            )
+    released_labels = (
+        None if released_y is None else _texts(released_y, "released_y", len(released))
+    )
     if owners is not None:
-        owners = known.get_indexer(_texts(owners, "released_groups", len(released)))
+        owners = real_ids.get_indexer(_texts(owners, "released_groups", len(released)))
         if (owners < 0).any():
             raise ValueError(
                 "released_groups holds people who are not in groups. It is the real person behind "
                 "each released row; published names go in pseudonyms=."
             )
         if pseudonyms is None:
-            added, pseudonyms = _find(added, lambda text: _pair_off(text, owners))
+            added, pseudonyms = _split_off_first(added, lambda text: _is_one_to_one(text, owners))
     if pseudonyms is not None:
         pseudonyms = as_columns(pseudonyms, "pseudonyms", len(released)).iloc[:, 0].to_numpy()
     notes, kind = [], None if owners is None else "people"
     if owners is None and pseudonyms is not None:
-        owners, kind = known.get_indexer(_texts(pseudonyms, "pseudonyms", len(released))), "people"
+        owners, kind = (
+            real_ids.get_indexer(_texts(pseudonyms, "pseudonyms", len(released))),
+            "people",
+        )
         if (owners < 0).any() or (synthetic and counts_up(pseudonyms)):
             owners, kind = pd.factorize(pseudonyms)[0], "pseudonyms"
-    # Other people follow the real ones in the day, and by chance in what is constant for a person.
+    # Invented people share the real ones' schedule of visits, and their constant columns repeat
+    # down their rows. Either would look like a pairing of rows, so compare one row of each person.
     rows = np.arange(len(released))
-    rows = _first(rows, owners) if kind == "pseudonyms" else rows
-    origin = _origins(real, released, None if classes is None else classes[labels], told, rows)
+    rows = _first_of_each(rows, owners) if kind == "pseudonyms" else rows
+    origin = _origins(
+        real, released, None if classes is None else classes[labels], released_labels, rows
+    )
     if origin is not None and kind != "people":
         owners, kind = people[origin], "people"
         notes.append(
             "Each released row was taken to stand for the real row with its position or index, "
             "as the two tables follow each other. If that is wrong, pass released_groups."
         )
-    if told is not None:
-        theirs = pd.factorize(told)[0] if classes is None else classes.get_indexer(told)
-        if (theirs < 0).all():
+    if released_labels is not None:
+        label_codes = (
+            pd.factorize(released_labels)[0]
+            if classes is None
+            else classes.get_indexer(released_labels)
+        )
+        if (label_codes < 0).all():
             raise ValueError("The released labels are none of the real ones. Spell them alike.")
     else:
-        theirs = np.zeros(len(released), dtype=int) if origin is None else labels[origin]
+        label_codes = np.zeros(len(released), dtype=int) if origin is None else labels[origin]
     return Study(
         CodedTable(real, labels, people),
         CodedTable(
-            released, theirs, np.zeros(len(released), dtype=int) if owners is None else owners
+            released, label_codes, np.zeros(len(released), dtype=int) if owners is None else owners
         ),
         withheld,
         added,
         columns,
         names,
         classes,
-        classes is not None and (told is not None or origin is not None),
+        classes is not None and (released_labels is not None or origin is not None),
         kind,
         pseudonyms,
         person_names,
-        whole,
+        published_parts,
         notes,
     )
 
 
 def counts_up(pseudonyms: np.ndarray) -> bool:
-    """Say whether people are just numbered as they come, which real people may be too."""
+    """Say whether people are numbered 0, 1, 2, ... or from 1, as real people may be too."""
     names = pd.unique(pseudonyms).tolist()
     return names in (list(range(len(names))), list(range(1, len(names) + 1)))
 
 
-def _first(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    return values[np.unique(codes, return_index=True)[1]]
+def _first_of_each(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return values[np.unique(groups, return_index=True)[1]]
 
 
-def _namesake(given: Any, real: Any, released: pd.DataFrame) -> Any:
+def _or_same_name(given: Any, real: Any, released: pd.DataFrame) -> Any:
     """Return what was given, or else the name of a released column that is named like the real."""
     name = getattr(real, "name", None)
     return name if given is None and isinstance(name, str) and name in released.columns else given
 
 
-def _find(added: pd.DataFrame, fits: Any) -> tuple[pd.DataFrame, pd.Series | None]:
+def _split_off_first(added: pd.DataFrame, fits: Any) -> tuple[pd.DataFrame, pd.Series | None]:
     """Split off the first column whose values, as text, fit."""
     for name, column in added.items():
         if fits(category_names(column)):
@@ -299,9 +243,11 @@ def _find(added: pd.DataFrame, fits: Any) -> tuple[pd.DataFrame, pd.Series | Non
     return added, None
 
 
-def _pair_off(text: np.ndarray, owners: np.ndarray) -> bool:
-    found = pd.factorize(text)[0]
-    return bool(count_people(found, owners).max() == 1 == count_people(owners, found).max())
+def _is_one_to_one(text: np.ndarray, owners: np.ndarray) -> bool:
+    pseudonyms = pd.factorize(text)[0]
+    return bool(
+        count_people(pseudonyms, owners).max() == 1 == count_people(owners, pseudonyms).max()
+    )
 
 
 def _check_types(real: pd.DataFrame, released: pd.DataFrame) -> None:
@@ -317,7 +263,7 @@ def _check_types(real: pd.DataFrame, released: pd.DataFrame) -> None:
 
 
 def _origins(
-    real: pd.DataFrame, released: pd.DataFrame, labels: Any, told: Any, rows: np.ndarray
+    real: pd.DataFrame, released: pd.DataFrame, labels: Any, released_labels: Any, rows: np.ndarray
 ) -> Any:
     """Return the real row that each released one stands for, if the tables show that they pair up.
 
@@ -330,7 +276,11 @@ def _origins(
     for origin in candidates:
         if (origin < 0).any():
             continue
-        if labels is not None and told is not None and (np.asarray(labels)[origin] != told).any():
+        if (
+            labels is not None
+            and released_labels is not None
+            and (np.asarray(labels)[origin] != released_labels).any()
+        ):
             continue
         both = pd.concat([real.iloc[origin[rows]], released.iloc[rows]], ignore_index=True)
         ranks = pd.DataFrame({i: codes(c) for i, (_, c) in enumerate(both.items())}).rank()

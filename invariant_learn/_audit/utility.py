@@ -1,6 +1,8 @@
-"""Whether the released rows keep the rules that the real ones do."""
+"""How like the real rows the released ones are: distributions, correlations and rules.
 
-from dataclasses import replace
+The figures and the pictures show no value that fewer than ``min_people`` people are behind.
+"""
+
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,19 @@ from .._data.tables import MISSING, category_names, positions
 from .._table.find_rules import find_rules
 from .._table.identifiers import ADDRESS, Names
 from .._table.rules import rule_text
+from .._table.screening import ADDRESS, Names
+from .encoding import is_quantity, quantities
 from .findings import DIFFERS, MEASURED, USE, Finding, untested
-from .panels import Panel, Panels
-from .study import CodedTable, is_quantity, quantities
-
-# --- How like the real table the released one is, in figures that show nobody's own value.
+from .study import CodedTable
 
 DISTANCE, CORRELATION = "Distance between a column's distributions", "Error of a rank correlation"
 MOST_PICTURED = 150
 _BINS, _CATEGORIES = 16, 8
+
+RULES = "Rows that break a rule of the real ones"
+_TOLERANCE = 0.01  # the share of the real rows that may break a rule, as slips of recording do
+_NARROW = 25  # among more columns, many an order nearly holds by accident
+_NAMED = 5
 
 
 def compare(
@@ -83,16 +89,16 @@ def _mean(test: str, values: np.ndarray, control: np.ndarray, note: str) -> Find
 
 
 def _distances(first: pd.DataFrame, second: pd.DataFrame, numeric: list[int]) -> np.ndarray:
-    found = np.full(first.shape[1], np.nan)
+    distances = np.full(first.shape[1], np.nan)
     for i in range(first.shape[1] if len(second) else 0):
         pair = first.iloc[:, [i]], second.iloc[:, [i]]
         if i in numeric:  # missing values count as the lowest
             a, b = (np.nan_to_num(quantities(column)[:, 0], nan=-np.inf) for column in pair)
-            found[i] = ks_2samp(a, b, method="asymp").statistic
+            distances[i] = ks_2samp(a, b, method="asymp").statistic
         else:
             p, q = (pd.Series(category_names(c.iloc[:, 0])).value_counts(True) for c in pair)
-            found[i] = p.sub(q, fill_value=0).abs().sum() / 2
-    return found
+            distances[i] = p.sub(q, fill_value=0).abs().sum() / 2
+    return distances
 
 
 def _correlations(values: np.ndarray) -> np.ndarray:
@@ -108,19 +114,23 @@ def _histogram(
     real: pd.Series, released: pd.Series, people: np.ndarray, min_people: int
 ) -> dict[str, Any]:
     """Return bars between round limits that several people pass. The end bars hold the tails."""
-    ours, theirs = (quantities(column.to_frame())[:, 0] for column in (real, released))
-    limits = clipping_bounds(ours, people, min_people)
+    real_values, released_values = (
+        quantities(column.to_frame())[:, 0] for column in (real, released)
+    )
+    limits = clipping_bounds(real_values, people, min_people)
     if limits is None or limits[0] == limits[1]:
         return {"bars": None}
     step = 10 ** np.floor(np.log10((limits[1] - limits[0]) / 4))
     low, high = np.ceil(limits[0] / step - 1e-9) * step, np.floor(limits[1] / step + 1e-9) * step
-    spans = pd.Series(ours).groupby(people).agg(["min", "max"])
+    spans = pd.Series(real_values).groupby(people).agg(["min", "max"])
     if ((spans["min"] <= high) & (spans["max"] >= low)).sum() < min_people:
         return {"bars": None}
-    whole = bool((ours[~np.isnan(ours)] % 1 == 0).all())
+    whole = bool((real_values[~np.isnan(real_values)] % 1 == 0).all())
     count = int(high - low + 1) if whole and 1 <= high - low < 2 * _BINS else _BINS
     edges = np.linspace(low, high, count + 1)[1:-1]
-    bins = [np.where(np.isnan(v), -1, np.searchsorted(edges, v)) for v in (ours, theirs)]
+    bins = [
+        np.where(np.isnan(v), -1, np.searchsorted(edges, v)) for v in (real_values, released_values)
+    ]
     ends = [f"{end + 0.0:.12g}" for end in (low, high)]
     if pd.api.types.infer_dtype(real) in ("date", "datetime", "datetime64"):
         ends = [str(np.datetime64(int(end), "s"))[:10] for end in (low, high)]
@@ -150,139 +160,6 @@ def _bars(bins: list[np.ndarray], count: int, people: np.ndarray, min_people: in
     behind = count_people(bins[0], people, count)
     shares = np.array([np.bincount(b[b >= 0], minlength=count) / len(b) for b in bins])
     return np.where((behind > 0) & (behind < min_people), 0, shares).round(4)
-
-
-# --- Whether a release keeps what is known of people and of time, and not only of rows.
-
-STRUCTURE = "Structure of people and of time"
-VARIANCE = "Error of the share of variance between people"
-BETWEEN = "Error of a correlation between people"
-WITHIN = "Error of a correlation within people"
-LAG = "Error of the lag correlation"
-COURSE = "Error of the course over time"
-LOST = "The release has lost its people"
-
-_MEANINGS = {
-    VARIANCE: "Of a column's ranks, on average over the columns.",
-    BETWEEN: "Rank correlations among people's means and spreads, on average over the pairs.",
-    WITHIN: "Correlations of ranks about each person's own mean, on average over the pairs.",
-    LAG: "The correlation of a row with the person's row before, about their own mean.",
-    COURSE: "A column's mean at each stage since a person's first row, in standard deviations.",
-}
-_NEEDS = {
-    VARIANCE: "It takes people with several rows.",
-    BETWEEN: "It takes two columns that differ between people.",
-    WITHIN: "It takes two columns that change within a person.",
-    LAG: "It takes a column that changes within a person, and people with three rows or more.",
-    COURSE: "It takes a column that changes within a person, and several times.",
-}
-_CONTROL = "The control compares one half of the real people with the other."
-_UNTIMED = "A person's rows were taken in the table's order. Pass time_column= for another."
-_FEWEST_PEOPLE = 6  # so that each half has a correlation
-_STAGES, _SPLITS, _SPLIT_VALUES = 12, 5, 2**20
-_TIMES_CONTROL, _TELLING_ERROR = 2, 0.05  # an error above both is reported as a difference
-_LOST_SHARE, _TELLING_SHARE = 0.25, 0.02  # of the real share of variance; and of all variance
-
-
-def structure(panels: Panels | str, rng: np.random.Generator) -> list[Finding]:
-    """Return a finding for each kind of structure, beside real people against other real people."""
-    if not isinstance(panels, str) and panels.real.n_people < _FEWEST_PEOPLE:
-        panels = f"It takes {_FEWEST_PEOPLE} real people."
-    if isinstance(panels, str):
-        return [untested(STRUCTURE, panels, USE)]
-    real, released = _ranked(panels.real), _ranked(panels.released)
-    shares = np.arange(1, _STAGES) / _STAGES
-    stages = np.unique(np.quantile(np.nan_to_num(real.elapsed), shares, method="lower"))
-
-    def measure(panel: Panel) -> dict[str, np.ndarray]:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return _statistics(panel, panels.varying, stages)
-
-    ours, theirs, controls = measure(real), measure(released), []
-    for _ in range(np.clip(_SPLIT_VALUES // real.values.size, 1, _SPLITS)):
-        half = rng.permutation(real.n_people) % 2 == 0
-        controls.append(_errors(measure(real.of(half)), measure(real.of(~half))))
-    control = pd.DataFrame(controls).mean()
-    lost, levels = _levels(ours[VARIANCE], theirs[VARIANCE])
-    findings = []
-    for test, error in _errors(ours, theirs).items():
-        if np.isnan(error) or np.isnan(control[test]):
-            findings.append(untested(test, _NEEDS[test], USE))
-            continue
-        sentences = [
-            f"{LOST}." if lost and test in (VARIANCE, BETWEEN) else "",
-            levels if test == VARIANCE else "",
-            _MEANINGS[test],
-            _UNTIMED if test in (LAG, COURSE) and not panels.timed else "",
-            _CONTROL,
-        ]
-        note = " ".join(filter(None, sentences))
-        differs = error > max(_TIMES_CONTROL * control[test], _TELLING_ERROR)
-        found = DIFFERS if differs or (lost and test == VARIANCE) else MEASURED
-        findings.append(Finding(USE, test, found, error, control=float(control[test]), note=note))
-    return findings
-
-
-def _ranked(panel: Panel) -> Panel:
-    return replace(panel, values=pd.DataFrame(panel.values).rank(pct=True).to_numpy())
-
-
-def _statistics(panel: Panel, varying: np.ndarray, stages: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the figures of each kind, which are NaN where the rows do not define them."""
-    present = ~np.isnan(panel.values)
-    n_values, means = present.sum(0), panel.means(panel.values)
-    centred = panel.values - np.nansum(panel.values, 0) / n_values
-    variance = np.nansum(centred**2, 0) / (n_values - 1)
-    variance[variance < 1e-20] = np.nan
-    own = panel.values - means[panel.people]
-    own[np.abs(own) < 1e-12] = 0  # what rounding leaves of a constant
-    # With these degrees of freedom, rows that are dealt out at random have a share of 0.
-    within = np.nansum(own**2, 0) / (n_values - (~np.isnan(means)).sum(0))
-    own = own[:, varying]
-    summaries = pd.DataFrame(np.hstack([means, panel.means(own**2)]).round(12)).rank()
-    later = np.flatnonzero(panel.follows & (np.bincount(panel.people) > 2)[panel.people])
-    now, before = np.nan_to_num(own[later] + 0 * own[later - 1]), own[later - 1] + 0 * own[later]
-    stage = np.where(np.isnan(panel.elapsed), -1, np.searchsorted(stages, panel.elapsed))
-    course = pd.DataFrame((centred / np.sqrt(variance))[:, varying]).groupby(stage).mean()
-    course = course.reindex(range(len(stages) + 1 if panel.elapsed.any() else 0))
-    return {
-        VARIANCE: 1 - within / variance,
-        BETWEEN: _pairwise_correlations((summaries - summaries.mean()).to_numpy()),
-        WITHIN: _pairwise_correlations(own),
-        LAG: np.nansum(now * before, 0) / np.sqrt((now**2).sum(0) * np.nansum(before**2, 0)),
-        COURSE: course.to_numpy().ravel(),
-    }
-
-
-def _pairwise_correlations(centred: np.ndarray) -> np.ndarray:
-    """Return the correlation of each pair of columns, over the rows that have both."""
-    values = np.nan_to_num(centred)
-    squares = (values**2).T @ ~np.isnan(centred)
-    return (values.T @ values / np.sqrt(squares * squares.T))[np.triu_indices(len(squares), 1)]
-
-
-def _errors(real: dict[str, np.ndarray], other: dict[str, np.ndarray]) -> dict[str, float]:
-    """Return the mean errors. What only the other table leaves undefined, it has lost."""
-    errors = {}
-    for test, wanted in real.items():
-        found = np.nan_to_num(other[test]) if other[test].shape == wanted.shape else 0
-        errors[test] = float(pd.Series(np.abs(wanted - found)).mean())
-    return errors
-
-
-def _levels(real: np.ndarray, released: np.ndarray) -> tuple[bool, str]:
-    """Say whether little is left of the differences between people, and give the two shares."""
-    if np.isnan(real).all():
-        return False, ""
-    ours, theirs = (max(0, np.nan_to_num(v[~np.isnan(real)]).mean()) for v in (real, released))
-    lost = ours > _TELLING_SHARE and theirs < _LOST_SHARE * ours
-    return lost, f"The share is {ours:.2f} in the real table, and {theirs:.2f} in the released one."
-
-
-RULES = "Rows that break a rule of the real ones"
-_TOLERANCE = 0.01  # the share of the real rows that may break a rule, as slips of recording do
-_NARROW = 25  # among more columns, many an order nearly holds by accident
-_NAMED = 5
 
 
 def broken_rules(real: CodedTable, released: CodedTable, min_people: int) -> Finding:

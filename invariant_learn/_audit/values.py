@@ -11,10 +11,11 @@ import pandas as pd
 from .._data.people import count_people
 from .._data.tables import MISSING, category_names, is_text, is_time, unpacked
 from .._stats.intervals import wilson
-from .._table.identifiers import ADDRESS, Names, forms_of, found_in
-from .copies import Shown, is_long, keys, numbers_in
+from .._table.screening import ADDRESS, Names, forms_of, found_in
+from .coincidences import ReleasedNumbers, is_long, keys, numbers_in
+from .encoding import is_quantity, quantities
 from .findings import CLEAR, LEAK, RISK, UNCLEAR, Finding
-from .study import Study, counts_up, is_quantity, quantities
+from .study import Study, counts_up
 
 OWN_VALUES = "Values that only one person has"
 _HANDFUL = 5  # among so few people, even a common value may be one person's
@@ -23,14 +24,14 @@ _DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T]\d.*)?")
 
 
 @dataclass(frozen=True)
-class Sought:
+class OwnValues:
     """A real column's values that are somebody's own. Each row has a code among them, or -1."""
 
     name: Any
     source: str
     codes: np.ndarray
     values: np.ndarray
-    steady: bool  # whether a person has a value or two, and not one for each row
+    per_person: bool  # whether a person has a value or two, and not one for each row
 
     @classmethod
     def of(cls, name: Any, source: str, values: np.ndarray, people: np.ndarray) -> "Sought":
@@ -50,61 +51,61 @@ def own_values(study: Study, real_index: pd.Index) -> Finding:
     columns = [(name, f"column {name!r}", column) for name, column in columns]
     columns += [(None, "the real index", level) for level in _levels(real_index) if is_text(level)]
     texts, numbers = _sought(columns, people)
-    twins = study.released.table
+    table = study.released.table
     if study.classes is not None:
         texts.append(
-            Sought.of(None, "the label", study.classes.to_numpy()[study.real.labels], people)
+            OwnValues.of(None, "the label", study.classes.to_numpy()[study.real.labels], people)
         )
     hits = [
         *_in_text(study, named, texts, _common_words(study, texts)),
         *_in_numbers(study, [named, *texts], numbers),
     ]
-    sure = any(found.any() for _, found in hits)
+    is_distinctive = any(released.any() for _, released in hits)
     for sought in texts:  # in its own column, even a short word is a leak
         if sought.source == "the label" and study.labelled:
             shown = study.classes[np.unique(study.released.labels[study.released.labels >= 0])]  # type: ignore[index]
-        elif sought.name in twins.columns:
-            shown = pd.unique(category_names(twins[sought.name]))
+        elif sought.name in table.columns:
+            shown = pd.unique(category_names(table[sought.name]))
         else:
             continue
         hits.append((sought, _folded(sought.values).isin(_folded(shown))))
 
     exposed = np.zeros(len(study.person_names), dtype=bool)
-    for sought, found in hits:
-        exposed[people[np.append(found, False)[sought.codes]]] = True
+    for sought, released in hits:
+        exposed[people[np.append(released, False)[sought.codes]]] = True
     note = (
         "The share of people whose name, or a value of their own, is anywhere in the release: in a "
         "column, the index or a header, or inside longer text."
     )
     verdict = CLEAR
-    if sources := list(dict.fromkeys(sought.source for sought, found in hits if found.any())):
+    if sources := list(dict.fromkeys(sought.source for sought, released in hits if released.any())):
         note += f" Values were found of {', '.join(sources[:10])}."
         is_named = named.source in sources
-        verdict = LEAK if len(exposed) > _HANDFUL or is_named or sure else UNCLEAR
+        verdict = LEAK if len(exposed) > _HANDFUL or is_named or is_distinctive else UNCLEAR
     value = float(exposed.mean())
     figures = value, *wilson(value, len(exposed)), 0.0, float(exposed.any()), 0.0
     return Finding(RISK, OWN_VALUES, verdict, *figures, note)
 
 
-def _names(study: Study) -> Sought:
+def _names(study: Study) -> OwnValues:
     """Return the people's names. Of combinations, the part that varies most."""
     names = study.person_names.tolist()
     if isinstance(names[0], tuple):
         names = list(max(zip(*names, strict=True), key=lambda part: len(set(part))))
     texts = category_names(pd.Series(names, dtype=object))
-    return Sought(None, "the people's names", study.real.people, texts, True)
+    return OwnValues(None, "the people's names", study.real.people, texts, True)
 
 
 def _sought(
     columns: list[tuple[Any, str, pd.Series]], people: np.ndarray
-) -> tuple[list[Sought], list[Sought]]:
+) -> tuple[list[OwnValues], list[OwnValues]]:
     """Return the text, and the numbers that describe a person or are as long as an identifier."""
     texts, numbers = [], []
     some = np.argsort(people, kind="stable")[:5000]  # to pass over measurements quickly
     for name, source, column in columns:
         if is_text(unpacked(column)) and not is_quantity(column):
-            sought = Sought.of(name, source, category_names(column), people)
-            if sought.steady or not all(map(_DATE.fullmatch, sought.values[:20])):
+            sought = OwnValues.of(name, source, category_names(column), people)
+            if sought.per_person or not all(map(_DATE.fullmatch, sought.values[:20])):
                 texts.append(sought)
             continue
         glance = quantities(column.iloc[some].to_frame())[:, 0]
@@ -112,8 +113,8 @@ def _sought(
         held = count_people(pd.factorize(glance)[0], people[some]).sum()
         if long or held <= 2 * len(np.unique(people[some])):
             values = keys(quantities(column.to_frame())[:, 0])
-            sought = Sought.of(name, source, values, people)
-            numbers += [sought] * bool(long or sought.steady)
+            sought = OwnValues.of(name, source, values, people)
+            numbers += [sought] * bool(long or sought.per_person)
     return texts, numbers
 
 
@@ -142,7 +143,7 @@ def _texts(column: pd.Series) -> np.ndarray:
     return pd.unique(category_names(column.dropna())) if is_text(unpacked(column)) else np.empty(0)
 
 
-def _common_words(study: Study, texts: list[Sought]) -> list[str]:
+def _common_words(study: Study, texts: list[OwnValues]) -> list[str]:
     """Return the real headers, and the real text that several people share."""
     common = [str(name) for name in study.names]
     for sought in texts:
@@ -155,23 +156,23 @@ def _common_words(study: Study, texts: list[Sought]) -> list[str]:
 
 
 def _in_text(
-    study: Study, named: Sought, texts: list[Sought], common: list[str]
-) -> Iterator[tuple[Sought, np.ndarray]]:
+    study: Study, named: OwnValues, texts: list[OwnValues], common: list[str]
+) -> Iterator[tuple[OwnValues, np.ndarray]]:
     """Search all released text for whole words. Words that others use too are nobody's own."""
     forms = [[forms_of(text) for text in sought.values] for sought in (named, *texts)]
     words = {form for column in forms for own in column for form in own}
-    found = found_in(words, (text for _, place in _places(study) for text in _texts(place)))
-    long = {form for form in found if len("".join(form)) >= _DISTINCTIVE}
-    found = {form for form in found if not "".join(form).isdigit()}  # those are numbers
-    rare = found - found_in(found, common)
-    counted = [(long & found) | (rare & Names(named.values).words), *[long & rare] * len(texts)]
+    present = found_in(words, (text for _, place in _places(study) for text in _texts(place)))
+    long = {form for form in present if len("".join(form)) >= _DISTINCTIVE}
+    present = {form for form in present if not "".join(form).isdigit()}  # those are numbers
+    rare = present - found_in(present, common)
+    counted = [(long & present) | (rare & Names(named.values).words), *[long & rare] * len(texts)]
     for sought, column, hits in zip((named, *texts), forms, counted, strict=True):
         yield sought, np.array([not hits.isdisjoint(own) for own in column], dtype=bool)
 
 
 def _in_numbers(
-    study: Study, texts: list[Sought], numbers: list[Sought]
-) -> Iterator[tuple[Sought, np.ndarray]]:
+    study: Study, texts: list[OwnValues], numbers: list[OwnValues]
+) -> Iterator[tuple[OwnValues, np.ndarray]]:
     """Search for numbers in their own column, and in all the rest, where text is searched too."""
     spelled = [np.array([(numbers_in(t) or [np.nan])[0] for t in s.values]) for s in texts]
     wanted = [(sought, sought.values) for sought in numbers]
@@ -179,13 +180,13 @@ def _in_numbers(
     wanted = [(sought, own) for sought, own in wanted if not np.isnan(own).all()]
     if wanted:
         places = (_numbers(place) for _, place in _places(study))
-        anywhere = Shown.of(places, np.concatenate([own for _, own in wanted]))
+        anywhere = ReleasedNumbers.of(places, np.concatenate([own for _, own in wanted]))
     for sought, own in wanted:
-        found = anywhere.copied(own, sought.steady, 2 * len(wanted))
+        copied = anywhere.copied(own, sought.per_person, 2 * len(wanted))
         if sought.name in study.released.table.columns:
-            twin = Shown.of([_numbers(study.released.table[sought.name])], own)
-            found |= twin.copied(own, sought.steady, 2 * len(wanted))
-        yield sought, found
+            own_column = ReleasedNumbers.of([_numbers(study.released.table[sought.name])], own)
+            copied |= own_column.copied(own, sought.per_person, 2 * len(wanted))
+        yield sought, copied
     # Short names mean nothing one by one, but a further column that holds only them is a list.
     names, extra = texts[0].values, [column for _, column in study.added.items()]
     extra += [] if study.pseudonyms is None else [pd.Series(study.pseudonyms)]

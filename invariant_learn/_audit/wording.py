@@ -24,7 +24,8 @@ from .holdout import ACCURACY
 from .linking import SOURCES, naming_test
 from .lookalikes import NEAR_PEOPLE, STRETCHES
 from .membership import FOUND, FROM_THE_TABLE, MEMBERSHIP
-from .utility import DISTANCE, LOST, RULES, STRUCTURE, VARIANCE
+from .structure import LOST, STRUCTURE, VARIANCE
+from .utility import DISTANCE, RULES
 from .values import OWN_VALUES
 
 NEVER_TESTED = (
@@ -99,12 +100,12 @@ def having(findings: Sequence[Finding], *verdicts: str) -> list[Finding]:
 
 def headline(audit: Contents) -> tuple[str, str]:
     """Return the overall verdict, and a sentence that gives it."""
-    rows, members = _rows(audit), _members(audit)
+    rows, members = _about_rows(audit), _about_membership(audit)
     table = "This synthetic table" if audit.synthetic else "This table"
     if rows.verdict == LEAK:
         count = len(having(audit.findings, LEAK))
-        found = f"{count} attacks" if count > 1 else "1 attack"
-        return LEAK, f"{table} leaks: {found} succeeded. Do not publish it as it is."
+        attacks = f"{count} attacks" if count > 1 else "1 attack"
+        return LEAK, f"{table} leaks: {attacks} succeeded. Do not publish it as it is."
     if members.verdict == LEAK:
         return LEAK, f"{table} leaks who took part. Publish it only if that is no secret."
     if members.verdict == NOT_TESTED:
@@ -120,7 +121,7 @@ def headline(audit: Contents) -> tuple[str, str]:
 
 def answers(audit: Contents) -> list[Answer]:
     """Return the three things that a reader must not miss."""
-    return [_rows(audit), _members(audit), _use(audit)]
+    return [_about_rows(audit), _about_membership(audit), _about_use(audit)]
 
 
 def _claim(finding: Finding) -> str:
@@ -139,34 +140,34 @@ def _claim(finding: Finding) -> str:
     return f"{subject} {how.lower()}{',' * (',' in how)} {value} of the time"
 
 
-def _rows(audit: Contents) -> Answer:
-    question, own = "Can a row be tied to a person?", audit.of_risk(False)
-    verdict = LEAK if having(own, LEAK) else SLIGHT if having(own, SLIGHT) else CLEAR
+def _about_rows(audit: Contents) -> Answer:
+    question, risks = "Can a row be tied to a person?", audit.of_risk(False)
+    verdict = LEAK if having(risks, LEAK) else SLIGHT if having(risks, SLIGHT) else CLEAR
     reasons = ["No copy of a real row or person, and no name or personal value, was found."]
     if verdict != CLEAR:
-        found = sorted(having(own, verdict), key=lambda f: f.test.endswith(SOURCES))
+        successful = sorted(having(risks, verdict), key=lambda f: f.test.endswith(SOURCES))
         reasons = [
             f"{_claim(f)}, against {f.control:.1%} with no leak."
             + f" {worst_off(f)}" * f.note.endswith(STANDS_OUT)
-            for f in found[:_MOST_CLAIMS]
+            for f in successful[:_MOST_CLAIMS]
         ]
-        more = len(found) - _MOST_CLAIMS
+        more = len(successful) - _MOST_CLAIMS
         reasons += [f"{more} more of the attacks below found as much."] * (more > 0)
-    ran, open_ = having(own, CLEAR, SLIGHT, LEAK), having(own, UNCLEAR, NOT_TESTED)
-    naming = [f for f in own if f.test == naming_test(1, SOURCES[1])]
+    ran, open_ = having(risks, CLEAR, SLIGHT, LEAK), having(risks, UNCLEAR, NOT_TESTED)
+    naming = [f for f in risks if f.test == naming_test(1, SOURCES[1])]
     if verdict != LEAK and (having(naming, UNCLEAR, NOT_TESTED) or 2 * len(open_) > len(ran)):
-        unknown = f"{len(open_)} of {len(own)} tests gave no answer. They are listed below."
+        unknown = f"{len(open_)} of {len(risks)} tests gave no answer. They are listed below."
         return Answer(question, UNCLEAR, "Not known.", [unknown, *reasons * (verdict == SLIGHT)])
     if verdict != LEAK and open_:
-        reasons.append(f"{len(open_)} of {len(own)} tests gave no answer.")
+        reasons.append(f"{len(open_)} of {len(risks)} tests gave no answer.")
     if audit.synthetic and verdict != LEAK:
         reasons.insert(0, "The rows are synthetic: none is a measurement of a real person.")
     return Answer(question, verdict, {LEAK: "Yes.", SLIGHT: "Hardly."}.get(verdict, _NO), reasons)
 
 
-def _members(audit: Contents) -> Answer:
-    question, own = "Can a participant be told from others?", audit.of_risk(True)
-    by_name, reasons = {f.test: f for f in own if f.verdict != NOT_TESTED}, []
+def _about_membership(audit: Contents) -> Answer:
+    question, risks = "Can a participant be told from others?", audit.of_risk(True)
+    by_name, reasons = {f.test: f for f in risks if f.verdict != NOT_TESTED}, []
     for test, who in (
         (FROM_THE_TABLE, "An attacker with the table and rows of a person"),
         (MEMBERSHIP, "One who also has data of similar people" if len(by_name) > 1 else "It"),
@@ -176,25 +177,25 @@ def _members(audit: Contents) -> Answer:
                 f"{who} tells a participant from an outsider {auc.value:.0%} of the time "
                 f"({auc.low:.0%} to {auc.high:.0%}), where chance gives {auc.control:.0%}."
             )
-        if found := by_name.get(test + FOUND):
-            reasons[-1] += f" They find {found.value:.0%} of the participants at few false alarms."
+        if caught := by_name.get(test + FOUND):
+            reasons[-1] += f" They find {caught.value:.0%} of the participants at few false alarms."
     if audit.bound is not None:
         reasons.append(
             "Differential privacy proves that no attacker can pass {:.1%}, or find more than "
             "{:.1%} at 1% false alarms.".format(*audit.bound)
         )
     for verdict, short in (LEAK, "Yes."), (SLIGHT, "A little better than by chance."):
-        if having(own, verdict):
+        if having(risks, verdict):
             return Answer(question, verdict, short, reasons)
     if not by_name:
-        why = [f"This is the main risk of a released table. {f.note}" for f in own[:1]]
+        why = [f"This is the main risk of a released table. {f.note}" for f in risks[:1]]
         return Answer(question, NOT_TESTED, "Not tested.", why + reasons)
-    if having(own, UNCLEAR):
+    if having(risks, UNCLEAR):
         return Answer(question, UNCLEAR, "Too few people to tell.", reasons)
     return Answer(question, CLEAR, _NO, reasons)
 
 
-def _use(audit: Contents) -> Answer:
+def _about_use(audit: Contents) -> Answer:
     uses, reasons = {f.test: f for f in audit.findings if f.section != RISK}, []
     made = {test: f for test, f in uses.items() if f.verdict != NOT_TESTED}
     if accuracy := made.get(ACCURACY):

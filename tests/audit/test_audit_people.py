@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from invariant_learn._audit import utility as structure
+from invariant_learn._audit import structure
 from invariant_learn._audit.analysis import compare_estimates
 from invariant_learn._audit.lookalikes import NEAR_PEOPLE, STRETCHES
 from invariant_learn.exceptions import ResultWarning

@@ -8,7 +8,7 @@ import pytest
 
 from invariant_learn import SurrogateAnonymizer, __version__
 from invariant_learn._audit import holdout
-from invariant_learn._audit.membership import _found
+from invariant_learn._audit.membership import _true_positives
 from invariant_learn._audit.study import read
 from invariant_learn.exceptions import PrivacyWarning
 from invariant_learn.metrics import audit_release
@@ -58,7 +58,7 @@ def test_those_found_at_few_false_alarms_against_counting():
     rng = np.random.default_rng(0)
     ranks, truths = rng.integers(30, size=80), rng.random((20, 80)) < 0.6
     slow = [(ranks[own] > np.sort(ranks[~own])[-3]).sum() for own in truths]
-    assert _found(ranks, truths, 2).tolist() == slow
+    assert _true_positives(ranks, truths, 2).tolist() == slow
 
 
 def test_without_outsiders_the_main_risk_is_said_to_be_untested():
