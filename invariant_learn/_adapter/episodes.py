@@ -1,4 +1,4 @@
-"""Rehearsals of prediction, drawn from training groups that a model has not seen."""
+"""Hold out folds of the training groups, and simulate adapting to them in episodes."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,8 @@ from .._data.sampling import assign_folds
 from .._data.targets import positions_in
 from .._warnings import quiet
 from .evidence import Support
-from .population import MAX_SAMPLE, UNLABELLED, Points, Population, View
+from .points import MAX_SAMPLE, UNLABELLED, Points, Projector
+from .population import Population
 
 # A sample is used on its own rows, on later rows, or on later rows with the help of labels.
 USES = ("own", "later", "labelled")
@@ -20,12 +21,23 @@ _OTHER_SESSION = 0.6  # later rows unlike the sample
 _UNEVEN, _SOME_CLASSES = 0.55, 0.6  # an uneven mix; of those, one that lacks whole classes
 _WHOLE_UNEVEN, _WHOLE_EVEN = 0.35, 0.15  # all rows, and not a number drawn at random
 _EVERY_CLASS, _LABELS_ONLY = 0.7, 0.5  # labels for every class; no unlabelled rows beside them
-_MOST_LABELS = 20  # of a class
+_MAX_LABELS = 20  # of a class
+
+MAX_GROUPS = 100  # in each fold; more would hardly improve the weights
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """One group with its true labels, as seen by models that were fitted without it."""
+class Fold:
+    """The rows of some held-out groups, the other rows, and the model fitted on those."""
+
+    test: np.ndarray
+    train: np.ndarray
+    model: FittedEstimator
+
+
+@dataclass(frozen=True)
+class HeldOutGroup:
+    """One group's rows with their true labels, and out-of-fold points and probabilities."""
 
     population: Population
     rows: Points
@@ -34,7 +46,7 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class Episode:
-    """One rehearsal: a sample to adapt to, and the rows to be scored."""
+    """One simulated use of the adapter: a sample to adapt to, and the rows to be scored."""
 
     support: Support
     scored: Points
@@ -42,7 +54,52 @@ class Episode:
     uneven: bool
 
 
-def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> Episode:
+def split_groups(
+    spec: FitSpec, n_folds: int, rng: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return each fold's test and training rows, or no folds if there are too few groups."""
+    y, rows = spec.labels.codes, np.flatnonzero(spec.groups.codes >= 0)
+    groups = spec.groups.codes
+    if len(spec.groups.values) < 3:
+        return []
+
+    def usable(train: np.ndarray) -> bool:
+        # A frozen model would predict a class that these rows cannot describe.
+        min_classes = len(spec.labels.values) if spec.frozen else 2
+        return spec.regression or (
+            len(np.unique(y[train])) >= min_classes and np.ptp(groups[train])
+        )
+
+    # Stratified by size, each fold gets its share of the groups and of the large ones.
+    folds = assign_folds(-np.bincount(groups[rows])[groups[rows]], n_folds, rng, groups[rows])
+    splits = [(rows[folds == k], rows[folds != k]) for k in np.unique(folds)]
+    return [(test, train) for test, train in splits if usable(train)]
+
+
+def held_out_groups(
+    spec: FitSpec, folds: list[Fold], rng: np.random.Generator
+) -> list[HeldOutGroup]:
+    """Compute out-of-fold points and probabilities for each training group of a classifier.
+
+    The list is empty if there are too few groups.
+    """
+    y, groups, held_out = spec.labels.codes, spec.groups.codes, list[HeldOutGroup]()
+    for number, fold in enumerate(folds):
+        test = rng.permutation(fold.test[np.isin(y[fold.test], y[fold.train])])
+        chosen = [
+            test[rows[: 2 * MAX_SAMPLE]] for rows in group_indices(groups[test]) if len(rows) > 1
+        ]
+        with quiet():  # the fit on all rows gives the warnings that concern the user's data
+            projector = Projector.learn(fold.model, spec, fold.train, rng)
+            labels = positions_in(projector.inner.classes, spec.labels.values)[y]
+            for rows in (chosen[i] for i in rng.permutation(len(chosen))[:MAX_GROUPS]):
+                points = replace(projector.read(take_rows(spec.X, rows)), labels=labels[rows])
+                held_out.append(HeldOutGroup(projector.population, points, number))
+    # One fold alone could not both choose weights and judge them.
+    return held_out if len({group.fold for group in held_out}) > 1 else []
+
+
+def draw(group: HeldOutGroup, use: str, n_scored: int, rng: np.random.Generator) -> Episode:
     """Draw an episode with any number of rows, of any classes, in any proportions."""
     rows = group.rows[rng.permutation(len(group.rows))]
     later = None
@@ -56,7 +113,7 @@ def draw(group: HeldOut, use: str, n_scored: int, rng: np.random.Generator) -> E
     rows = rows[_uneven(rows.labels, rng)] if uneven else rows
     labels = np.full(len(rows), UNLABELLED)
     if use == "labelled":
-        each = int(_log_uniform(1, _MOST_LABELS, rng))
+        each = int(_log_uniform(1, _MAX_LABELS, rng))
         classes = np.unique(rows.labels)
         for label in classes if rng.random() < _EVERY_CLASS else _some(classes, rng):
             labels[np.flatnonzero(rows.labels == label)[:each]] = label
@@ -74,7 +131,7 @@ def _other_session(rows: Points, rng: np.random.Generator) -> np.ndarray:
     """Return a mask of one half of each class, cut across the direction in which it varies most.
 
     Rows of one recording resemble each other more than later rows will. ``fit`` is not told
-    the recordings, but where they differ, this cut tends to part them.
+    the recordings, but where they differ, this cut tends to separate them.
     """
     aside = np.zeros(len(rows), dtype=bool)
     for label in np.unique(rows.labels):
@@ -100,55 +157,3 @@ def _some(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
     return low * (high / low) ** rng.random()
-
-
-# --- See the training groups as models that were fitted without them do.
-
-MOST_GROUPS = 100  # enough to rehearse on in each fold
-
-
-@dataclass(frozen=True)
-class Fold:
-    """The rows of some groups, the other rows, and the model of those."""
-
-    held: np.ndarray
-    others: np.ndarray
-    model: FittedEstimator
-
-
-def split(
-    recipe: FitSpec, n_folds: int, rng: np.random.Generator
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return the held rows and the others of each fold of groups, or none if there are too few."""
-    y, rows = recipe.labels.codes, np.flatnonzero(recipe.groups.codes >= 0)
-    groups = recipe.groups.codes
-    if len(recipe.groups.values) < 3:
-        return []
-
-    def usable(others: np.ndarray) -> bool:
-        # A frozen model would predict a class that these rows cannot describe.
-        least = len(recipe.labels.values) if recipe.frozen else 2
-        return recipe.regression or (len(np.unique(y[others])) >= least and np.ptp(groups[others]))
-
-    # Dealt out by size, each fold gets its share of the groups and of the large ones.
-    folds = assign_folds(-np.bincount(groups[rows])[groups[rows]], n_folds, rng, groups[rows])
-    found = [(rows[folds == k], rows[folds != k]) for k in np.unique(folds)]
-    return [(held, others) for held, others in found if usable(others)]
-
-
-def held_out(recipe: FitSpec, folds: list[Fold], rng: np.random.Generator) -> list[HeldOut]:
-    """Return the groups of a classifier's folds, or none if there are too few."""
-    y, groups, found = recipe.labels.codes, recipe.groups.codes, list[HeldOut]()
-    for number, fold in enumerate(folds):
-        held = rng.permutation(fold.held[np.isin(y[fold.held], y[fold.others])])
-        chosen = [
-            held[own[: 2 * MAX_SAMPLE]] for own in group_indices(groups[held]) if len(own) > 1
-        ]
-        with quiet():  # the fit on all rows gives the warnings that concern the user's data
-            view = View.learn(fold.model, recipe, fold.others, rng)
-            labels = positions_in(view.inner.classes, recipe.labels.values)[y]
-            for own in (chosen[i] for i in rng.permutation(len(chosen))[:MOST_GROUPS]):
-                seen = replace(view.read(take_rows(recipe.X, own)), labels=labels[own])
-                found.append(HeldOut(view.population, seen, number))
-    # One fold alone could not both choose weights and judge them.
-    return found if len({group.fold for group in found}) > 1 else []

@@ -1,4 +1,4 @@
-"""The meta-estimator: its parameters, its input, and who gets which rows."""
+"""`GroupAdapter`: its parameters, its fit, and the predictions that it adapts to each group."""
 
 import copy
 from dataclasses import dataclass, field
@@ -24,11 +24,12 @@ from .._data.tables import to_pandas
 from .._network.folds import fit_folds
 from .._warnings import warn_result
 from .calibration import Weighting, calibrate
-from .episodes import USES, Fold, held_out, split
+from .episodes import USES, Fold, held_out_groups, split_groups
 from .evidence import Support
 from .personal import PersonalClassifier, PersonalRegressor
-from .population import Population, View
-from .residuals import Residuals
+from .points import Projector
+from .population import Population
+from .residuals import ResidualModel
 
 MAX_CLASSES = 256
 _ROUTING = (
@@ -51,8 +52,8 @@ _TOO_FEW = (
 class GroupAdapter(Wrapper):
     """Adapt any classifier or regressor to a new person, from that person's own rows.
 
-    ``fit`` learns how the training groups differ. It then rehearses on groups that it held
-    out, to learn how far to move from the inner model for each amount and mix of rows, and
+    ``fit`` learns how the training groups differ. It then simulates adapting to held-out groups,
+    to learn how far to move from the inner model for each number of rows and mix of classes, and
     where not to move at all. It assumes no order of rows and no proportions of classes.
     A classifier gains from unlabelled rows. A regressor needs a few labels, and gets
     intervals with or without them. See docs/adapt.md.
@@ -64,15 +65,15 @@ class GroupAdapter(Wrapper):
         that reach the last step of a pipeline, and for windows on ``estimator.transform``.
         A ``FrozenEstimator`` is used as it is, and must have been trained on other people.
     n_folds : int, default=3
-        Folds of groups to rehearse on, at least 2. Each costs one more fit of ``estimator``.
+        Folds of held-out groups, at least 2. Each costs one more fit of ``estimator``.
     group_column : str or list of str, optional
         The DataFrame column, or columns, that hold the groups, in ``fit`` and in prediction.
         The default is the ``group_column`` of ``estimator``, unless ``fit`` gets other groups.
     random_state : int or numpy random generator, optional
-        Seeds the rehearsals. ``estimator`` has its own seed, and prediction is not random.
+        Seeds the folds and the simulation. ``estimator`` has its own seed. Prediction has none.
     n_jobs : int, optional
-        Processes for the folds' fits, as in scikit-learn. Within one, the folds of this
-        package's networks train as a stack.
+        Processes for the folds' fits, as in scikit-learn. Within one process, this package's
+        networks train their folds together, as one batched model.
     verbose : int, default=0
         Above 0, show the progress of the fits.
 
@@ -129,10 +130,10 @@ class GroupAdapter(Wrapper):
         "_own": Weighting,
         "_later": Weighting,
         "_labelled": Weighting,
-        "_residuals": Residuals,
+        "_residuals": ResidualModel,
     }
     _optional: ClassVar = ("classes_", "_residuals")
-    _residuals = cast(Residuals | None, None)  # no field, and absent from a classifier's saved form
+    _residuals = cast(ResidualModel | None, None)  # not a parameter; a classifier does not save it
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Fit the inner model, and learn how far to adapt. A failed fit changes nothing.
@@ -152,49 +153,53 @@ class GroupAdapter(Wrapper):
         -------
         self
         """
-        columns, recipe = self._recipe(to_pandas(X), y, groups, sample_weight, needs=("y",))
-        self._check_limits(recipe)
-        rows = np.flatnonzero(recipe.inputs.counted)
+        columns, spec = self._fit_spec(to_pandas(X), y, groups, sample_weight, needs=("y",))
+        self._check_limits(spec)
+        rows = np.flatnonzero(spec.inputs.counted)
         rng = np.random.default_rng(as_seed(self.random_state))
-        parts = split(recipe, self.n_folds, rng)
-        inner, models = fit_folds(recipe, rows, [p[1] for p in parts], self.n_jobs, self.verbose)
-        folds = [Fold(*part, model) for part, model in zip(parts, models, strict=True)]
-        learned: dict[str, Any] = {} if recipe.regression else {"classes_": inner.classes}
-        if recipe.regression and folds:
-            learned["_residuals"] = Residuals.learn(inner, recipe, folds, rng)
-        elif rehearsed := held_out(recipe, folds, rng):
-            view = View.learn(inner, recipe, rows, rng)
-            learned |= {"_preprocessor": view.preprocessor, "_population": view.population}
-            learned |= {f"_{use}": found for use, found in calibrate(rehearsed, rng).items()}
+        splits = split_groups(spec, self.n_folds, rng)
+        training_rows = [train for _, train in splits]
+        inner, models = fit_folds(spec, rows, training_rows, self.n_jobs, self.verbose)
+        folds = [Fold(*split, model) for split, model in zip(splits, models, strict=True)]
+        learned: dict[str, Any] = {} if spec.regression else {"classes_": inner.classes}
+        if spec.regression and folds:
+            learned["_residuals"] = ResidualModel.learn(inner, spec, folds, rng)
+        elif held_out := held_out_groups(spec, folds, rng):
+            projector = Projector.learn(inner, spec, rows, rng)
+            learned |= {
+                "_preprocessor": projector.preprocessor,
+                "_population": projector.population,
+            }
+            learned |= {f"_{use}": weighting for use, weighting in calibrate(held_out, rng).items()}
         else:
-            warn_result(_TOO_FEW.format(n=len(recipe.groups.values)))
+            warn_result(_TOO_FEW.format(n=len(spec.groups.values)))
         private = dict.fromkeys(name for name in self._saved if name.startswith("_"))
         learned |= {"estimator_": inner.model, "_columns": columns} | columns.attributes()
         commit(self, **private | learned)
         return self
 
-    def _check_limits(self, recipe: FitSpec) -> None:
+    def _check_limits(self, spec: FitSpec) -> None:
         if self.n_folds < 2:
             raise ValueError(
                 f"The 'n_folds' parameter of GroupAdapter must be 2 or more, not {self.n_folds}."
             )
-        if not recipe.regression and len(recipe.labels.values) > MAX_CLASSES:
+        if not spec.regression and len(spec.labels.values) > MAX_CLASSES:
             raise ValueError(
-                f"y has {len(recipe.labels.values):,} classes, and GroupAdapter takes "
+                f"y has {len(spec.labels.values):,} classes, and GroupAdapter takes "
                 f"{MAX_CLASSES}. Merge the rare ones."
             )
-        weighted = recipe.inputs.weight is not None and not recipe.frozen
+        weighted = spec.inputs.weight is not None and not spec.frozen
         if weighted and not takes_weights(self.estimator):
             raise ValueError(
                 f"{type(self.estimator).__name__} takes no sample_weight. Leave it out."
             )
-        classified = recipe.frozen and not recipe.regression
-        if classified and len(recipe.inputs.labels.values) < len(recipe.labels.values):
+        classified = spec.frozen and not spec.regression
+        if classified and len(spec.inputs.labels.values) < len(spec.labels.values):
             raise ValueError("y lacks some of the frozen estimator's classes. Pass rows of each.")
         frozen = [part for part in within(self.estimator) if isinstance(part, FrozenEstimator)]
         if any(hasattr(part, "classes_") or regresses(part) for part in frozen):
             kind, harm = "classifier", "too little is adapted"
-            if recipe.regression:
+            if spec.regression:
                 kind, harm = "regressor", "the intervals are too narrow"
             warn_result(
                 f"Nobody can be held out of a frozen {kind}. If it was trained on these people, "
@@ -215,10 +220,11 @@ class GroupAdapter(Wrapper):
 
     @available_if(lambda self: self._regresses())
     def predict_interval(self, X: Any, confidence: float = 0.9) -> np.ndarray:
-        """Return the limits of each row's target, of shape (n_samples, 2), with no label's help.
+        """Return each row's prediction interval, of shape (n_samples, 2), without adapting.
 
-        They hold with this ``confidence`` on average over new people like those in ``fit``, each
-        counting alike. X may hold any number of them.
+        The intervals cover the target with this ``confidence`` on average over new people like
+        those in ``fit``, with each person weighted equally. X may hold rows of any number of
+        people.
         """
         X = self._read(to_pandas(X), complete=False)[0]
         self._check_adapts("give an interval")
@@ -270,7 +276,7 @@ class GroupAdapter(Wrapper):
         return regresses(self.estimator)
 
     def _regresses(self) -> bool:
-        """A fitted adapter stays what it was fitted as, whatever ``set_params`` has done since."""
+        """Say whether it was fitted as a regressor or, before a fit, whether it would be."""
         if "estimator_" in vars(self):
             return "classes_" not in vars(self)
         return self._takes_regressor()
@@ -284,7 +290,7 @@ class GroupAdapter(Wrapper):
                 warn_result(_NO_GROUPS.format(method=method))
         if inputs.groups is None or self._own is None:
             return self._inner.probabilities(X)
-        rows = self._view().read(X)
+        rows = self._projector().read(X)
         for members in group_indices(inputs.coded_groups(check=False).codes):
             if len(members) > 1:
                 own = rows[members]
@@ -292,8 +298,8 @@ class GroupAdapter(Wrapper):
                 rows.proba[members] = predictor(own)
         return rows.proba
 
-    def _view(self) -> View:
-        return View(self._inner, self._preprocessor, self._population)
+    def _projector(self) -> Projector:
+        return Projector(self._inner, self._preprocessor, self._population)
 
     @property
     def validation_(self) -> pd.DataFrame:

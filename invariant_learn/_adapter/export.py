@@ -1,30 +1,30 @@
-"""One person's classifier as a torch module, for its ONNX file."""
+"""The personal predictors as torch modules, which are traced for their ONNX files.
 
-from typing import Any
+Each module repeats a numpy computation, which its docstring names. Tests keep the two equal.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._network.export import ExportGraph, ExportInput, OnnxExport
-from .._network.pipeline_export import PipelineModule, chain_input
+from .._network.pipeline_export import PipelineModule
 from .._network.plain import constant
 from .evidence import (
     DISTANCE_RANGE,
-    LEAST_PROBA,
+    LINK_DISTANCE,
+    MIN_PROBA,
     N_NEIGHBOURS,
     PRIOR_LINKS,
     PRIOR_VOTES,
-    REACH,
     SHARE,
     SHARE_SCALE,
     TAIL,
     Posterior,
     Support,
 )
-from .population import ROUNDING
-from .process import ProcessPosterior, Space
-from .residuals import Residuals
+from .points import ROUNDING
+from .process import ProcessPosterior, RankSpace
+from .residuals import ResidualModel
 
 PERSONAL_DATA = (
     "This ONNX file is personal data. It can hold the rows that it was adapted to, as linear "
@@ -33,10 +33,56 @@ PERSONAL_DATA = (
 )
 
 
-class Neighbours(nn.Module):
-    """`Support.find` and `clusters.links`: a row's place in the sample, and its nearest rows.
+class Adapted(nn.Module):
+    """The adapted probabilities: the weighted `Posterior.evidence`, with constant beliefs."""
 
-    Another runtime rounds otherwise, so a row is known by its distance and not by its key.
+    def __init__(self, pipeline: PipelineModule, posterior: Posterior, weights: np.ndarray) -> None:
+        super().__init__()
+        self.pipeline, self.projection = pipeline, constant(posterior.support.population.projection)
+        self.neighbours, self.densities = Neighbours(posterior.support), Densities(posterior)
+        n_rows, self.n_classes = posterior.beliefs.shape
+        messages = posterior.messages.reshape(n_rows, -1, self.n_classes)
+        local = np.arange(SHARE, SHARE + 1 + messages.shape[1])
+        self.share_weight, self.vote_weight, *of_means = weights[local].tolist()
+        self.model_weights = constant(np.delete(weights, local))[:, None, None]
+        # All messages but the beliefs enter linearly, so one weighted sum stands for them.
+        self.beliefs = constant(posterior.beliefs)
+        self.message = constant(of_means @ messages[:, 1:])
+
+    def forward(self, X: Tensor) -> Tensor:
+        probabilities, table = self.pipeline(X)
+        points = table @ self.projection
+        nearest, links, own = self.neighbours(points)
+        beliefs, message = (
+            nn.functional.embedding(nearest, v) for v in (self.beliefs, self.message)
+        )
+        densities, counts = self.densities(points, (own[:, :, None] * beliefs).sum(1))
+
+        # Clamped, since ONNX's optimiser would drop the addition of so small a number.
+        models = torch.cat([probabilities.clamp(min=MIN_PROBA).log().T[None], densities])
+        models = -TAIL * ((models.amax(1, keepdim=True) - models) / TAIL).log1p()
+        share = SHARE_SCALE * counts / (counts.sum(1, keepdim=True) + 1)
+        votes = ((links[:, :, None] * beliefs).sum(1) + PRIOR_VOTES).log()
+        means = (links[:, :, None] * message).sum(1) / (links.sum(1, keepdim=True) + PRIOR_LINKS)
+        local = self.share_weight * share + self.vote_weight * votes + means
+        return ((self.model_weights * models).sum(0).T + local).softmax(1)
+
+
+class Unadapted(nn.Module):
+    """The inner model's probabilities, for a sample to which the adapter does not adapt."""
+
+    def __init__(self, pipeline: PipelineModule) -> None:
+        super().__init__()
+        self.pipeline = pipeline
+
+    def forward(self, X: Tensor) -> Tensor:
+        return self.pipeline(X)[0]
+
+
+class Neighbours(nn.Module):
+    """`Support.find` and `neighbour_graph`: a row's nearest rows in the person's sample.
+
+    Another runtime rounds differently, so a row is recognised by its distance and not by its key.
     """
 
     def __init__(self, support: Support) -> None:
@@ -63,7 +109,7 @@ class Neighbours(nn.Module):
         linked = (own == 0) & ((1 - own).cumsum(1) <= N_NEIGHBOURS)
         apart = torch.where(linked, (steps @ self.metric).square().sum(2), DISTANCE_RANGE[1])
         apart = apart.clamp(*DISTANCE_RANGE)
-        links = (apart.amin(1, keepdim=True) / apart) ** 2 / (1 + (apart / REACH) ** 6)
+        links = (apart.amin(1, keepdim=True) / apart) ** 2 / (1 + (apart / LINK_DISTANCE) ** 6)
         return nearest, links, own
 
 
@@ -75,22 +121,18 @@ class Densities(nn.Module):
 
     def __init__(self, posterior: Posterior) -> None:
         super().__init__()
-        population, given = (
-            posterior.support.population,
-            [posterior.totals, *posterior.known_totals],
-        )
-        counts, sums, _ = zip(*given, strict=True)
+        population = posterior.support.population
+        counts, sums, _ = zip(posterior.totals, *posterior.known_totals, strict=True)
         self.counts, self.sums = (constant([0 * part[0], *part]) for part in (counts, sums))
         self.left_out = constant(np.arange(len(self.counts)) == 1)[:, None, None, None]
         self.means, self.axes = constant(population.means[:, None]), constant(population.class_axes)
-        self.offset, self.shift = map(
-            constant, (population.offset_variance, population.shift_variance)
-        )
+        self.offset = constant(population.offset_variance)
+        self.shift = constant(population.shift_variance)
         self.prior = constant(population.class_variance[:, None])
         self.log_scale = constant(population.class_log_scale[:, None])
 
     def forward(self, points: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
-        """Return (kinds, classes, rows), and the beliefs' counts less ``own``, (rows, classes)."""
+        """Return log-densities, (kinds, classes, rows), and class counts without the row itself."""
         centred, own = points - self.means, self.left_out * own.T[:, :, None]
         counts, sums = (self.counts - own).clamp(min=0), self.sums - own * centred
 
@@ -110,75 +152,35 @@ def _log_density(error: Tensor, variance: Tensor) -> Tensor:
     return -0.5 * (error.square() / variance + variance.log()).sum(3)
 
 
-class Adapted(nn.Module):
-    """`Posterior.evidence` of later rows, weighed. Beliefs about the sample are constants."""
+class Corrected(nn.Module):
+    """`ResidualModel.predict`. Without a posterior, it gives the inner model's predictions."""
 
-    def __init__(self, chain: PipelineModule, posterior: Posterior, weights: np.ndarray) -> None:
+    def __init__(
+        self, pipeline: PipelineModule, residuals: ResidualModel, posterior: ProcessPosterior | None
+    ) -> None:
         super().__init__()
-        self.chain, self.projection = chain, constant(posterior.support.population.projection)
-        self.neighbours, self.densities = Neighbours(posterior.support), Densities(posterior)
-        n_rows, self.n_classes = posterior.beliefs.shape
-        messages = posterior.messages.reshape(n_rows, -1, self.n_classes)
-        local = np.arange(SHARE, SHARE + 1 + messages.shape[1])
-        self.share_weight, self.vote_weight, *of_means = weights[local].tolist()
-        self.model_weights = constant(np.delete(weights, local))[:, None, None]
-        # All messages but the beliefs enter linearly, so one weighted sum stands for them.
-        self.beliefs, self.message = (
-            constant(posterior.beliefs),
-            constant(of_means @ messages[:, 1:]),
-        )
+        self.pipeline, self.scale = pipeline, residuals.scale
+        self.process = None if posterior is None else posterior.process
+        if posterior is not None:
+            self.ranks, self.weights = Ranks(residuals.space), constant(posterior.process.weights)
+            self.anchors, self.whitening, self.whitened = map(
+                constant, (posterior.anchors, posterior.whitening, posterior.whitened)
+            )
 
     def forward(self, X: Tensor) -> Tensor:
-        probabilities, table = self.chain(X)
-        points = table @ self.projection
-        nearest, links, own = self.neighbours(points)
-        beliefs, message = (
-            nn.functional.embedding(nearest, v) for v in (self.beliefs, self.message)
-        )
-        densities, counts = self.densities(points, (own[:, :, None] * beliefs).sum(1))
-
-        # ONNX's optimiser would take the addition of so small a number for none.
-        models = torch.cat([probabilities.clamp(min=LEAST_PROBA).log().T[None], densities])
-        models = -TAIL * ((models.amax(1, keepdim=True) - models) / TAIL).log1p()
-        share = SHARE_SCALE * counts / (counts.sum(1, keepdim=True) + 1)
-        votes = ((links[:, :, None] * beliefs).sum(1) + PRIOR_VOTES).log()
-        means = (links[:, :, None] * message).sum(1) / (links.sum(1, keepdim=True) + PRIOR_LINKS)
-        local = self.share_weight * share + self.vote_weight * votes + means
-        return ((self.model_weights * models).sum(0).T + local).softmax(1)
-
-
-class Unadapted(nn.Module):
-    """The inner model's answers, where the adapter chose to keep them."""
-
-    def __init__(self, chain: PipelineModule) -> None:
-        super().__init__()
-        self.chain = chain
-
-    def forward(self, X: Tensor) -> Tensor:
-        return self.chain(X)[0]
-
-
-class ClassifierExport(OnnxExport):
-    """The export of `PersonalClassifier`."""
-
-    def _export_input(self: Any) -> ExportInput:
-        return chain_input(self._adapter, self._adapter._preprocessor)
-
-    def _export_graph(self: Any) -> ExportGraph:
-        chain = PipelineModule(self._adapter, self._adapter._preprocessor)
-        settled = self._weighting().settle(Support(self._adapter._population, self._sample))
-        module = Unadapted(chain) if settled is None else Adapted(chain, *settled)
-        said = {"personal_data": PERSONAL_DATA, "adapted": settled is not None}
-        return ExportGraph(module, ["probabilities"], self.predict_proba, said)
-
-
-# --- One person's regressor as a torch module, for its ONNX file.
+        predicted, table = self.pipeline(X)
+        predicted = predicted.flatten()
+        if self.process is None:
+            return predicted
+        rows = self.ranks(table, predicted) * self.weights
+        covariances = self.whitening @ self.process.covariance(self.anchors, rows)
+        return predicted + self.scale * self.process.predicted(rows, covariances, self.whitened)[0]
 
 
 class Ranks(nn.Module):
-    """`Space.read` and `ranked`. ONNX cannot interpolate, so each rank is a sum of ramps."""
+    """`RankSpace.read` and `ranked`. ONNX cannot interpolate, so each rank is a sum of ramps."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: RankSpace) -> None:
         super().__init__()
         self.centre, self.spread = space.centre, space.spread
         self.projection = None if space.projection is None else constant(space.projection)
@@ -194,46 +196,5 @@ class Ranks(nn.Module):
         columns = table if self.projection is None else table @ self.projection
         last = ((predicted - self.centre) / self.spread).float()
         points = torch.cat([columns, last[:, None]], 1)[:, :, None]
-        return self.lowest + (((points - self.starts) / self.widths).clamp(0, 1) * self.rises).sum(
-            2
-        )
-
-
-class Corrected(nn.Module):
-    """`Residuals.predict`. Without a posterior, it gives the inner model's predictions."""
-
-    def __init__(
-        self, chain: PipelineModule, residuals: Residuals, posterior: ProcessPosterior | None
-    ) -> None:
-        super().__init__()
-        self.chain, self.scale = chain, residuals.scale
-        self.process = None if posterior is None else posterior.process
-        if posterior is not None:
-            self.ranks, self.weights = Ranks(residuals.space), constant(posterior.process.weights)
-            self.anchors, self.whitening, self.whitened = map(
-                constant, (posterior.anchors, posterior.whitening, posterior.whitened)
-            )
-
-    def forward(self, X: Tensor) -> Tensor:
-        predicted, table = self.chain(X)
-        predicted = predicted.flatten()
-        if self.process is None:
-            return predicted
-        rows = self.ranks(table, predicted) * self.weights
-        covariances = self.whitening @ self.process.covariance(self.anchors, rows)
-        return predicted + self.scale * self.process.predicted(rows, covariances, self.whitened)[0]
-
-
-class RegressorExport(OnnxExport):
-    """The export of `PersonalRegressor`."""
-
-    def _export_input(self: Any) -> ExportInput:
-        return chain_input(self._adapter, self._adapter._residuals.space.preprocessor)
-
-    def _export_graph(self: Any) -> ExportGraph:
-        residuals, posterior = self._adapter._residuals, self._fitted()
-        module = Corrected(
-            PipelineModule(self._adapter, residuals.space.preprocessor), residuals, posterior
-        )
-        said = {"personal_data": PERSONAL_DATA, "adapted": posterior is not None}
-        return ExportGraph(module, ["prediction"], self.predict, said)
+        ramps = ((points - self.starts) / self.widths).clamp(0, 1)
+        return self.lowest + (ramps * self.rises).sum(2)

@@ -1,4 +1,4 @@
-"""The frozen predictors for one person."""
+"""`PersonalClassifier` and `PersonalRegressor`, which `GroupAdapter.adapt` returns."""
 
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -11,18 +11,20 @@ from sklearn.utils import Tags
 from .._base.saving import Saved
 from .._data import targets
 from .._data.tables import as_array, to_pandas
+from .._network.export import ExportGraph, ExportInput, OnnxExport
+from .._network.pipeline_export import PipelineModule, pipeline_input
 from .._warnings import warn_data, warn_result
 from .calibration import Weighting
 from .evidence import Support
-from .export import ClassifierExport, RegressorExport
-from .population import UNLABELLED, Points
+from .export import PERSONAL_DATA, Adapted, Corrected, Unadapted
+from .points import UNLABELLED, Points
 from .process import ProcessPosterior
 
-_WILD = 3  # times the largest error on held-out people
+_OUTLIER_FACTOR = 3  # times the largest error on held-out people
 
 
-class Personal(Saved):
-    """What one person's predictors share: a sample of rows, and whose they are."""
+class Personal(Saved, OnnxExport):
+    """The base of both predictors. It keeps a sample of one person's rows, and updates it."""
 
     _saved: ClassVar[dict[str, Any]] = {"_adapter": Any, "_sample": Points, "_person": Any}
     _optional: ClassVar = ("_person",)
@@ -47,37 +49,39 @@ class Personal(Saved):
         rows = self._points(X, y)
         self._sample = (rows if self._sample is None else self._sample + rows).aligned().sample()
         self._predictor, self._person = None, person or self._person
-        if advice := self._advice_if_idle():
+        if advice := self._why_unadapted():
             warn_result(f"This predictor gives the inner model's answers: {advice}")
         return self
 
     def _points(self, X: Any, y: Any) -> Points:
-        """Return what is to be kept of checked rows and their labels."""
+        """Return validated rows and their labels in the form that the sample stores."""
         raise NotImplementedError
 
-    def _advice_if_idle(self) -> str | None:
-        """Say why the sample changes no prediction, if that is so."""
+    def _why_unadapted(self) -> str | None:
+        """Return why the predictions are just the inner model's, or None if they are adapted."""
         raise NotImplementedError
 
     def _read(self, X: Any) -> tuple[Any, tuple[Any, ...] | None]:
         """Return the rows as the inner model takes them, and whose they are if X says so."""
         X, inputs = self._adapter._read(to_pandas(X), complete=False)
-        found = [] if inputs.groups is None else inputs.groups.dropna().drop_duplicates().to_numpy()
-        if len(found) > 1:
+        people = (
+            [] if inputs.groups is None else inputs.groups.dropna().drop_duplicates().to_numpy()
+        )
+        if len(people) > 1:
             raise ValueError(
-                f"X holds rows of {len(found):,} groups, and a personal predictor is for one. "
+                f"X holds rows of {len(people):,} groups, and a personal predictor is for one. "
                 "Call adapt once for each, or GroupAdapter.predict on them all."
             )
-        return X, tuple(found[0].tolist()) if len(found) else None
+        return X, tuple(people[0].tolist()) if len(people) else None
 
-    def _later_rows(self, X: Any) -> Any:
+    def _rows_to_predict(self, X: Any) -> Any:
         """Return checked rows to predict, with a warning if they are somebody else's."""
         X, person = self._read(X)
         if person and self._person not in (None, person):
             warn_data(f"{self._stranger(person)} They are read as if they were that person's.")
         return X
 
-    def _stranger(self, person: tuple[Any, ...]) -> str:
+    def _other_person(self, person: tuple[Any, ...]) -> str:
         return f"These rows are of {list(person)}, and this predictor is for another person."
 
     def __sklearn_tags__(self) -> Tags:
@@ -91,7 +95,7 @@ class Personal(Saved):
         return f"<{type(self).__name__} of {len(labelled)} rows, {labelled.sum()} labelled>"
 
 
-class PersonalClassifier(ClassifierExport, Personal):
+class PersonalClassifier(Personal):
     """One person's classifier, as ``GroupAdapter.adapt`` returns it.
 
     It predicts each row on its own, and changes only through ``update``.
@@ -127,12 +131,12 @@ class PersonalClassifier(ClassifierExport, Personal):
         self.classes_ = adapter.classes_
 
     def _points(self, X: Any, y: Any) -> Points:
-        rows = self._adapter._view().read(X)
+        rows = self._adapter._projector().read(X)
         if y is None:
             return rows
         return replace(rows, labels=_label_codes(y, self.classes_, len(rows)))
 
-    def _advice_if_idle(self) -> str | None:
+    def _why_unadapted(self) -> str | None:
         if self._weighting().trusted.any():
             return None
         return (
@@ -146,7 +150,7 @@ class PersonalClassifier(ClassifierExport, Personal):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each row's probabilities, in the order of ``classes_``."""
-        rows = self._adapter._view().read(self._later_rows(X))
+        rows = self._adapter._projector().read(self._rows_to_predict(X))
         if self._predictor is None:
             assert self._sample is not None
             sample = Support(self._adapter._population, self._sample)
@@ -161,8 +165,19 @@ class PersonalClassifier(ClassifierExport, Personal):
         """Return the accuracy of ``predict``."""
         return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
 
+    def _export_input(self) -> ExportInput:
+        return pipeline_input(self._adapter, self._adapter._preprocessor)
 
-class PersonalRegressor(RegressorExport, Personal):
+    def _export_graph(self) -> ExportGraph:
+        assert self._sample is not None
+        pipeline = PipelineModule(self._adapter, self._adapter._preprocessor)
+        inferred = self._weighting().infer(Support(self._adapter._population, self._sample))
+        module = Unadapted(pipeline) if inferred is None else Adapted(pipeline, *inferred)
+        metadata = {"personal_data": PERSONAL_DATA, "adapted": inferred is not None}
+        return ExportGraph(module, ["probabilities"], self.predict_proba, metadata)
+
+
+class PersonalRegressor(Personal):
     """One person's regressor, as ``GroupAdapter.adapt`` returns it.
 
     It predicts each row on its own, and changes only through ``update``. Only rows with a label
@@ -194,15 +209,15 @@ class PersonalRegressor(RegressorExport, Personal):
         y = np.nan if y is None else targets.one_target(y, len(points), complete=False)
         rows = Points(points, np.empty((len(points), 0)), y - predicted)
         rows, largest = rows[rows.labelled], residuals.widths.unadapted.quantiles[-1]
-        if (wild := np.abs(rows.labels) > _WILD * largest).any():
+        if (outlying := np.abs(rows.labels) > _OUTLIER_FACTOR * largest).any():
             warn_data(
-                f"{wild.sum():,} labels are up to {np.abs(rows.labels).max():.3g} away from the "
+                f"{outlying.sum():,} labels are up to {np.abs(rows.labels).max():.3g} away from the "
                 f"inner model's predictions, and in fit none was over {largest:.3g}. They are "
                 "used. Check their units, and mark a row that has no label with NaN."
             )
         return rows
 
-    def _advice_if_idle(self) -> str | None:
+    def _why_unadapted(self) -> str | None:
         if self._adapter._residuals.process is not None or not self._sample:
             return None
         return (
@@ -210,7 +225,7 @@ class PersonalRegressor(RegressorExport, Personal):
             "Either the groups are alike, or fit needs more of them."
         )
 
-    def _fitted(self) -> ProcessPosterior | None:
+    def _posterior(self) -> ProcessPosterior | None:
         if self._predictor is None:
             assert self._sample is not None
             sample = self._sample.points, self._sample.labels
@@ -219,8 +234,8 @@ class PersonalRegressor(RegressorExport, Personal):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the inner model's predictions, corrected by the labelled rows that are like X."""
-        X, adapter = self._later_rows(X), self._adapter
-        return adapter._residuals.predict(adapter._inner, X, self._fitted())[0]
+        X, adapter = self._rows_to_predict(X), self._adapter
+        return adapter._residuals.predict(adapter._inner, X, self._posterior())[0]
 
     def predict_interval(self, X: Any, confidence: float = 0.9) -> np.ndarray:
         """Return the lower and upper limit of each row's target, of shape (n_samples, 2).
@@ -228,13 +243,23 @@ class PersonalRegressor(RegressorExport, Personal):
         They hold with this ``confidence`` on average over new people like those in ``fit``, and
         not for each person. A further label never widens them.
         """
-        X, adapter = self._later_rows(X), self._adapter
-        return adapter._residuals.interval(adapter._inner, X, self._fitted(), confidence)
+        X, adapter = self._rows_to_predict(X), self._adapter
+        return adapter._residuals.interval(adapter._inner, X, self._posterior(), confidence)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the R2 of ``predict``."""
         targets.warn_if_misaligned(X, y)
         return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
+
+    def _export_input(self) -> ExportInput:
+        return pipeline_input(self._adapter, self._adapter._residuals.space.preprocessor)
+
+    def _export_graph(self) -> ExportGraph:
+        residuals, posterior = self._adapter._residuals, self._posterior()
+        pipeline = PipelineModule(self._adapter, residuals.space.preprocessor)
+        module = Corrected(pipeline, residuals, posterior)
+        metadata = {"personal_data": PERSONAL_DATA, "adapted": posterior is not None}
+        return ExportGraph(module, ["prediction"], self.predict, metadata)
 
 
 def _label_codes(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:

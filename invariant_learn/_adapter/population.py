@@ -4,90 +4,17 @@ A row of class k in group g is ``means[k] + offset[g] + shift[g, k] + noise``. A
 rows of one class in one group. Arrays over classes are shaped (classes, rows, dimensions).
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from math import prod
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import eigh
-from scipy.spatial import KDTree
 from sklearn.covariance import ledoit_wolf
 from sklearn.utils.extmath import randomized_svd
 
-from .._base.sklearn_api import take_rows
-from .._base.wrapper import FitSpec, FittedEstimator
-from .._data.preprocessing import Preprocessor, chunks
-from .._data.tables import Table, as_table, take
-
-# --- A group's rows as the adapter sees them, and the bounded sample that stands for them.
-
-MAX_SAMPLE = 2000
-UNLABELLED = -1
-# In float32, a network or a PCA rounds a row differently in each batch, by less than this an axis.
-ROUNDING = 3e-5
-
-
-@dataclass(frozen=True)
-class Points:
-    """Points of a `Population`, the inner model's probabilities, and label codes if known.
-
-    A regressor's points are of a `Space`. It has no probabilities, and residuals or NaN as labels.
-    """
-
-    points: np.ndarray
-    proba: np.ndarray
-    labels: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, rows: np.ndarray | slice) -> "Points":
-        return Points(self.points[rows], self.proba[rows], self.labels[rows])
-
-    def __add__(self, other: "Points") -> "Points":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Points(*(np.concatenate(pair) for pair in pairs))
-
-    @property
-    def labelled(self) -> np.ndarray:
-        is_code = self.labels.dtype.kind != "f"
-        return self.labels != UNLABELLED if is_code else ~np.isnan(self.labels)
-
-    def keys(self) -> np.ndarray:
-        """Return a number for each row that looks random and depends on its values alone.
-
-        It is not a hash, so that rounding in the inner model's features hardly moves it.
-        """
-        direction = np.sqrt(np.arange(self.points.shape[1]) + np.pi)
-        # Unlike a matrix product, this adds up every row in the same order.
-        parts = np.array_split(self.points, len(self) // 2**14 + 1)
-        return 16 * np.concatenate([(part * direction).sum(1) for part in parts]) % 1
-
-    def sample(self) -> "Points":
-        """Return at most ``MAX_SAMPLE`` distinct rows, the labelled ones first.
-
-        The rows with the smallest keys are kept. So neither the order of the rows nor the
-        pieces in which they arrived make a difference, except that a row's last label counts.
-        """
-        keys, labelled = self.keys(), self.labelled
-        order = np.lexsort((-np.cumsum(labelled) * labelled, keys))
-        order = order[np.diff(keys[order], prepend=-1) > 0]
-        return self[order[np.argsort(~labelled[order], kind="stable")][:MAX_SAMPLE]]
-
-    def aligned(self) -> "Points":
-        """Return these rows with the copies of a labelled one made equal, despite rounding."""
-        labelled, points = self[self.labelled].sample().points, self.points.copy()
-        near = KDTree(labelled).query_ball_point(points, ROUNDING * points.shape[1])
-        for row in np.flatnonzero(near):
-            points[row] = labelled[min(near[row])]
-        return replace(self, points=points)
-
-
 # Sizes that bound the time of a fit. There are two more axes for each class.
-_LEAST_AXES, _MOST_AXES, _MAX_WHITENED = 24, 96, 600
-_TINY, _MOST_SHARED = 1e-3, 0.98  # keep every variance above zero
+_MIN_AXES, _MAX_AXES, _MAX_WHITENED = 24, 96, 600
+_TINY, _MAX_SHARED = 1e-3, 0.98  # keep every variance above zero
 
 
 @dataclass(frozen=True)
@@ -110,7 +37,7 @@ class Population:
         n_classes = y.max() + 1
         cells, cell = np.unique(groups.astype(np.int64) * n_classes + y, return_inverse=True)
         cell_group, cell_class = np.divmod(cells, n_classes)
-        axes, signal = _discriminant_axes(X, cell, min(_LEAST_AXES + 2 * n_classes, _MOST_AXES))
+        axes, signal = _discriminant_axes(X, cell, min(_MIN_AXES + 2 * n_classes, _MAX_AXES))
         rows = X @ axes
         centres = _means(rows, cell)
         means = _means(centres, cell_class)
@@ -118,15 +45,15 @@ class Population:
         variance, rotation = eigh(_scatter(shifts, n_classes) + _TINY * np.eye(len(signal)))
         noise, shifts = (rows - centres[cell]) @ rotation, shifts @ rotation
 
-        own = [
-            _own_axes(shifts[cell_class == k], noise[y == k], variance) for k in range(n_classes)
+        by_class = [
+            _class_axes(shifts[cell_class == k], noise[y == k], variance) for k in range(n_classes)
         ]
-        class_variance, class_axes = (np.array(part) for part in zip(*own, strict=True))
+        class_variance, class_axes = (np.array(part) for part in zip(*by_class, strict=True))
         metric = rotation.T * np.sqrt(signal / (1 + signal))
-        apart = max(2 * np.square(noise @ metric).sum(1).mean(), _TINY)
+        within_distance = max(2 * np.square(noise @ metric).sum(1).mean(), _TINY)
         shared = _shared_fraction(shifts / np.sqrt(variance), cell_group)
-        small = (
-            metric / np.sqrt(apart),
+        arrays = (
+            metric / np.sqrt(within_distance),
             means @ rotation,
             variance * shared,
             variance * (1 - shared),
@@ -134,10 +61,10 @@ class Population:
             class_variance,
             np.linalg.slogdet(class_axes)[1],
         )
-        return cls(axes @ rotation, *(array.astype(np.float32) for array in small))
+        return cls(axes @ rotation, *(array.astype(np.float32) for array in arrays))
 
     def project(self, X: np.ndarray) -> np.ndarray:
-        """Return scaled rows as points, rounded so that other rows leave no trace in them."""
+        """Return scaled rows as points. float32 hides rounding that depends on the batch."""
         return (X @ self.projection).astype(np.float32)
 
     def pooled(self, centred: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
@@ -152,11 +79,14 @@ class Population:
         error = centred - shrinkage * (offset + self.shift_variance * sums)
         return _log_density(error, 1 + shrinkage * (self.shift_variance + variance * shrinkage))
 
-    def separate(self, turned: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        """Do as `pooled` with no offset and each class's own covariances, in ``class_axes``."""
+    def separate(self, rotated: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """Like `pooled`, but with each class's own covariances and no shared offset.
+
+        ``rotated`` and ``sums`` are given in ``class_axes``.
+        """
         prior = self.class_variance[:, None]
         variance = prior / (1 + counts * prior)
-        return _log_density(turned - variance * sums, 1 + variance) + self.class_log_scale
+        return _log_density(rotated - variance * sums, 1 + variance) + self.class_log_scale
 
 
 def _log_density(error: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -164,9 +94,11 @@ def _log_density(error: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return -0.5 * (squares + np.einsum("knd->kn", np.log(variance))).T
 
 
-def _discriminant_axes(X: np.ndarray, cell: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the axes along which cells differ most against their noise, and by how much."""
-    width, basis = min(_MAX_WHITENED, max(len(X) // 2, most)), None
+def _discriminant_axes(
+    X: np.ndarray, cell: np.ndarray, max_axes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the LDA axes that separate the cells best, and their signal-to-noise ratios."""
+    width, basis = min(_MAX_WHITENED, max(len(X) // 2, max_axes)), None
     if X.shape[1] > width:
         basis = randomized_svd(X - X.mean(0), width, n_iter=1, random_state=0)[2].T
         X = X @ basis
@@ -175,8 +107,8 @@ def _discriminant_axes(X: np.ndarray, cell: np.ndarray, most: int) -> tuple[np.n
     within = within * len(X) / max(len(X) - len(centres), 1) + _TINY * np.eye(len(within))
     between = np.atleast_2d(np.cov(centres.T))
     signal, axes = eigh(between, within)
-    axes = axes[:, -most:]
-    return axes if basis is None else basis @ axes, np.maximum(signal[-most:], _TINY)
+    axes = axes[:, -max_axes:]
+    return axes if basis is None else basis @ axes, np.maximum(signal[-max_axes:], _TINY)
 
 
 def _means(rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -187,8 +119,10 @@ def _scatter(rows: np.ndarray, n_means: int = 1) -> np.ndarray:
     return rows.T @ rows / max(len(rows) - n_means, 1)
 
 
-def _own_axes(shifts: np.ndarray, noise: np.ndarray, pooled: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return a class's variances over groups and their axes, both drawn towards the pooled ones."""
+def _class_axes(
+    shifts: np.ndarray, noise: np.ndarray, pooled: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Return a class's variances over groups, and their axes, shrunk to the pooled ones."""
     n_rows, width = noise.shape
     within = (noise.T @ noise + width * np.eye(width)) / (n_rows + width)
     return eigh((_scatter(shifts) + np.diag(pooled)) / 2, within)
@@ -200,87 +134,4 @@ def _shared_fraction(shifts: np.ndarray, group: np.ndarray) -> np.ndarray:
     totals = _means(shifts, group) * sizes[:, None]
     products = np.square(totals).sum(0) - np.square(shifts).sum(0)
     squares = np.square(shifts).mean(0) + _TINY
-    return np.clip(products / squares / max(sizes @ (sizes - 1), 1), _TINY, _MOST_SHARED)
-
-
-# --- A fitted classifier and a model of its training rows, which together read new rows.
-
-MAX_COLUMNS = 50_000
-_BLOCK_VALUES = 2**22
-_ROWS, _VALUES = 30_000, 2**24  # enough to learn a population from
-
-
-def features(inner: FittedEstimator, X: Any) -> Table:
-    """Return the table that reaches a fitted model, or for windows the one that it makes."""
-    last, X = inner.last_step(X)
-    if X.ndim > 2 and hasattr(last, "transform"):
-        X = as_table(last.transform(X))
-    return X if X.ndim == 2 else X.reshape(len(X), -1)
-
-
-def sample_size(inner: FittedEstimator, row: Any) -> int:
-    """Return how many rows like this one are enough to learn from, or refuse it as too wide."""
-    width = features(inner, row).shape[1]
-    if width > MAX_COLUMNS:
-        raise ValueError(
-            f"The inner model gets {width:,} columns, and GroupAdapter takes {MAX_COLUMNS:,}. "
-            "Put a step that reduces them, such as TruncatedSVD, in a pipeline before it."
-        )
-    return int(np.clip(_VALUES // width, 1000, _ROWS))
-
-
-def blocks(X: Any) -> Iterator[Any]:
-    """Yield the rows of X in blocks that a model can take at once."""
-    n_rows, *shape = X.shape if hasattr(X, "shape") else (len(X),)
-    step = max(_BLOCK_VALUES // prod(shape), 256)
-    for start in range(0, n_rows, step):
-        yield X if n_rows <= step else take_rows(X, np.arange(start, min(start + step, n_rows)))
-
-
-def scaled(inner: FittedEstimator, preprocessor: Preprocessor, X: Any) -> Iterator[np.ndarray]:
-    """Yield the scaled `features` of X, a chunk at a time."""
-    table = features(inner, X)
-    for part in chunks(table.shape[0], preprocessor.shape):
-        yield preprocessor.transform(take(table, part))
-
-
-@dataclass(frozen=True)
-class View:
-    """Turns a table into `Points`."""
-
-    inner: FittedEstimator
-    preprocessor: Preprocessor
-    population: Population
-
-    @classmethod
-    def learn(
-        cls, inner: FittedEstimator, recipe: FitSpec, rows: np.ndarray, rng: np.random.Generator
-    ) -> "View":
-        """Return the view through a model that was fitted on these rows."""
-        size = sample_size(inner, take_rows(recipe.X, rows[:1]))
-        y, groups = (
-            np.unique(c.codes[rows], False, True)[1] for c in (recipe.labels, recipe.groups)
-        )
-        kept = _spread(y, groups, size, rng)
-        table = features(inner, take_rows(recipe.X, rows[kept]))
-        preprocessor = Preprocessor.fit(table)
-        values = preprocessor.transform(take(table, slice(None)))
-        return cls(inner, preprocessor, Population.fit(values, y[kept], groups[kept]))
-
-    def read(self, X: Any) -> Points:
-        """Return X as unlabelled rows."""
-        points, proba = list[np.ndarray](), []
-        for rows in blocks(X):
-            proba.append(self.inner.probabilities(rows))
-            points += map(self.population.project, scaled(self.inner, self.preprocessor, rows))
-        unlabelled = np.full(sum(map(len, proba)), UNLABELLED)
-        return Points(np.concatenate(points), np.concatenate(proba), unlabelled)
-
-
-def _spread(y: np.ndarray, groups: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Return about ``size`` rows, taking 20 from each class of each group in turn."""
-    rows = rng.permutation(len(y))
-    y, groups = y[rows], rng.permutation(groups.max() + 1)[groups[rows]]
-    turn = pd.Series(y).groupby([groups, y]).cumcount().to_numpy() // 20
-    one_of_each_class = np.unique(y, return_index=True)[1]
-    return rows[np.union1d(np.lexsort((groups, turn))[:size], one_of_each_class)]
+    return np.clip(products / squares / max(sizes @ (sizes - 1), 1), _TINY, _MAX_SHARED)

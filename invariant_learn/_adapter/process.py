@@ -1,4 +1,4 @@
-"""A person's residuals as a Gaussian process: an offset, slopes, a local part and noise."""
+"""Model a person's residuals as a Gaussian process: an offset, slopes, a local part and noise."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
@@ -12,19 +12,27 @@ from .._base.wrapper import FittedEstimator
 from .._data.preprocessing import Preprocessor
 from .._data.tables import take
 from .._training.devices import plain_torch
-from .population import blocks, features, scaled
-
-# --- Where a row lies, for deciding which of a person's labelled rows are like it.
+from .points import blocks, features, scaled
 
 _MAX_COLUMNS, _N_AXES = 100, 32  # a wider table is reduced to its principal axes
 _N_KNOTS, _DECIMALS = 33, 3  # knots lie apart, so that rounding hardly moves a rank
 
+SMOOTHING = 1e-6  # under the root of a squared distance, which has no gradient at zero
+MIN_SHARE = 1e-6
+# Hyperparameters are fitted on a log scale, to residuals whose mean absolute value is one.
+_START = {"offset": 0.4, "local": 0.8, "linear": 0.1, "noise": 0.3, "caution": 0.5}
+_LOG_RANGE = -8, 4
+_PULL = 0.003  # the L2 penalty that pulls each column's weight towards the common one
+_SOLVER = {"maxfun": 25, "ftol": 1e-4}
+_BLOCK_VALUES = 2**21
+
 
 @dataclass(frozen=True)
-class Space:
-    """A point is a row's scaled columns and then its scaled prediction.
+class RankSpace:
+    """The space in which the process measures how alike two rows are.
 
-    Distances are taken between the ranks of points, so that a skewed column counts as others do.
+    A point is a row's scaled columns followed by its scaled prediction. Distances are taken between
+    the points' ranks, so that a skewed column counts no more than the others.
     """
 
     preprocessor: Preprocessor
@@ -35,7 +43,7 @@ class Space:
     ranks: list[np.ndarray]  # at the knots, from -0.5 to 0.5
 
     @classmethod
-    def learn(cls, inner: FittedEstimator, X: Any) -> "Space":
+    def learn(cls, inner: FittedEstimator, X: Any) -> "RankSpace":
         """Return the space of a model, from a sample of its training rows."""
         table, predicted = features(inner, X), inner.predictions(X)
         preprocessor, projection = Preprocessor.fit(table), None
@@ -71,18 +79,8 @@ class Space:
         return np.column_stack([np.interp(*arguments) for arguments in each])
 
 
-SMOOTHING = 1e-6  # under the root of a squared distance, which has no gradient at zero
-LEAST_SHARE = 1e-6
-# The search for a process, on a log scale. Residuals have a mean size of one.
-_START = {"offset": 0.4, "local": 0.8, "linear": 0.1, "noise": 0.3, "caution": 0.5}
-_LOG_RANGE = -8, 4
-_PULL = 0.003  # of each column's weight towards the common one
-_SOLVER = {"maxfun": 25, "ftol": 1e-4}
-_BLOCK_VALUES = 2**21
-
-
 class Episodes(NamedTuple):
-    """Rehearsals, along the first axis: some labelled rows of a person, and others to predict."""
+    """A batch of episodes. Each has some labelled rows of one person, and others to predict."""
 
     labelled: np.ndarray  # (episodes, rows, columns)
     residuals: np.ndarray
@@ -92,7 +90,7 @@ class Episodes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Process:
+class GaussianProcess:
     """The variance of each part, and each column's weight in distances and slopes.
 
     A correction is scaled by the share of the row's variance that the labels explain, to the power
@@ -110,41 +108,43 @@ class Process:
     @classmethod
     @plain_torch()
     @torch.enable_grad()
-    def learn(cls, episodes: Episodes) -> "Process":
-        """Return the process under which the scored rows are likeliest, with Laplace's tails."""
+    def learn(cls, episodes: Episodes) -> "GaussianProcess":
+        """Fit the hyperparameters by maximising the scored rows' Laplace likelihood."""
         given = Episodes(*map(_tensor, episodes))
-        apart = np.square(episodes.scored - episodes.labelled[:, :1]).sum(2).mean()
-        start = np.log([*_START.values(), 1 / np.sqrt(max(apart, 0.1))])
+        mean_distance = np.square(episodes.scored - episodes.labelled[:, :1]).sum(2).mean()
+        start = np.log([*_START.values(), 1 / np.sqrt(max(mean_distance, 0.1))])
         start = np.append(start, np.zeros(episodes.scored.shape[2]))
         n = len(_START)
 
-        def process(logs: torch.Tensor) -> "Process":
+        def process(logs: torch.Tensor) -> "GaussianProcess":
             return cls(*logs[:n].exp(), (logs[n] + logs[n + 1 :]).exp())  # type: ignore[call-arg]
 
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
             logs = _tensor(values).requires_grad_()
-            correction, deviation = process(logs)._rehearse(given)
+            correction, deviation = process(logs)._predict_episodes(given)
             value = ((given.truth - correction).abs() / deviation + deviation.log()).mean()
             value = value + _PULL * logs[n + 1 :].square().sum()
             return value.item(), torch.autograd.grad(value, logs)[0].numpy()
 
-        found = minimize(loss, start, jac=True, bounds=[_LOG_RANGE] * len(start), options=_SOLVER)
-        *numbers, weights = (getattr(process(_tensor(found.x)), f.name) for f in fields(cls))
+        solution = minimize(
+            loss, start, jac=True, bounds=[_LOG_RANGE] * len(start), options=_SOLVER
+        )
+        *numbers, weights = (getattr(process(_tensor(solution.x)), f.name) for f in fields(cls))
         return cls(*map(float, numbers), weights.numpy())  # type: ignore[call-arg]
 
-    def rehearse(self, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
-        """Return the correction of each scored row, and the deviation that is left."""
-        correction, deviation = self._rehearse(Episodes(*map(_tensor, episodes)))
+    def predict_episodes(self, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+        """Return each scored row's correction, and its posterior standard deviation."""
+        correction, deviation = self._predict_episodes(Episodes(*map(_tensor, episodes)))
         return correction.numpy(), deviation.numpy()
 
     def given(self, ranks: np.ndarray, residuals: np.ndarray) -> "ProcessPosterior":
-        """Return what follows from one person's labelled rows."""
+        """Return the posterior, given one person's labelled rows."""
         anchors = ranks * self.weights
         covariance = self.covariance(_tensor(anchors), _tensor(anchors))
         whitening = self._whitened(covariance, _tensor(np.eye(len(anchors)))).numpy()
         return ProcessPosterior(self, anchors, whitening, whitening @ residuals)
 
-    def _rehearse(self, episodes: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    def _predict_episodes(self, episodes: Any) -> tuple[torch.Tensor, torch.Tensor]:
         weights, present = torch.as_tensor(self.weights, device="cpu"), episodes.present[..., None]
         anchors, rows = episodes.labelled * weights, episodes.scored * weights
         both = torch.cat([episodes.residuals[..., None], self.covariance(anchors, rows)], 2)
@@ -166,9 +166,12 @@ class Process:
     def predicted(
         self, rows: torch.Tensor, covariances: torch.Tensor, residuals: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Take the covariances of the labelled rows with ``rows``, and residuals, both whitened."""
+        """Return the corrections and standard deviations of ``rows``.
+
+        ``covariances``, of the labelled rows with ``rows``, and ``residuals`` are both whitened.
+        """
         prior = self.offset + self.local + self.linear * rows.square().sum(-1)
-        share = (covariances.square().sum(-2) / prior).clamp(LEAST_SHARE, 1.0)
+        share = (covariances.square().sum(-2) / prior).clamp(MIN_SHARE, 1.0)
         mean = (covariances * residuals[..., None]).sum(-2)
         return mean * share**self.caution, (prior * (1 - share) + self.noise).sqrt()
 
@@ -177,19 +180,19 @@ class Process:
 class ProcessPosterior:
     """A process given one person's labelled rows, whose weighted ranks are the ``anchors``."""
 
-    process: Process
+    process: GaussianProcess
     anchors: np.ndarray
     whitening: np.ndarray  # the inverse of the Cholesky factor of their covariance
     whitened: np.ndarray  # their residuals
 
     def predict(self, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's correction, and a deviation that no further label can raise."""
-        process, found = self.process, []
+        """Return each row's correction and its posterior standard deviation."""
+        process, results = self.process, []
         anchors, whitening, whitened = map(_tensor, (self.anchors, self.whitening, self.whitened))
         for rows in _tensor(ranks * process.weights).split(_BLOCK_VALUES // len(anchors)):
             covariances = whitening @ process.covariance(anchors, rows)
-            found.append(torch.stack(process.predicted(rows, covariances, whitened)))
-        correction, deviation = torch.cat(found, 1).numpy()
+            results.append(torch.stack(process.predicted(rows, covariances, whitened)))
+        correction, deviation = torch.cat(results, 1).numpy()
         return correction, deviation
 
 

@@ -1,4 +1,8 @@
-"""The one way into a user's model, for the estimators that are built around one."""
+"""Fit and query a user's estimator, for `GroupAdapter` and `FairThresholdClassifier`.
+
+`Wrapper`, their base class, reads the inputs into a `FitSpec`. That fits the user's estimator on
+any subset of the rows, and returns it as a `FittedEstimator`.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -21,97 +25,44 @@ from .routing import group_columns, setting_of, steps_of, through, within
 from .saving import Saved
 from .sklearn_api import take_rows, validate
 
-# --- Keep an adapter and a fair classifier from undoing each other, however deep one lies.
-
 _ADVICE = (
     "Use one of the two. To measure adapted predictions, call metrics.group_rates(y, "
     "adapter.predict(X, groups=person), groups, people=person) on people that fit did not see."
 )
 
 
-def _parts(value: Any, seen: set[int]) -> Iterator[Any]:
-    """Yield the estimators in a value, also those that are frozen or in a search's grid."""
-    if isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _parts(item, seen)
-    elif hasattr(value, "fit") and not isinstance(value, type) and id(value) not in seen:
-        seen.add(id(value))
-        yield value
-        yield from _parts(list(getattr(value, "__dict__", {}).values()), seen)
-
-
-def _kinds(model: Any) -> set[str]:
-    """Return the names of this package's classes that a model is. They lie in rooms above."""
-    bases = type(model).__mro__
-    return {base.__name__ for base in bases if base.__module__.startswith("invariant_learn")}
-
-
-def check_nesting(wrapper: Any) -> None:
-    """Refuse or warn where a wrapper would report a gap that its decisions do not have."""
-    outer = _kinds(wrapper)
-    inner = {kind for part in _parts(wrapper.estimator, set()) for kind in _kinds(part)}
-    if "FairThresholdClassifier" in outer and "GroupAdapter" in inner:
-        raise ValueError(
-            "FairThresholdClassifier cannot hold a GroupAdapter. The rule decides from one row "
-            "alone, so nothing would be adapted, and its gap would not be that of adapted "
-            f"predictions. {_ADVICE}"
-        )
-    if "GroupAdapter" in outer and "FairThresholdClassifier" in inner:
-        raise ValueError(
-            "GroupAdapter cannot hold a FairThresholdClassifier. Adapting moves each person's "
-            f"decisions, so the rule's gap would no longer hold. {_ADVICE}"
-        )
-    if "GroupAdapter" in outer and "FairClassifier" in inner:
-        warn_result(
-            "GroupAdapter moves each person's decisions, so the max_gap and gap_ of the "
-            f"FairClassifier inside it do not hold for them. {_ADVICE}"
-        )
-
-
-def _as_rows(X: Any) -> Any:
-    """Return X in a form whose rows can be taken, and otherwise as the user's model expects it."""
-    X = as_array(X)
-    if sparse.issparse(X):
-        return X.tocsr()
-    return X if hasattr(X, "shape") or isinstance(X, list) else np.asarray(X)
-
-
-def _is_documents(X: Any) -> bool:
-    one_a_row = isinstance(X, list) or getattr(X, "ndim", 0) == 1 or hasattr(X, "to_frame")
-    return one_a_row and isinstance(next(iter(X), None), str | dict)
-
-
-def _tabulated(X: Any) -> Any:
-    """Return documents or dicts, which a pipeline may start from, as a column of text."""
-    return np.array([str(row) for row in X], dtype=object)[:, None] if _is_documents(X) else X
-
-
 @dataclass(frozen=True)
 class FittedEstimator:
-    """A user's fitted model, and the sorted classes that it was shown. A regressor has none."""
+    """A user's fitted model, and the sorted classes of its training rows. A regressor has none."""
 
     model: Any
     classes: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def predictions(self, X: Any) -> np.ndarray:
         """Return a regressor's number for each row."""
-        found, name = np.asarray(self.model.predict(X), dtype=np.float64), type(self.model).__name__
-        if found.size != len(found):
-            raise ValueError(f"{name} predicts {found.shape[1]} targets. Fit one model for each.")
-        if not np.isfinite(found).all():
+        predicted, name = (
+            np.asarray(self.model.predict(X), dtype=np.float64),
+            type(self.model).__name__,
+        )
+        if predicted.size != len(predicted):
+            raise ValueError(
+                f"{name} predicts {predicted.shape[1]} targets. Fit one model for each."
+            )
+        if not np.isfinite(predicted).all():
             raise ValueError(f"{name}.predict returned NaN or infinity. Check it.")
-        return found.ravel()
+        return predicted.ravel()
 
     def probabilities(self, X: Any, classes: np.ndarray | None = None) -> np.ndarray:
-        """Return a column for each of its classes, or of others that include them."""
-        found = np.asarray(self.model.predict_proba(X), dtype=np.float64)
-        if not np.isfinite(found).all():
+        """Return the probabilities, with a column for each of ``classes`` (default: its own)."""
+        predicted = np.asarray(self.model.predict_proba(X), dtype=np.float64)
+        if not np.isfinite(predicted).all():
             raise ValueError(f"{type(self.model).__name__}.predict_proba returned NaN. Check it.")
-        own = np.asarray(getattr(self.model, "classes_", self.classes))
-        own = own if set(own.tolist()) <= set(self.classes.tolist()) else self.classes  # or codes
+        model_classes = np.asarray(getattr(self.model, "classes_", self.classes))
+        if not set(model_classes.tolist()) <= set(self.classes.tolist()):  # it was fitted on codes
+            model_classes = self.classes
         classes = self.classes if classes is None else classes
-        probabilities = np.zeros((len(found), len(classes)))
-        probabilities[:, positions_in(classes, own)] = found
+        probabilities = np.zeros((len(predicted), len(classes)))
+        probabilities[:, positions_in(classes, model_classes)] = predicted
         return probabilities
 
     def last_step(self, X: Any) -> tuple[Any, Table]:
@@ -121,21 +72,22 @@ class FittedEstimator:
         """
         *front, last = steps_of(self.model, fitted=True)
         X = through(front, X)
-        held = [c.estimator for c in getattr(last, "calibrated_classifiers_", ())]
-        if _is_documents(X) and not held:  # a vote or a threshold around a pipeline
-            held = getattr(last, "estimators_", [getattr(last, "estimator_", None)])
-        if held and held[0] is not None:
-            return FittedEstimator(held[0], self.classes).last_step(X)
+        members = [c.estimator for c in getattr(last, "calibrated_classifiers_", ())]
+        if _is_documents(X) and not members:  # a vote or a threshold around a pipeline
+            members = getattr(last, "estimators_", [getattr(last, "estimator_", None)])
+        if members and members[0] is not None:
+            return FittedEstimator(members[0], self.classes).last_step(X)
         X = without(X, group_columns(self.model)) if hasattr(X, "columns") else X
-        return last, as_table(_tabulated(X))
+        return last, as_table(_documents_as_column(X))
 
 
 @dataclass(frozen=True)
 class FitSpec:
-    """A user's estimator with all that it is fitted on. ``X`` is in the form that it takes.
+    """A user's estimator and the data to fit it on. ``X`` is in the form that the user passed.
 
-    A ``frozen`` one is used as it is. ``keywords`` are the user's own, for its ``fit``.
-    The ``labels`` of a ``regression`` are its target's distinct values.
+    A ``frozen`` estimator is already fitted, and is used as it is. ``keywords`` are the user's
+    extra arguments for its ``fit``. In a ``regression``, ``labels`` codes the target's distinct
+    values.
     """
 
     estimator: Any
@@ -148,15 +100,16 @@ class FitSpec:
     regression: bool = False
 
     def fit(self, rows: np.ndarray) -> FittedEstimator:
-        """Return the model of these rows."""
+        """Fit a clone of the estimator on these rows."""
         if self.frozen:
             return FittedEstimator(self.estimator, self.labels.values)
         inner, (X, y, metadata) = self.unfitted(rows)
-        keywords = {name: self._cut(value, rows) for name, value in self.keywords.items()}
+        keywords = {name: self._take(value, rows) for name, value in self.keywords.items()}
         try:
             routing.fit(inner.model, X, y, metadata, **keywords)
         except ValueError as error:
-            # XGBoost takes only the labels 0 to k - 1. The final model's must stand for them all.
+            # XGBoost takes only the labels 0 to k - 1, so retry with codes. The final model
+            # must then have a code for every class.
             final = len(rows) == self.inputs.counted.sum()
             lacking = final and len(inner.classes) < len(self.labels.values)
             if "Invalid classes" not in str(error) or lacking or self.regression:
@@ -172,18 +125,18 @@ class FitSpec:
         codes, values = self.labels.codes[rows], self.labels.values
         classes = np.empty(0) if self.regression else values[np.unique(codes)]
         given = {"sample_weight": self.inputs.weight, "people": self.inputs.people}
-        given["groups"] = self._its_groups()
-        metadata = {name: self._cut(values, rows) for name, values in given.items()}
-        arguments = self._cut(self.X, rows), values[codes], metadata
+        given["groups"] = self._inner_groups()
+        metadata = {name: self._take(values, rows) for name, values in given.items()}
+        arguments = self._take(self.X, rows), values[codes], metadata
         return FittedEstimator(clone(self.estimator), classes), arguments
 
-    def _cut(self, values: Any, rows: np.ndarray) -> Any:
-        """Return these rows of whatever has a value for each row, and anything else whole."""
+    def _take(self, values: Any, rows: np.ndarray) -> Any:
+        """Return these rows of an argument that has a value for each row, and any other as it is."""
         shape = (len(values),) if isinstance(values, list) else getattr(values, "shape", ())
         whole = len(rows) == self.inputs.n_rows or shape[:1] != (self.inputs.n_rows,)
         return values if whole else take_rows(values, rows)
 
-    def _its_groups(self) -> Any:
+    def _inner_groups(self) -> Any:
         """Return the groups, or their codes if some are missing or a splitter needs one column."""
         frame, splits = self.inputs.groups, setting_of(self.estimator, "cv") is not None
         if frame is None or (group_columns(self.estimator) and not splits):
@@ -208,7 +161,7 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         """Say whether ``estimator`` is a regressor, and this wrapper is made for those too."""
         return False
 
-    def _recipe(
+    def _fit_spec(
         self, X: Any, y: Any, groups: Any, sample_weight: Any, frozen: bool = False, **options: Any
     ) -> tuple[Columns, FitSpec]:
         """Check the parameters and the inputs of a fit. ``options`` go to `read_inputs`."""
@@ -217,13 +170,13 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         inner = [name for name in group_columns(self.estimator) if has_columns(X, [name])]
         if inner and not names and (groups is None or same_groups(to_pandas(X[inner]), groups)):
             names = inner
-        columns = Columns.learn(_tabulated(X), names, type(self).__name__, ignored=inner)
-        inputs = read_inputs(_tabulated(X), y, groups, sample_weight, columns=columns, **options)
-        dropped = [name for name in names if name not in inner]
-        frozen, regression = (
-            frozen or isinstance(self.estimator, FrozenEstimator),
-            self._takes_regressor(),
+        columns = Columns.learn(_documents_as_column(X), names, type(self).__name__, ignored=inner)
+        inputs = read_inputs(
+            _documents_as_column(X), y, groups, sample_weight, columns=columns, **options
         )
+        dropped = [name for name in names if name not in inner]
+        frozen = frozen or isinstance(self.estimator, FrozenEstimator)
+        regression = self._takes_regressor()
         if frozen and set(dropped) & set(getattr(self.estimator, "feature_names_in_", ())):
             raise ValueError(
                 f"group_column keeps {dropped} from the estimator, which was fitted with it. Fit "
@@ -232,7 +185,7 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         if regression:
             labels = Coded(*np.unique(one_target(y, inputs.n_rows), return_inverse=True)[::-1])
         else:
-            labels = _known_to(self.estimator, inputs.labels) if frozen else inputs.labels
+            labels = _in_classes_of(self.estimator, inputs.labels) if frozen else inputs.labels
             if len(np.unique(labels.codes[inputs.counted])) < 2:
                 raise ValueError("y holds only one class. A classifier needs rows of at least two.")
         parts = self.estimator, frozen, without(X, dropped), inputs, labels, inputs.coded_groups()
@@ -258,11 +211,13 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
                 )
 
     def _read(self, X: Any, groups: Any = None, **options: Any) -> tuple[Any, Inputs]:
-        """Return later rows as the inner model takes them, and as checked inputs."""
+        """Return rows to predict, both as the inner model takes them and as validated inputs."""
         check_is_fitted(self)
         X, names = _as_rows(X), self._columns.group_columns
         inner = group_columns(self._inner.model) if names else []
-        inputs = read_inputs(_tabulated(X), None, groups, columns=self._columns, **options)
+        inputs = read_inputs(
+            _documents_as_column(X), None, groups, columns=self._columns, **options
+        )
         return without(X, [name for name in names if name not in inner]), inputs
 
     @property
@@ -282,7 +237,68 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         return tags
 
 
-def _known_to(model: Any, labels: Coded) -> Coded:
+def check_nesting(wrapper: Any) -> None:
+    """Keep an adapter and a fair classifier from undoing each other, at any depth of nesting."""
+    outer = _package_classes(wrapper)
+    inner = {
+        kind
+        for part in _nested_estimators(wrapper.estimator, set())
+        for kind in _package_classes(part)
+    }
+    if "FairThresholdClassifier" in outer and "GroupAdapter" in inner:
+        raise ValueError(
+            "FairThresholdClassifier cannot hold a GroupAdapter. The rule decides from one row "
+            "alone, so nothing would be adapted, and its gap would not be that of adapted "
+            f"predictions. {_ADVICE}"
+        )
+    if "GroupAdapter" in outer and "FairThresholdClassifier" in inner:
+        raise ValueError(
+            "GroupAdapter cannot hold a FairThresholdClassifier. Adapting moves each person's "
+            f"decisions, so the rule's gap would no longer hold. {_ADVICE}"
+        )
+    if "GroupAdapter" in outer and "FairClassifier" in inner:
+        warn_result(
+            "GroupAdapter moves each person's decisions, so the max_gap and gap_ of the "
+            f"FairClassifier inside it do not hold for them. {_ADVICE}"
+        )
+
+
+def _nested_estimators(value: Any, seen: set[int]) -> Iterator[Any]:
+    """Yield the estimators in a value, also those that are frozen or in a search's grid."""
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _nested_estimators(item, seen)
+    elif hasattr(value, "fit") and not isinstance(value, type) and id(value) not in seen:
+        seen.add(id(value))
+        yield value
+        yield from _nested_estimators(list(getattr(value, "__dict__", {}).values()), seen)
+
+
+def _package_classes(model: Any) -> set[str]:
+    """Return the names of a model's classes from this package, which cannot be imported here."""
+    bases = type(model).__mro__
+    return {base.__name__ for base in bases if base.__module__.startswith("invariant_learn")}
+
+
+def _as_rows(X: Any) -> Any:
+    """Return X in a form whose rows can be taken, and otherwise as the user's model expects it."""
+    X = as_array(X)
+    if sparse.issparse(X):
+        return X.tocsr()
+    return X if hasattr(X, "shape") or isinstance(X, list) else np.asarray(X)
+
+
+def _is_documents(X: Any) -> bool:
+    one_a_row = isinstance(X, list) or getattr(X, "ndim", 0) == 1 or hasattr(X, "to_frame")
+    return one_a_row and isinstance(next(iter(X), None), str | dict)
+
+
+def _documents_as_column(X: Any) -> Any:
+    """Return documents or dicts, which a pipeline may start from, as a column of text."""
+    return np.array([str(row) for row in X], dtype=object)[:, None] if _is_documents(X) else X
+
+
+def _in_classes_of(model: Any, labels: Coded) -> Coded:
     """Return the labels as positions among a fitted model's classes, if the rows suit it."""
     classes = np.asarray(getattr(model, "classes_", labels.values))
     positions = positions_in(classes, labels.values)

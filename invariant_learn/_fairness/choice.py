@@ -1,4 +1,4 @@
-"""Choose among measured rules, and say truly what the chosen one is known to do."""
+"""Select the best rule that meets a gap, and report what is known about its true gap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,14 +17,14 @@ DEFAULT_LEVEL = 0.95
 
 
 def performance(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
-    """Return the accuracy, and the balanced accuracy above chance."""
+    """Return the accuracy, and the skill: the balanced accuracy above chance."""
     hits, mass = np.bincount(y, weight * (predicted == y)), np.bincount(y, weight)
     recalls = hits[mass > 0] / mass[mass > 0]
     return float(hits.sum() / mass.sum()), float(recalls.mean() - 1 / len(recalls))
 
 
 def is_collapsed(skill: Any, plain_skill: float) -> Any:
-    """Say whether a rule has kept under a tenth of what the plain model knew, if it knew any."""
+    """Say whether a rule has kept under a tenth of the plain model's skill, if that had any."""
     return (skill < 0.1 * plain_skill) & (plain_skill > 0)
 
 
@@ -58,18 +58,18 @@ class Candidates:
         return Rates(self.rate[rule], self.size[rule], self.people[rule] if self.people else None)
 
     def choose(self, max_gap: float, confidence: float | None) -> int:
-        """Return the best rule that meets the target, or else the best of the nearest."""
+        """Return the best rule that meets the target, or else the best of those nearest to it."""
         order = np.argsort(-self.merit, kind="stable")
         usable: list[int] = order[~self.collapsed[order]].tolist()
         for rule in usable:
             if confidence is not None and self[rule].interval(confidence)[1] <= max_gap:
                 return rule
-        spreads = np.array([self[rule].firm().spreads.ravel() for rule in usable])
-        aims, gaps = self[0].aims(max_gap).ravel(), np.fmax.reduce(spreads, 1)
-        met = ~(spreads > aims).any(1)
+        spreads = np.array([self[rule].reliable().spreads.ravel() for rule in usable])
+        targets, gaps = self[0].targets(max_gap).ravel(), np.fmax.reduce(spreads, 1)
+        met = ~(spreads > targets).any(1)
         if confidence is not None or not met.any():
             # Take the smallest gap, but spend no accuracy on differences that are only noise.
-            met = gaps <= gaps.min() + (max_gap - aims.min()) / 2
+            met = gaps <= gaps.min() + (max_gap - targets.min()) / 2
             met &= gaps <= max_gap if gaps.min() <= max_gap else True
         return usable[met.argmax()]
 
@@ -84,12 +84,17 @@ class Candidates:
         return pd.DataFrame(columns)
 
     def shortfall(self, rule: int, max_gap: float, confidence: float | None, rows: str) -> str:
-        """Return what the user must be told about a rule, if anything. ``rows`` names the rows."""
-        rates, said, unit = self[rule], [], "people" if self.people else "rows"
+        """Return a warning if a rule misses the target or cannot confirm it, and otherwise ''.
+
+        ``rows`` is what the message calls the measured rows, such as "validation rows".
+        """
+        rates, sentences, unit = self[rule], [], "people" if self.people else "rows"
         low, high = rates.interval(confidence or DEFAULT_LEVEL)
-        if not rates.firm().gap <= max_gap:
-            met = [self[r].firm().gap <= max_gap for r in np.flatnonzero(self.collapsed).tolist()]
-            said.append(
+        if not rates.reliable().gap <= max_gap:
+            met = [
+                self[r].reliable().gap <= max_gap for r in np.flatnonzero(self.collapsed).tolist()
+            ]
+            sentences.append(
                 f"max_gap={max_gap} could not be met without collapse: it was reached only by "
                 "giving up nearly all that the model knows about y. Raise max_gap."
                 if any(met)
@@ -97,26 +102,26 @@ class Candidates:
                 f"Raise max_gap, or pass more {unit}, or columns that tell more about the groups."
             )
         noisy = rates.errors.max() > max_gap or not rates.size.all()
-        noisy |= not said and rates.gap > max_gap  # in a group too small to tune to
+        noisy |= not sentences and rates.gap > max_gap  # in a group too small to tune to
         if confidence is not None and high > max_gap:
-            said.append(
+            sentences.append(
                 f"max_gap={max_gap} cannot be promised with confidence={confidence}. "
                 f"{self._noisiest(rates, rows)}. {self._needed(rates, max_gap, confidence)}"
             )
         elif noisy and high > max_gap:
-            said.append(
+            sentences.append(
                 f"{self._noisiest(rates, rows)}, too few to confirm max_gap={max_gap}. Pass more "
                 f"{unit}, or merge small groups."
             )
-            said += [self._needed(rates, max_gap, DEFAULT_LEVEL)] if self.people else []
+            sentences += [self._needed(rates, max_gap, DEFAULT_LEVEL)] if self.people else []
         if confidence is not None and self.dependence:
-            said.append(
+            sentences.append(
                 f"{self.dependence}. But confidence={confidence} and the interval count every row "
                 "as independent, and do not hold if a person has several. Pass people= to fit; if "
                 "each row is another person's, people=range(len(X))."
             )
         measured = f"gap_ is {rates.gap:.3f}, and the true gap may be {low:.3f} to {high:.3f}."
-        return " ".join([*said, measured]) if said else ""
+        return " ".join([*sentences, measured]) if sentences else ""
 
     def _noisiest(self, rates: Rates, rows: str) -> str:
         where = np.unravel_index(rates.errors.argmax(), rates.size.shape)
@@ -129,7 +134,7 @@ class Candidates:
         return f"Allowing for copies and weights, {name} has {rates.size[where]:,.0f} {rows}"
 
     def _needed(self, rates: Rates, max_gap: float, confidence: float) -> str:
-        """Say at what size the interval of equal rates would leave a fifth of max_gap free."""
+        """Say how much data would shrink the interval of equal rates to 0.8 times ``max_gap``."""
         unit, given = ("people", self.n_people) if self.people else ("rows", self.n_rows)
         if not rates.size.all() or not max_gap:
             return f"No number of {unit} like these would do: merge groups, or raise max_gap."
@@ -140,8 +145,6 @@ class Candidates:
         needed = float(f"{times * given:.2g}")
         return f"It would take about {needed:,.0f} {unit} like these {given:,}."
 
-
-# --- What both fair classifiers are asked for, and how they account for what they reached.
 
 PARAMETERS = """constraint : str, default="demographic_parity"
         Equal rates of each predicted class over all rows, or among the rows of each true label
@@ -159,7 +162,7 @@ PARAMETERS = """constraint : str, default="demographic_parity"
 
 
 class GapTarget:
-    """Chooses among measured candidates by ``max_gap`` and ``confidence``."""
+    """What both fair classifiers share: ``max_gap``, ``confidence``, and the report of the gap."""
 
     max_gap: float
     confidence: float | None
@@ -185,13 +188,13 @@ class GapTarget:
         if shortfall := candidates.shortfall(rule, *target, rows):
             warn_result(shortfall)
         interval = candidates[rule].interval(self.confidence or DEFAULT_LEVEL)
-        found = {"gap_": candidates[rule].gap, "gap_interval_": interval}
-        return found | {"_candidates": candidates, "_rule": rule, "_target": target}
+        measured = {"gap_": candidates[rule].gap, "gap_interval_": interval}
+        return measured | {"_candidates": candidates, "_rule": rule, "_target": target}
 
     @property
     def rates_(self) -> pd.DataFrame:
         check_is_fitted(self)
-        held = vars(self)
-        if held["_candidates"] is None:
+        fitted = vars(self)
+        if fitted["_candidates"] is None:
             raise AttributeError("This model was saved before rates_ existed. Fit it again.")
-        return held["_candidates"].table(held["_rule"], held["_target"][1])
+        return fitted["_candidates"].table(fitted["_rule"], fitted["_target"][1])

@@ -1,4 +1,4 @@
-"""Cross-fit the models, and measure the rules that can be built on them."""
+"""Cross-fit a fair rule's models: assign the folds, score the rows, and measure the rules."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,19 +22,17 @@ from .._data.tables import Table
 from .._stats.rates import Cells
 from .._warnings import warn_data, warn_result
 from .choice import Candidates, performance
-from .frontier import Evidence, Scores, trace
-from .membership import LEAST_PROBA, Membership
-
-# --- The folds over which a fair rule's models are cross-fitted.
+from .frontier import ScoredRows, Scores, trace_rules
+from .membership import MIN_PROBA, GroupModel
 
 
-def units_of(recipe: FitSpec) -> np.ndarray:
-    """Number what is independent: people, or else rows with their copies. No weight gives -1."""
-    X, counted, unit = recipe.inputs.X, recipe.inputs.counted, np.full(recipe.inputs.n_rows, -1)
-    if recipe.inputs.people is not None:
-        unit[counted] = pd.factorize(recipe.inputs.people[counted])[0]
+def independent_units(spec: FitSpec) -> np.ndarray:
+    """Number the independent units: people, or else rows with their copies. Weight 0 gives -1."""
+    X, counted, unit = spec.inputs.X, spec.inputs.counted, np.full(spec.inputs.n_rows, -1)
+    if spec.inputs.people is not None:
+        unit[counted] = pd.factorize(spec.inputs.people[counted])[0]
         return unit
-    outcome = pairs(recipe.labels.codes, recipe.groups.codes)[counted]
+    outcome = pairs(spec.labels.codes, spec.groups.codes)[counted]
     unit[counted] = find_units(X if counted.all() else X[counted], outcome)
     return unit
 
@@ -44,16 +42,16 @@ def is_listed(cv: Any) -> bool:
     return isinstance(cv, Iterable | PredefinedSplit)
 
 
-def _asked(recipe: FitSpec, cv: Any) -> np.ndarray:
+def _folds_from_cv(spec: FitSpec, cv: Any) -> np.ndarray:
     """Return each row's fold according to a splitter or a list of splits."""
-    splitter, people = check_cv(cv), recipe.inputs.people
+    splitter, people = check_cv(cv), spec.inputs.people
     if people is None and get_routing_for_object(splitter).consumes("split", ["groups"]):
         raise ValueError(
             f"cv={cv!r} needs groups to split by, and those of fit are the ones to treat "
             "alike. Pass its splits, or better, people= to fit."
         )
-    tests = [test for _, test in splits_of(splitter, recipe.X, recipe.labels.codes, people)]
-    fold = np.full(recipe.inputs.n_rows, -1)
+    tests = [test for _, test in splits_of(splitter, spec.X, spec.labels.codes, people)]
+    fold = np.full(spec.inputs.n_rows, -1)
     if not np.array_equal(np.sort(np.concatenate(tests)), np.arange(len(fold))):
         raise ValueError("cv must test every row exactly once, as KFold does.")
     for k, test in enumerate(tests):
@@ -61,25 +59,25 @@ def _asked(recipe: FitSpec, cv: Any) -> np.ndarray:
     return fold
 
 
-def folds_of(
-    recipe: FitSpec, unit: np.ndarray, cv: Any, random: np.random.RandomState
+def cross_fitting_folds(
+    spec: FitSpec, unit: np.ndarray, cv: Any, random: np.random.RandomState
 ) -> np.ndarray:
-    """Return each row's fold, numbered without holes. A row of no weight is in none: -1."""
-    y, group, by_person = recipe.labels.codes, recipe.groups.codes, recipe.inputs.people is not None
+    """Return each row's fold, numbered from 0 with no gaps. A row of weight 0 gets -1."""
+    y, group, by_person = spec.labels.codes, spec.groups.codes, spec.inputs.people is not None
     counted, fold, unit = unit >= 0, np.full(len(y), -1), unit[unit >= 0]
-    # A person has many labels and mostly one group, so people are shared out by group first.
+    # A person has many labels and mostly one group, so people are stratified by group first.
     strata = (pairs(group, y) if by_person else pairs(y, group))[counted]
     if cv is None or isinstance(cv, int | np.integer):
-        found = assign_folds(strata, int(cv or 5), random, unit)
+        assigned = assign_folds(strata, int(cv or 5), random, unit)
     else:
-        asked = _asked(recipe, cv)[counted]
-        found = asked[np.unique(unit, return_index=True)[1]][unit]
-        if by_person and (found != asked).any():
-            found = assign_folds(strata, asked.max() + 1, random, unit)
+        asked = _folds_from_cv(spec, cv)[counted]
+        assigned = asked[np.unique(unit, return_index=True)[1]][unit]
+        if by_person and (assigned != asked).any():
+            assigned = assign_folds(strata, asked.max() + 1, random, unit)
             if is_listed(cv):
                 warn_data("The splits of cv part a person's rows, so people were dealt anew.")
     fold[~counted] = -1
-    fold[counted] = np.unique(found, return_inverse=True)[1]
+    fold[counted] = np.unique(assigned, return_inverse=True)[1]
     for k in range(fold.max() + 1):
         rest = counted & (fold != k)
         if len(np.unique(y[rest])) < 2 or not (group[rest] >= 0).any():
@@ -89,7 +87,7 @@ def folds_of(
                 "Pass more of the rarer class, or another cv."
             )
     trial = unit if by_person else np.arange(len(unit))
-    if any(_uneven(codes[counted], fold[counted], trial) for codes in (y, group)):
+    if any(_is_unbalanced(codes[counted], fold[counted], trial) for codes in (y, group)):
         warn_result(
             "Some classes or groups lie mostly in one fold of cv, so the folds' models are "
             "unlike the final one, and gap_ and its interval cannot be believed. Use cv=5, or "
@@ -98,7 +96,7 @@ def folds_of(
     return fold
 
 
-def _uneven(codes: np.ndarray, fold: np.ndarray, trial: np.ndarray) -> bool:
+def _is_unbalanced(codes: np.ndarray, fold: np.ndarray, trial: np.ndarray) -> bool:
     """Say whether leaving out some fold changes the share of a common value by a quarter."""
     kept = (codes >= 0) & ~pd.Index(pairs(trial, codes)).duplicated()
     counts = pd.crosstab(fold[kept], codes[kept]).to_numpy()
@@ -107,8 +105,6 @@ def _uneven(codes: np.ndarray, fold: np.ndarray, trial: np.ndarray) -> bool:
     lacking = expected - (total - counts)
     return bool(((lacking > expected / 4) & (lacking > 3 * np.sqrt(total))).any())
 
-
-# --- Notice repeated measures that were passed without ``people``.
 
 _BLOCK = 25
 _RISK, _LEAST_RATIO = 1e-4, 1.3
@@ -136,9 +132,9 @@ def sign_in_order(decided: np.ndarray, outcome: np.ndarray, unit: np.ndarray) ->
 MAX_RATES, MAX_SCORES = 1000, 100_000_000
 
 
-def cells_of(recipe: FitSpec, unit: np.ndarray, strata: np.ndarray, compared: np.ndarray) -> Cells:
-    """Return the cells of the rows that have a group, or refuse before anything is trained."""
-    (group, names), weight = recipe.groups, recipe.inputs.weight
+def rate_cells(spec: FitSpec, unit: np.ndarray, strata: np.ndarray, compared: np.ndarray) -> Cells:
+    """Sort the rows that have a group into cells. Refuse impossible sizes before any training."""
+    (group, names), weight = spec.groups, spec.inputs.weight
     known, n_groups = group >= 0, len(names)
     if n_groups < 2:
         raise ValueError(
@@ -153,8 +149,8 @@ def cells_of(recipe: FitSpec, unit: np.ndarray, strata: np.ndarray, compared: np
             f"{MAX_RATES:,} rates and {MAX_SCORES:,} cells x rows. Merge groups or classes, or "
             "give groups for fewer rows."
         )
-    y, weight = recipe.labels.codes[known], None if weight is None else weight[known]
-    people = None if recipe.inputs.people is None else unit[known]
+    y, weight = spec.labels.codes[known], None if weight is None else weight[known]
+    people = None if spec.inputs.people is None else unit[known]
     cells = Cells.of(strata, compared, y, group[known], n_groups, weight, unit[known], people)
     cells.check_comparable()
     return cells
@@ -162,52 +158,52 @@ def cells_of(recipe: FitSpec, unit: np.ndarray, strata: np.ndarray, compared: np
 
 @dataclass(frozen=True)
 class Probabilities:
-    """P(y | x) of the rows that have a group, from the three sources that `Evidence` needs."""
+    """P(y | x) of the rows that have a group, from the three models that `ScoredRows` explains."""
 
-    unseen: np.ndarray
-    seen: np.ndarray
+    out_of_fold: np.ndarray
+    in_fold: np.ndarray
     final: np.ndarray
 
     @classmethod
     def of(
         cls,
-        recipe: FitSpec,
+        spec: FitSpec,
         model: FittedEstimator,
-        partials: Iterable[FittedEstimator],
+        fold_models: Iterable[FittedEstimator],
         fold: np.ndarray,
     ) -> "Probabilities":
-        """Ask ``model``, which was fitted on all folds or is frozen, and those without each."""
-        (y, classes), known, n_folds = recipe.labels, recipe.groups.codes >= 0, fold.max() + 1
-        unseen, seen, final = np.zeros((3, len(fold), len(classes)))
+        """Predict with the final ``model``, and with the model that left out each fold."""
+        (y, classes), known, n_folds = spec.labels, spec.groups.codes >= 0, fold.max() + 1
+        out_of_fold, in_fold, final = np.zeros((3, len(fold), len(classes)))
 
         def fill(out: np.ndarray, model: FittedEstimator, chosen: np.ndarray) -> None:
             if len(rows := np.flatnonzero(known & chosen)):
-                out[rows] = model.probabilities(take_rows(recipe.X, rows), classes)
+                out[rows] = model.probabilities(take_rows(spec.X, rows), classes)
 
         fill(final, model, known)
-        for k, partial in enumerate(partials):
-            fill(unseen, partial, fold == k)
-            fill(seen, partial, (fold + 1) % n_folds == k)
-        frozen = recipe.frozen or any(isinstance(p, FrozenEstimator) for p in within(model.model))
-        if frozen and known.sum() >= 100 and (unseen.argmax(1) == y)[known].mean() > 0.97:
+        for k, fold_model in enumerate(fold_models):
+            fill(out_of_fold, fold_model, fold == k)
+            fill(in_fold, fold_model, (fold + 1) % n_folds == k)
+        frozen = spec.frozen or any(isinstance(p, FrozenEstimator) for p in within(model.model))
+        if frozen and known.sum() >= 100 and (out_of_fold.argmax(1) == y)[known].mean() > 0.97:
             warn_result(
                 "The fitted estimator is right on nearly every row. If it was trained on them, "
                 "gap_ says nothing about new rows: pass other rows, or an unfitted estimator."
             )
-        return cls(unseen[known], seen[known], final[known])
+        return cls(out_of_fold[known], in_fold[known], final[known])
 
 
 def tempered(probabilities: np.ndarray, power: float) -> np.ndarray:
-    """Sharpen or flatten probabilities. The likeliest class stays the same."""
-    return np.exp(log_softmax(power * np.log(probabilities + LEAST_PROBA), axis=1))
+    """Apply temperature scaling, which leaves the likeliest class as it is."""
+    return np.exp(log_softmax(power * np.log(probabilities + MIN_PROBA), axis=1))
 
 
-def dependence_of(recipe: FitSpec, found: Probabilities, unit: np.ndarray, cv: Any) -> str:
+def dependence_of(spec: FitSpec, probabilities: Probabilities, unit: np.ndarray, cv: Any) -> str:
     """Return a sign that rows which are taken to be independent are not, if there is one."""
-    if recipe.inputs.people is not None:
+    if spec.inputs.people is not None:
         return ""
-    known, outcome = recipe.groups.codes >= 0, pairs(recipe.labels.codes, recipe.groups.codes)
-    in_order = sign_in_order(found.final.argmax(1), outcome[known], unit[known])
+    known, outcome = spec.groups.codes >= 0, pairs(spec.labels.codes, spec.groups.codes)
+    in_order = sign_in_order(probabilities.final.argmax(1), outcome[known], unit[known])
     return OWN_SPLITS if is_listed(cv) else in_order
 
 
@@ -221,42 +217,48 @@ class Rules:
 
 
 def learn_rules(
-    view: Table,
-    found: Probabilities,
-    recipe: FitSpec,
+    features: Table,
+    probabilities: Probabilities,
+    spec: FitSpec,
     cells: Cells,
     strata: np.ndarray,
     fold: np.ndarray,
     random: np.random.RandomState,
     dependence: str,
-) -> tuple[Membership, Rules, Candidates]:
-    """Learn and measure the rules. ``view`` holds the features of the rows that have a group."""
-    (y, classes), (group, groups) = recipe.labels, recipe.groups
+) -> tuple[GroupModel, Rules, Candidates]:
+    """Learn and measure the candidate rules, from the rows that have a group."""
+    (y, classes), (group, groups) = spec.labels, spec.groups
     known, n_folds, weight = group >= 0, fold.max() + 1, cells.weight
     y, fold, rows = y[known], fold[known], np.arange(known.sum())
-    # The programme spends accuracy where it is cheapest, so it needs probabilities that are true.
+    # The programme spends accuracy where it is cheapest, so it needs calibrated probabilities.
     power = minimize_scalar(
-        lambda power: -weight @ np.log(tempered(found.unseen, power)[rows, y]), bounds=(0.05, 5)
+        lambda power: -weight @ np.log(tempered(probabilities.out_of_fold, power)[rows, y]),
+        bounds=(0.05, 5),
     ).x
-    unseen, seen, final = (tempered(p, power) for p in (found.unseen, found.seen, found.final))
-    membership = Membership.fit(view, unseen, y, group[known], weight, fold, n_folds, random)
-    sources = (unseen, fold), (seen, (fold + 1) % n_folds), (final, None)
-    joints = membership.joint(view, strata, *sources)
-    evidence = Evidence(cells, *map(Scores, (unseen, seen, final), joints))
+    out_of_fold, in_fold, final = (
+        tempered(p, power)
+        for p in (probabilities.out_of_fold, probabilities.in_fold, probabilities.final)
+    )
+    membership = GroupModel.fit(
+        features, out_of_fold, y, group[known], weight, fold, n_folds, random
+    )
+    sources = (out_of_fold, fold), (in_fold, (fold + 1) % n_folds), (final, None)
+    joints = membership.joint(features, strata, *sources)
+    scored = ScoredRows(cells, *map(Scores, (out_of_fold, in_fold, final), joints))
 
-    prices, rates, measured, expected = trace(evidence, random), [], [], []
+    prices, rates, measured, expected = trace_rules(scored, random), [], [], []
     for rule in prices:
-        decided = evidence.unseen.decide(rule)
-        rates.append(evidence.rates(rule))
+        decided = scored.out_of_fold.decide(rule)
+        rates.append(scored.rates(rule))
         accuracy, skill = performance(y, decided, weight)
         # The final models can collapse at prices that the folds' models survive.
         measured.append(
-            (accuracy, min(skill, performance(y, evidence.final.decide(rule), weight)[1]))
+            (accuracy, min(skill, performance(y, scored.final.decide(rule), weight)[1]))
         )
-        expected.append(weight @ unseen[rows, decided])  # steadier than the measured accuracy
+        expected.append(weight @ out_of_fold[rows, decided])  # steadier than the measured accuracy
     accuracies, skills = np.transpose(measured)
     names = {"classes": classes, "groups": groups, "n_rows": len(y), "dependence": dependence}
-    people = recipe.inputs.people
+    people = spec.inputs.people
     names["n_people"] = 0 if people is None else len(np.unique(people[known]))
     candidates = Candidates.of(
         rates, expected, skills, strata=strata, compared=cells.compared, **names

@@ -1,4 +1,4 @@
-"""Gaps between the groups' rates of prediction."""
+"""Measure how predictions differ between groups: gaps, rates, errors and a scorer."""
 
 from typing import Any
 
@@ -16,106 +16,7 @@ from .._stats.intervals import PeopleInCells
 from .._stats.rates import CONSTRAINTS, Cells, Rates, compared_by, index_of
 from .._warnings import warn_result
 
-# --- The checks that all measures of predictions share.
-
-
-def check_confidence(confidence: float) -> None:
-    if not 0 < confidence < 1:
-        raise ValueError(f"confidence must lie between 0 and 1, not {confidence!r}.")
-
-
-def read_grouped(
-    y_true: Any, y_pred: Any, groups: Any, sample_weight: Any, people: Any = None
-) -> tuple[Inputs, Coded]:
-    """Return the inputs, and the groups of all rows, also of those that have no weight."""
-    inputs = read_inputs(y_pred, y_true, groups, sample_weight, people, columns="The measure")
-    group = Coded(*encode_groups(groups, inputs.n_rows))
-    if not group.codes.any():
-        raise ValueError("The rows hold one group, so there is no gap to measure. Pass several.")
-    return inputs, group
-
-
-# --- How a regressor's errors and predictions differ between groups.
-
 _MAX_COMPARISONS = 1_000_000_000
-
-
-def _quantity(values: Any, name: str, n_rows: int) -> np.ndarray:
-    frame = as_columns(values, name, n_rows)
-    if frame.shape[1] != 1 or is_text(frame.iloc[:, 0]):
-        raise ValueError(
-            f"{name} must hold one number for each row. Measure several targets one at a time, "
-            "and classes with group_rates."
-        )
-    return frame.to_numpy(dtype=np.float64)[:, 0]
-
-
-def distribution_gap(y_true: Any, y_pred: Any, groups: Any, sample_weight: Any) -> float:
-    """Return the largest Kolmogorov-Smirnov distance between two groups' predictions."""
-    inputs, (group, names) = read_grouped(y_true, y_pred, groups, sample_weight)
-    levels, level = np.unique(_quantity(y_pred, "y_pred", inputs.n_rows), return_inverse=True)
-    if len(names) * len(levels) > _MAX_COMPARISONS:
-        raise ValueError(
-            f"{len(names):,} groups x {len(levels):,} different predictions is more than "
-            f"{_MAX_COMPARISONS:,}. Merge groups, or round the predictions."
-        )
-    weight = np.ones(inputs.n_rows) if inputs.weight is None else inputs.weight
-    members = [rows for rows in group_indices(group) if weight[rows].any()]
-    if len(members) < len(names):
-        warn_result(f"The gap leaves out {len(names) - len(members):,} groups that have no weight.")
-    least, most = np.ones(len(levels)), np.zeros(len(levels))
-    for rows in members:
-        below = np.bincount(level[rows], weight[rows], len(levels)).cumsum()
-        least, most = np.minimum(least, below / below[-1]), np.maximum(most, below / below[-1])
-    return float((most - least).max()) if len(members) > 1 else np.nan
-
-
-def group_errors(
-    y_true: Any,
-    y_pred: Any,
-    groups: Any,
-    *,
-    sample_weight: Any = None,
-    confidence: float = 0.95,
-    people: Any = None,
-) -> pd.DataFrame:
-    """Return a regressor's bias and mean absolute error in each group, with their intervals.
-
-    For the gap between the predictions, call `fairness_gap` with ``constraint="distribution"``.
-
-    Parameters
-    ----------
-    y_true, y_pred : array-like of shape (n_samples,)
-    groups, sample_weight, confidence, people
-        As in `group_rates`. Without ``people``, rows are taken to be independent.
-
-    Returns
-    -------
-    DataFrame
-        By group: ``bias``, the mean of ``y_pred - y_true``, and ``error``, each with a ``_low``
-        and a ``_high``; and ``effective_people``, or without people ``effective_rows``. A group
-        of one has intervals without end.
-
-    Examples
-    --------
-    >>> group_errors([1, 2, 3, 4], [2, 4, 3, 3], ["a", "a", "b", "b"])["bias"].to_dict()
-    {'a': 1.5, 'b': -0.5}
-    """
-    check_confidence(confidence)
-    inputs, (group, names) = read_grouped(y_true, y_pred, groups, sample_weight, people)
-    n_rows = inputs.n_rows
-    miss = _quantity(y_pred, "y_pred", n_rows) - _quantity(y_true, "y_true", n_rows)
-    person = np.arange(n_rows) if inputs.people is None else inputs.people
-    weight = np.ones(n_rows) if inputs.weight is None else inputs.weight
-    found = PeopleInCells.of(group, len(names), person, weight).jackknife(np.c_[miss, abs(miss)])
-    (bias, error), (low, high) = found.mean.T, found.interval(confidence)
-    with np.errstate(all="ignore"):  # errors spread in proportion to their size
-        worst = np.fmax(error * np.exp(high[:, 1] / error - 1), high[:, 1])
-    columns = {"bias": bias, "bias_low": low[:, 0], "bias_high": high[:, 0]}
-    columns |= {"error": error, "error_low": low[:, 1].clip(0), "error_high": worst}
-    columns["effective_rows" if people is None else "effective_people"] = found.count[:, 0]
-    return pd.DataFrame(columns, pd.Index(list(names), name="group", tupleize_cols=False))
-
 
 _MAX_COUNTS = 50_000_000
 _DISTRIBUTION = "distribution"
@@ -211,59 +112,53 @@ def group_rates(
     return rates.table(index, confidence)
 
 
-def _measure(
+def group_errors(
     y_true: Any,
     y_pred: Any,
     groups: Any,
-    constraint: str,
-    pos_label: Any,
-    sample_weight: Any,
+    *,
+    sample_weight: Any = None,
+    confidence: float = 0.95,
     people: Any = None,
-) -> tuple[Rates, pd.MultiIndex]:
-    n_rows = len(y_pred)
-    truth, labels = encode_groups(y_true, n_rows, "y_true", check=False)
-    predicted, guesses = encode_groups(y_pred, n_rows, "y_pred", check=False)
-    if is_fractional(guesses) or np.ndim(y_pred) > 1:
-        raise ValueError(
-            "y_pred must hold one predicted class for each row, not scores. For a regressor, "
-            f"call group_errors, or fairness_gap with constraint={_DISTRIBUTION!r}."
-        )
-    inputs, (group, names) = read_grouped(y_true, y_pred, groups, sample_weight, people)
-    if constraint != "equal_opportunity":
-        pos_label = None
-    if constraint == "demographic_parity":  # y_true plays no part
-        truth, labels = predicted, guesses
+) -> pd.DataFrame:
+    """Return a regressor's bias and mean absolute error in each group, with their intervals.
 
-    found = dict.fromkeys([*labels.tolist(), *guesses.tolist()])
-    if constraint == "equal_opportunity" and len(found) == len(labels) + len(guesses) > 2:
-        raise ValueError(
-            f"y_true holds {labels[:5].tolist()} and y_pred {guesses[:5].tolist()}, which have no "
-            "label in common. Pass both in the same form."
-        )
-    if len(found) == 1:  # the rows may lack the label that matters
-        found |= dict.fromkeys([0, 1] if pos_label is None and set(found) < {0, 1} else [])
-        found |= dict.fromkeys([] if pos_label is None else [pos_label])
-    classes = encode_groups(pd.Series(list(found), dtype=object), len(found), check=False)[1]
-    strata, compared = compared_by(constraint, classes, pos_label)
-    if (strata.max() + 1) * len(names) * len(classes) > _MAX_COUNTS:
-        raise ValueError(
-            f"{len(classes):,} labels and {len(names):,} groups give more than {_MAX_COUNTS:,} "
-            "rates. If y_true is a quantity, bin it; otherwise merge groups."
-        )
-    if constraint == "equalized_odds":  # a class that is only ever predicted has no true rows
-        true = positions_in(labels, classes) >= 0
-        strata = np.where(true, true.cumsum() - 1, -1)
-    truth, predicted = (
-        positions_in(classes, labels)[truth],
-        positions_in(classes, guesses)[predicted],
+    For the gap between the predictions, call `fairness_gap` with ``constraint="distribution"``.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of shape (n_samples,)
+    groups, sample_weight, confidence, people
+        As in `group_rates`. Without ``people``, rows are taken to be independent.
+
+    Returns
+    -------
+    DataFrame
+        By group: ``bias``, the mean of ``y_pred - y_true``, and ``error``, each with a ``_low``
+        and a ``_high``; and ``effective_people``, or without people ``effective_rows``. A group
+        of one has infinite intervals.
+
+    Examples
+    --------
+    >>> group_errors([1, 2, 3, 4], [2, 4, 3, 3], ["a", "a", "b", "b"])["bias"].to_dict()
+    {'a': 1.5, 'b': -0.5}
+    """
+    check_confidence(confidence)
+    inputs, (group, names) = read_grouped(y_true, y_pred, groups, sample_weight, people)
+    n_rows = inputs.n_rows
+    residuals = _quantity(y_pred, "y_pred", n_rows) - _quantity(y_true, "y_true", n_rows)
+    person = np.arange(n_rows) if inputs.people is None else inputs.people
+    weight = np.ones(n_rows) if inputs.weight is None else inputs.weight
+    jackknife = PeopleInCells.of(group, len(names), person, weight).jackknife(
+        np.c_[residuals, abs(residuals)]
     )
-    cells = Cells.of(strata, compared, truth, group, len(names), inputs.weight, None, inputs.people)
-    if cells.people is not None and len(cells.people.cell) * len(compared) > _MAX_COUNTS:
-        raise ValueError(
-            f"{len(classes):,} labels give these people more than {_MAX_COUNTS:,} rates of their "
-            "own. Merge labels, or pass some of the people."
-        )
-    return cells.rates(predicted), index_of(strata, compared, classes, names)
+    (bias, error), (low, high) = jackknife.mean.T, jackknife.interval(confidence)
+    with np.errstate(all="ignore"):  # errors spread in proportion to their size
+        worst = np.fmax(error * np.exp(high[:, 1] / error - 1), high[:, 1])
+    columns = {"bias": bias, "bias_low": low[:, 0], "bias_high": high[:, 0]}
+    columns |= {"error": error, "error_low": low[:, 1].clip(0), "error_high": worst}
+    columns["effective_rows" if people is None else "effective_people"] = jackknife.count[:, 0]
+    return pd.DataFrame(columns, pd.Index(list(names), name="group", tupleize_cols=False))
 
 
 class FairnessScorer(GroupScorer):
@@ -314,3 +209,110 @@ class FairnessScorer(GroupScorer):
 
     def __repr__(self) -> str:
         return f"FairnessScorer({self.constraint!r}, pos_label={self.pos_label!r})"
+
+
+def _measure(
+    y_true: Any,
+    y_pred: Any,
+    groups: Any,
+    constraint: str,
+    pos_label: Any,
+    sample_weight: Any,
+    people: Any = None,
+) -> tuple[Rates, pd.MultiIndex]:
+    n_rows = len(y_pred)
+    truth, labels = encode_groups(y_true, n_rows, "y_true", check=False)
+    predicted, predicted_labels = encode_groups(y_pred, n_rows, "y_pred", check=False)
+    if is_fractional(predicted_labels) or np.ndim(y_pred) > 1:
+        raise ValueError(
+            "y_pred must hold one predicted class for each row, not scores. For a regressor, "
+            f"call group_errors, or fairness_gap with constraint={_DISTRIBUTION!r}."
+        )
+    inputs, (group, names) = read_grouped(y_true, y_pred, groups, sample_weight, people)
+    if constraint != "equal_opportunity":
+        pos_label = None
+    if constraint == "demographic_parity":  # y_true plays no part
+        truth, labels = predicted, predicted_labels
+
+    distinct = dict.fromkeys([*labels.tolist(), *predicted_labels.tolist()])
+    if (
+        constraint == "equal_opportunity"
+        and len(distinct) == len(labels) + len(predicted_labels) > 2
+    ):
+        raise ValueError(
+            f"y_true holds {labels[:5].tolist()} and y_pred {predicted_labels[:5].tolist()}, which "
+            "have no label in common. Pass both in the same form."
+        )
+    if len(distinct) == 1:  # the rows may lack the label that matters
+        distinct |= dict.fromkeys([0, 1] if pos_label is None and set(distinct) < {0, 1} else [])
+        distinct |= dict.fromkeys([] if pos_label is None else [pos_label])
+    classes = encode_groups(pd.Series(list(distinct), dtype=object), len(distinct), check=False)[1]
+    strata, compared = compared_by(constraint, classes, pos_label)
+    if (strata.max() + 1) * len(names) * len(classes) > _MAX_COUNTS:
+        raise ValueError(
+            f"{len(classes):,} labels and {len(names):,} groups give more than {_MAX_COUNTS:,} "
+            "rates. If y_true is a quantity, bin it; otherwise merge groups."
+        )
+    if constraint == "equalized_odds":  # a class that is only ever predicted has no true rows
+        true = positions_in(labels, classes) >= 0
+        strata = np.where(true, true.cumsum() - 1, -1)
+    truth, predicted = (
+        positions_in(classes, labels)[truth],
+        positions_in(classes, predicted_labels)[predicted],
+    )
+    cells = Cells.of(strata, compared, truth, group, len(names), inputs.weight, None, inputs.people)
+    if cells.people is not None and len(cells.people.cell) * len(compared) > _MAX_COUNTS:
+        raise ValueError(
+            f"{len(classes):,} labels give these people more than {_MAX_COUNTS:,} rates of their "
+            "own. Merge labels, or pass some of the people."
+        )
+    return cells.rates(predicted), index_of(strata, compared, classes, names)
+
+
+def distribution_gap(y_true: Any, y_pred: Any, groups: Any, sample_weight: Any) -> float:
+    """Return the largest Kolmogorov-Smirnov distance between two groups' predictions."""
+    inputs, (group, names) = read_grouped(y_true, y_pred, groups, sample_weight)
+    levels, level = np.unique(_quantity(y_pred, "y_pred", inputs.n_rows), return_inverse=True)
+    if len(names) * len(levels) > _MAX_COMPARISONS:
+        raise ValueError(
+            f"{len(names):,} groups x {len(levels):,} different predictions is more than "
+            f"{_MAX_COMPARISONS:,}. Merge groups, or round the predictions."
+        )
+    weight = np.ones(inputs.n_rows) if inputs.weight is None else inputs.weight
+    members = [rows for rows in group_indices(group) if weight[rows].any()]
+    if len(members) < len(names):
+        warn_result(f"The gap leaves out {len(names) - len(members):,} groups that have no weight.")
+    lowest, highest = np.ones(len(levels)), np.zeros(len(levels))
+    for rows in members:
+        below = np.bincount(level[rows], weight[rows], len(levels)).cumsum()
+        lowest, highest = (
+            np.minimum(lowest, below / below[-1]),
+            np.maximum(highest, below / below[-1]),
+        )
+    return float((highest - lowest).max()) if len(members) > 1 else np.nan
+
+
+def _quantity(values: Any, name: str, n_rows: int) -> np.ndarray:
+    frame = as_columns(values, name, n_rows)
+    if frame.shape[1] != 1 or is_text(frame.iloc[:, 0]):
+        raise ValueError(
+            f"{name} must hold one number for each row. Measure several targets one at a time, "
+            "and classes with group_rates."
+        )
+    return frame.to_numpy(dtype=np.float64)[:, 0]
+
+
+def read_grouped(
+    y_true: Any, y_pred: Any, groups: Any, sample_weight: Any, people: Any = None
+) -> tuple[Inputs, Coded]:
+    """Return the inputs, and the groups of all rows, also of those that have no weight."""
+    inputs = read_inputs(y_pred, y_true, groups, sample_weight, people, columns="The measure")
+    group = Coded(*encode_groups(groups, inputs.n_rows))
+    if not group.codes.any():
+        raise ValueError("The rows hold one group, so there is no gap to measure. Pass several.")
+    return inputs, group
+
+
+def check_confidence(confidence: float) -> None:
+    if not 0 < confidence < 1:
+        raise ValueError(f"confidence must lie between 0 and 1, not {confidence!r}.")

@@ -1,4 +1,4 @@
-"""P(group | x, y): a small network for each fold, kept as plain arrays."""
+"""Estimate P(group | x, y) with a small network for each fold, kept as plain arrays."""
 
 from dataclasses import dataclass
 
@@ -12,17 +12,17 @@ from .._data.tables import Table, take
 from .._warnings import quiet
 
 _HIDDEN = 32
-LABEL = 2.0  # the input that marks the supposed label
+LABEL = 2.0  # the input that marks the assumed label
 _DECAY = 10.0  # the L2 penalty, against the summed loss of the rows
-LEAST_PROBA, LOG_SCALE = 1e-4, 3  # keep the logarithms finite, and near the features in size
+MIN_PROBA, LOG_SCALE = 1e-4, 3  # keep the logarithms finite, and near the features in size
 _ROUNDS, _STEPS = 8, 50
-_MOST_ROWS = 50_000
-_MOST_SPARSE_COLUMNS = 1000
+_MAX_ROWS = 50_000
+_MAX_SPARSE_COLUMNS = 1000
 
 
 @dataclass(frozen=True)
-class Membership:
-    """The networks see the features, the wrapped model's probabilities, and a supposed label."""
+class GroupModel:
+    """Networks that predict the group from the features, P(y | x) and an assumed label."""
 
     preprocessor: Preprocessor
     kept: np.ndarray | None  # of a wide sparse table, the fullest columns
@@ -39,15 +39,15 @@ class Membership:
         fold: np.ndarray,
         n_folds: int,
         random: np.random.RandomState,
-    ) -> "Membership":
+    ) -> "GroupModel":
         """Train one network without each fold."""
         kept = None
-        if sparse.issparse(X) and X.shape[1] > _MOST_SPARSE_COLUMNS:
-            kept = np.argsort(-(X != 0).sum(0), kind="stable")[:_MOST_SPARSE_COLUMNS]
+        if sparse.issparse(X) and X.shape[1] > _MAX_SPARSE_COLUMNS:
+            kept = np.argsort(-(X != 0).sum(0), kind="stable")[:_MAX_SPARSE_COLUMNS]
             X = X[:, kept]
         with quiet():  # not the user's model
             preprocessor = Preprocessor.fit(X)
-        rows = random.permutation(len(y))[:_MOST_ROWS]
+        rows = random.permutation(len(y))[:_MAX_ROWS]
         labels, blocks = LABEL * np.eye(probabilities.shape[1]), []
         for part in (rows[chunk] for chunk in chunks(len(rows), preprocessor.shape)):
             block = _inputs(preprocessor.transform(take(X, part)), probabilities[part])
@@ -83,7 +83,7 @@ class Membership:
 
 
 def _inputs(features: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    logs = np.log(probabilities.clip(LEAST_PROBA)) / LOG_SCALE
+    logs = np.log(probabilities.clip(MIN_PROBA)) / LOG_SCALE
     return np.hstack([features.reshape(len(logs), -1), 2 * probabilities, logs])
 
 
@@ -93,7 +93,7 @@ def _joint(
     """Add up P(y | x) P(group | x, y) over the labels of each stratum."""
     n_labels, counted = len(strata), np.flatnonzero(strata >= 0)
     logits = np.zeros((len(counted), len(inputs), len(networks[0][3])))
-    # Logits are averaged: a mean of probabilities has fatter tails than the networks measured.
+    # Logits are averaged: a mean of probabilities has fatter tails than the folds' networks had.
     for first, bias, second, last_bias in networks:
         hidden = inputs @ first[:-n_labels] + bias
         for total, of_label in zip(logits, LABEL * first[-n_labels:][counted], strict=True):
@@ -112,10 +112,10 @@ def _train(
     seed: int,
     allowed: np.ndarray,
 ) -> list[np.ndarray]:
-    """Return a network's weights. Rows are drawn by weight, for a time that does not grow.
+    """Train on the ``allowed`` rows, drawn by weight for a bounded time, and return the weights.
 
-    The folds share their seed, and so most rows of each batch: their networks then differ little
-    from the mean that will decide.
+    The folds share their seed, and so most rows of each batch. Their networks then differ little
+    from their mean, which makes the final decisions.
     """
     random, own = np.random.default_rng(seed), weight * allowed
     size = weight.sum() ** 2 / (weight**2).sum()

@@ -129,7 +129,7 @@ class Measure:
             memory = performance(y, predicted, weight)[1] - skill
             rates = pooled(rates, seen, len(y) / len(self.rows), memory)
         return PenaltyFit(
-            network, network.method.lambda_, corrected, rates, accuracy, skill, seen.firm().gap
+            network, network.method.lambda_, corrected, rates, accuracy, skill, seen.reliable().gap
         )
 
 
@@ -180,14 +180,15 @@ def search(
         else:
             schedule = job.schedule
         trials[:] = [plain]
-    aims = plain.rates.aims(max_gap)
+    aims = plain.rates.targets(max_gap)
     if confidence is not None:  # leave room for the interval, if there is any to leave
         room = plain.rates.interval(confidence)[1] - plain.rates.gap
         aims = np.minimum(aims, max(max_gap - room, max_gap / 4))
 
     def enough(trial: PenaltyFit) -> bool:
         return (
-            is_collapsed(trial.skill, plain.skill) or not (trial.rates.firm().spreads > aims).any()
+            is_collapsed(trial.skill, plain.skill)
+            or not (trial.rates.reliable().spreads > aims).any()
         )
 
     if enough(plain):
@@ -211,14 +212,14 @@ def search(
     # stand outside the target. A rate that overshoots gets smaller steps.
     steady = [t for t in trials if t.lambda_ <= _STEADY and t.training_gap < plain.training_gap]
     best = steady[-1] if steady else trials[1]
-    excess = _excess(best.rates.firm(), aims, measure.cells)
+    excess = _excess(best.rates.reliable(), aims, measure.cells)
     offsets, gain = np.zeros_like(excess), np.full_like(excess, 0.6)
     for _ in range(_CORRECTIONS):
         offsets += gain * excess
         trial = attempt(best.lambda_, _for_every_label(offsets, measure.strata))
         if enough(trial):
             break
-        before, excess = excess, _excess(trial.rates.firm(), aims, measure.cells)
+        before, excess = excess, _excess(trial.rates.reliable(), aims, measure.cells)
         gain = np.where(before * excess < 0, gain / 2, np.minimum(1, 1.3 * gain))
     return trials
 

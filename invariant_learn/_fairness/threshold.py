@@ -1,4 +1,4 @@
-"""The scikit-learn contract of the classifier that makes another's decisions fair."""
+"""`FairThresholdClassifier`, which makes another classifier's decisions fair, and its export."""
 
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
@@ -25,7 +25,7 @@ from .._data.tables import category_names
 from .._data.targets import warn_if_group_is_a_column
 from .._network.export import ExportGraph, ExportInput, OnnxExport
 from .._network.folds import fit_folds
-from .._network.pipeline_export import PipelineModule, chain_input
+from .._network.pipeline_export import PipelineModule, pipeline_input
 from .._network.plain import constant
 from .._stats.rates import compared_by
 from .._warnings import warn_result
@@ -33,71 +33,27 @@ from .choice import DEFAULT_LEVEL, GapTarget
 from .fitting import (
     Probabilities,
     Rules,
-    cells_of,
+    cross_fitting_folds,
     dependence_of,
-    folds_of,
+    independent_units,
     learn_rules,
+    rate_cells,
     tempered,
-    units_of,
 )
 from .frontier import Scores
-from .membership import LABEL, LEAST_PROBA, LOG_SCALE, Membership
-
-# --- The fair rule as a torch module, for its ONNX file.
+from .membership import LABEL, LOG_SCALE, MIN_PROBA, GroupModel
 
 _INFERS_GROUP = (
     "This rule infers each row's group from the other columns, and moves its scores accordingly. "
     "The weights that do so are in this file. Decide by the highest score; it is no probability."
 )
 
-
-class FairScores(nn.Module):
-    """`FairThresholdClassifier._adjusted`, with the folds' networks side by side as one."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        membership, strata = model._membership, model._candidates.strata
-        self.chain = PipelineModule(model, membership.preprocessor, membership.kept)
-        self.power = model._rules.power
-        first, bias, second, last_bias = zip(*membership.networks, strict=True)
-        weights, counted = np.hstack(first), np.flatnonzero(strata >= 0)
-        self.first = constant(weights[: -len(strata)])
-        self.bias = constant(np.hstack(bias) + LABEL * weights[-len(strata) :][counted])
-        self.second = constant(np.vstack(second) / len(second))
-        self.last_bias = constant(np.mean(last_bias, axis=0))
-        prices = model._rules.prices[model._rule].reshape(strata.max() + 1, -1, len(strata))
-        self.counted = torch.tensor(counted)
-        self.prices = constant(prices[strata[counted]].reshape(-1, len(strata)))
-
-    def forward(self, X: Tensor) -> Tensor:
-        probabilities, table = self.chain(X)
-        label = (self.power * (probabilities + LEAST_PROBA).log()).softmax(1)
-        inputs = torch.cat([table, 2 * label, label.clamp(min=LEAST_PROBA).log() / LOG_SCALE], 1)
-        hidden = ((inputs @ self.first)[:, None] + self.bias).relu()  # (rows, labels, units)
-        group = (hidden @ self.second + self.last_bias).softmax(2)
-        joint = label.index_select(1, self.counted)[:, :, None] * group
-        return label - joint.flatten(1) @ self.prices
-
-
-class FairExport(OnnxExport):
-    """The export of `FairThresholdClassifier`."""
-
-    def _export_input(self: Any) -> ExportInput:
-        check_is_fitted(self)
-        return chain_input(self, self._membership.preprocessor)
-
-    def _export_graph(self: Any) -> ExportGraph:
-        names = category_names(pd.Series(np.array(self.groups_.tolist(), dtype=object).ravel()))
-        said = {"infers_group": _INFERS_GROUP}
-        return ExportGraph(FairScores(self), ["scores"], self._adjusted, said, frozenset(names))
-
-
 _LISTED_GAPS = np.r_[5, 10:60:10, 75:200:25, 200:500:50, 500:1001:100] / 1000
 _UNCHANGED: Any = "unchanged"
 
 
 @dataclass(eq=False, repr=False)
-class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
+class FairThresholdClassifier(GapTarget, OnnxExport, ClassifierMixin, Wrapper):
     """Make any classifier's decisions differ between groups by at most a stated gap.
 
     It learns how likely each row is to belong to each group, and moves the row's threshold
@@ -181,7 +137,7 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
         "n_jobs": [Integral, None],
         "verbose": ["verbose"],
     }
-    _saved: ClassVar = {"groups_": Any, "_membership": Membership, "_rules": Rules}
+    _saved: ClassVar = {"groups_": Any, "_membership": GroupModel, "_rules": Rules}
     _saved |= Wrapper._saved | GapTarget._target_saved
 
     def fit(
@@ -201,35 +157,35 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
         given if anyone has several: folds then keep a person together, and intervals hold for new
         people. ``params`` go to the estimator's ``fit``.
         """
-        needs = {"needs": ("y", "groups"), "complete": False, "people": people}
-        columns, recipe = self._recipe(X, y, groups, sample_weight, self.prefit, **needs)
-        strata, compared = compared_by(self.constraint, recipe.labels.values, self.pos_label)
-        unit, random = units_of(recipe), np.random.RandomState(as_seed(self.random_state))
-        cells = cells_of(recipe, unit, strata, compared)
-        fold = folds_of(recipe, unit, self.cv, random)
-        recipe = recipe if recipe.frozen else self._prepared(recipe, params, random)
+        options = {"needs": ("y", "groups"), "complete": False, "people": people}
+        columns, spec = self._fit_spec(X, y, groups, sample_weight, self.prefit, **options)
+        strata, compared = compared_by(self.constraint, spec.labels.values, self.pos_label)
+        unit, random = independent_units(spec), np.random.RandomState(as_seed(self.random_state))
+        cells = rate_cells(spec, unit, strata, compared)
+        fold = cross_fitting_folds(spec, unit, self.cv, random)
+        spec = spec if spec.frozen else self._prepared(spec, params, random)
 
-        others = [np.flatnonzero((fold >= 0) & (fold != k)) for k in range(fold.max() + 1)]
+        training_rows = [np.flatnonzero((fold >= 0) & (fold != k)) for k in range(fold.max() + 1)]
         rows = np.flatnonzero(fold >= 0)
-        inner, partial = fit_folds(recipe, rows, others, self.n_jobs, self.verbose)
-        found = Probabilities.of(recipe, inner, partial, fold)
-        known = np.flatnonzero(recipe.groups.codes >= 0)
-        last, view = inner.last_step(take_rows(recipe.X, known))
+        inner, fold_models = fit_folds(spec, rows, training_rows, self.n_jobs, self.verbose)
+        probabilities = Probabilities.of(spec, inner, fold_models, fold)
+        known = np.flatnonzero(spec.groups.codes >= 0)
+        last, features = inner.last_step(take_rows(spec.X, known))
         if any(isinstance(part, ColumnTransformer | SelectorMixin) for part in within(last)):
             warn_result(
                 f"Columns are chosen inside {type(last).__name__}, and the rule uses all that "
                 "reach it, also those that its members drop. Drop from X any that must not count."
             )
-        warn_if_group_is_a_column(view, take_rows(recipe.inputs.groups, known))
-        dependence = dependence_of(recipe, found, unit, self.cv)
+        warn_if_group_is_a_column(features, take_rows(spec.inputs.groups, known))
+        dependence = dependence_of(spec, probabilities, unit, self.cv)
         membership, rules, candidates = learn_rules(
-            view, found, recipe, cells, strata, fold, random, dependence
+            features, probabilities, spec, cells, strata, fold, random, dependence
         )
         commit(
             self,
             estimator_=inner.model,
-            classes_=recipe.labels.values,
-            groups_=recipe.groups.values,
+            classes_=spec.labels.values,
+            groups_=spec.groups.values,
             **columns.attributes(),
             **self._choice(candidates),
             _columns=columns,
@@ -238,20 +194,20 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
         )
         return self
 
-    def _prepared(self, recipe: FitSpec, params: dict[str, Any], random: Any) -> FitSpec:
-        """Return the recipe with seeds, and with the user's keywords for the estimator."""
+    def _prepared(self, spec: FitSpec, params: dict[str, Any], random: Any) -> FitSpec:
+        """Seed the estimator's unseeded parts, and add the user's keywords for its ``fit``."""
         estimator = clone(self.estimator)
         for name, value in estimator.get_params().items() if self.random_state is not None else ():
             if name.split("__")[-1] == "random_state" and value is None:
                 estimator.set_params(**{name: random.randint(2**31 - 1)})
         if params and sklearn.get_config()["enable_metadata_routing"]:
             params = dict(process_routing(self, "fit", **params).estimator.fit)
-        if recipe.inputs.weight is not None and not takes_weights(estimator):
+        if spec.inputs.weight is not None and not takes_weights(estimator):
             warn_result(
                 f"{type(estimator).__name__} takes no sample_weight, so it is trained without. "
                 "The rule and its gap do use the weights."
             )
-        return replace(recipe, estimator=estimator, keywords=params)
+        return replace(spec, estimator=estimator, keywords=params)
 
     def with_max_gap(self, max_gap: float, confidence: float | None = _UNCHANGED) -> Self:
         """Return a copy that decides as if it had been fitted with these. Nothing is trained."""
@@ -279,13 +235,14 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
         return table.sort_index().rename_axis("max_gap")
 
     def _adjusted(self, X: Any) -> np.ndarray:
+        """Return each class's probability, less its price under the chosen rule."""
         X, inner = self._read(X, complete=False)[0], self._inner
-        label, view = tempered(inner.probabilities(X), self._rules.power), inner.last_step(X)[1]
-        (cell,) = self._membership.joint(view, self._candidates.strata, (label, None))
+        label, features = tempered(inner.probabilities(X), self._rules.power), inner.last_step(X)[1]
+        (cell,) = self._membership.joint(features, self._candidates.strata, (label, None))
         return Scores(label, cell).adjusted(self._rules.prices[self._rule])
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return each class's score after the rule; of two, how far the second one leads."""
+        """Return each class's score under the rule or, of two classes, the second's lead."""
         scores = self._adjusted(X)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
@@ -301,3 +258,40 @@ class FairThresholdClassifier(GapTarget, FairExport, ClassifierMixin, Wrapper):
             return router
         fit = MethodMapping().add(caller="fit", callee="fit")
         return router.add(estimator=self.estimator, method_mapping=fit)
+
+    def _export_input(self) -> ExportInput:
+        check_is_fitted(self)
+        return pipeline_input(self, self._membership.preprocessor)
+
+    def _export_graph(self) -> ExportGraph:
+        names = category_names(pd.Series(np.array(self.groups_.tolist(), dtype=object).ravel()))
+        metadata = {"infers_group": _INFERS_GROUP}
+        return ExportGraph(FairScores(self), ["scores"], self._adjusted, metadata, frozenset(names))
+
+
+class FairScores(nn.Module):
+    """`FairThresholdClassifier._adjusted` as a torch module. The folds' networks are one layer."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        membership, strata = model._membership, model._candidates.strata
+        self.pipeline = PipelineModule(model, membership.preprocessor, membership.kept)
+        self.power = model._rules.power
+        first, bias, second, last_bias = zip(*membership.networks, strict=True)
+        weights, counted = np.hstack(first), np.flatnonzero(strata >= 0)
+        self.first = constant(weights[: -len(strata)])
+        self.bias = constant(np.hstack(bias) + LABEL * weights[-len(strata) :][counted])
+        self.second = constant(np.vstack(second) / len(second))
+        self.last_bias = constant(np.mean(last_bias, axis=0))
+        prices = model._rules.prices[model._rule].reshape(strata.max() + 1, -1, len(strata))
+        self.counted = torch.tensor(counted)
+        self.prices = constant(prices[strata[counted]].reshape(-1, len(strata)))
+
+    def forward(self, X: Tensor) -> Tensor:
+        probabilities, table = self.pipeline(X)
+        label = (self.power * (probabilities + MIN_PROBA).log()).softmax(1)
+        inputs = torch.cat([table, 2 * label, label.clamp(min=MIN_PROBA).log() / LOG_SCALE], 1)
+        hidden = ((inputs @ self.first)[:, None] + self.bias).relu()  # (rows, labels, units)
+        group = (hidden @ self.second + self.last_bias).softmax(2)
+        joint = label.index_select(1, self.counted)[:, :, None] * group
+        return label - joint.flatten(1) @ self.prices

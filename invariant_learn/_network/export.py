@@ -1,4 +1,4 @@
-"""The one writer of ONNX files, and the exports of a network."""
+"""Write a fitted model as an ONNX file, and encode rows for that file."""
 
 import json
 import warnings
@@ -8,7 +8,6 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
@@ -17,151 +16,12 @@ from torch import Tensor, nn
 from .._base.extras import require
 from .._data.inputs import Columns
 from .._data.preprocessing import Preprocessor, chunks
-from .._data.tables import Table, is_text, take
+from .._data.tables import is_text, take
 from .._training.devices import plain_torch
-from .._warnings import quiet, warn_privacy, warn_result
+from .._warnings import warn_privacy, warn_result
 from .network import FittedNetwork
+from .onnx_steps import NO_TEXT, OPSET, Converted, check_agreement, rows_to_check, splice
 from .plain import far_from_zero, plain_network
-
-# --- A scikit-learn step inside an exported graph, by way of skl2onnx.
-
-ADVICE = (
-    "Use one of this package's networks as the estimator, with no steps before it: it scales, "
-    "imputes and encodes text itself."
-)
-NO_TEXT = (
-    "X holds text or categories, which an ONNX export can encode only for this package's "
-    f"networks. {ADVICE} Or encode the columns as numbers before fit."
-)
-OPSET = 18  # one that both torch and skl2onnx write
-
-
-class Converted(nn.Module):
-    """A placeholder for one method of a fitted step, which `splice` replaces in the file."""
-
-    def __init__(self, step: Any, method: str, width: int, position: int) -> None:
-        """``width`` is the number of columns that the method returns."""
-        super().__init__()
-        self.name, self.width, self.operator = type(step).__name__, width, f"Step{position}"
-        if not hasattr(torch.onnx, "ops"):
-            raise ValueError(f"Exporting {self.name} to ONNX needs torch 2.8 or later. Upgrade it.")
-        skl2onnx = require("skl2onnx", "skl2onnx", "onnx")
-        options = {"zipmap": False} if hasattr(step, "predict_proba") else None
-        try:
-            rows = np.zeros((1, step.n_features_in_), dtype=np.float32)
-            model = skl2onnx.to_onnx(step, rows, options=options, target_opset={"": OPSET})
-        except Exception as error:  # each converter fails in its own way
-            raise ValueError(
-                f"skl2onnx cannot convert {self.name} to ONNX, for rows that are one array of "
-                f"numbers. {ADVICE} It said: {str(error)[:200]}"
-            ) from error
-        self.model = require("onnx", "onnx", "onnx").compose.add_prefix(model, f"{self.operator}_")
-        self.output = self.model.graph.output[0 if method == "predict" else -1].name
-
-    def forward(self, X: Tensor) -> Tensor:
-        shape = X.shape[0], self.width
-        return torch.onnx.ops.symbolic(
-            f"converted::{self.operator}", [X.float()], dtype=torch.float32, shape=shape, version=1
-        )
-
-
-def splice(proto: Any, steps: list[Converted]) -> None:
-    """Put each step's nodes in the place of its placeholder."""
-    if not steps:
-        return
-    onnx = require("onnx", "onnx", "onnx")
-    make_node = onnx.helper.make_node
-    by_operator, nodes = {step.operator: step for step in steps}, []
-    versions = {entry.domain: entry.version for entry in proto.opset_import}
-    for node in proto.graph.node:
-        if node.domain != "converted":
-            nodes.append(node)
-            continue
-        step = by_operator[node.op_type]
-        graph = step.model.graph
-        nodes.append(make_node("Identity", node.input, [graph.input[0].name]))
-        nodes += graph.node
-        nodes.append(make_node("Cast", [step.output], node.output, to=onnx.TensorProto.FLOAT))
-        proto.graph.initializer.extend(graph.initializer)
-        for entry in step.model.opset_import:
-            versions[entry.domain] = max(entry.version, versions.get(entry.domain, 0))
-    del proto.graph.node[:], proto.opset_import[:], versions["converted"]
-    proto.graph.node.extend(nodes)
-    proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in versions.items())
-
-
-# --- Run an ONNX model beside Python, before it is written.
-
-_FEWEST_ROWS, _MOST_ROWS = 100, 2000
-_AGREEING = 0.99
-_TOLERANCE = 0.05  # of a class's score, or in standard deviations of a prediction
-
-
-def chosen_rows(X: Table) -> Any:
-    """Return the rows of X to check on, evenly spread if there are many."""
-    n_rows = X.shape[0]
-    if n_rows < _FEWEST_ROWS:
-        raise ValueError(
-            f"check_rows has {n_rows} rows. Pass {_FEWEST_ROWS} or more. They may be anybody's, "
-            "such as the training rows."
-        )
-    return take(X, np.linspace(0, n_rows - 1, min(n_rows, _MOST_ROWS), dtype=int))
-
-
-def check_agreement(
-    proto: Any,
-    rows: np.ndarray,
-    X: Any,
-    expected: Callable[[Any], np.ndarray],
-    steps: list[Converted],
-) -> None:
-    """Refuse a model that differs from Python on X, of which ``rows`` is the encoding."""
-    runtime = require("onnxruntime", "onnxruntime", "onnx")
-    names = " and ".join(step.name for step in steps) or "this model"
-    try:
-        session = runtime.InferenceSession(proto.SerializeToString())
-        found = session.run(None, {"X": rows})[0]
-    except Exception as error:  # ONNX Runtime's errors have no narrower base
-        raise ValueError(
-            f"ONNX Runtime cannot run the export of {names}. {ADVICE} It said: {str(error)[:200]}"
-        ) from error
-    numeric = proto.graph.output[0].name == "prediction"
-    if (share := _agreeing(found, expected(X), numeric)) < _AGREEING:
-        raise ValueError(
-            f"The ONNX export of {names} agrees with Python on only {share:.1%} of check_rows, so "
-            "no file was written. " + (_causes(rows) if steps else "Try dtype='float64'.")
-        )
-    if not steps:
-        return
-    # skl2onnx sends a missing value down another branch of a forest than scikit-learn does.
-    holes = np.random.default_rng(0).random(rows.shape) < 0.1
-    try:
-        with quiet():
-            wanted = expected(_with_holes(X, holes))
-    except ValueError:  # Python takes no such rows, so there is nothing to agree with
-        return
-    found = session.run(None, {"X": np.where(holes, np.nan, rows)})[0]
-    if _agreeing(found, wanted, numeric) < _AGREEING:
-        warn_result(
-            f"On rows with missing values, the ONNX export of {names} decides otherwise than "
-            "Python. Give the file no such rows, or fit again with a SimpleImputer as first step."
-        )
-
-
-def _causes(rows: np.ndarray) -> str:
-    missing = "It may treat missing values otherwise: put a SimpleImputer first. "
-    return f"skl2onnx converts it inexactly. {missing * bool(np.isnan(rows).any())}{ADVICE}"
-
-
-def _with_holes(X: Any, holes: np.ndarray) -> Any:
-    return X.mask(holes) if isinstance(X, pd.DataFrame) else np.where(holes, np.nan, X)
-
-
-def _agreeing(found: np.ndarray, expected: np.ndarray, numeric: bool) -> float:
-    """Return the share of rows with close outputs and, among classes, the same decision."""
-    close = np.abs(found - expected) <= _TOLERANCE * (expected.std(0) if numeric else 1)
-    close = close.reshape(len(close), -1).all(1)
-    return float(np.mean(close if numeric else close & (found.argmax(1) == expected.argmax(1))))
 
 
 @dataclass(frozen=True)
@@ -169,7 +29,7 @@ class ExportInput:
     """The input of an export: its columns, and all the preprocessors that read them."""
 
     columns: Columns
-    readers: list[Preprocessor]
+    preprocessors: list[Preprocessor]
 
     @property
     def names(self) -> list[Any]:
@@ -177,25 +37,25 @@ class ExportInput:
 
     @property
     def categories(self) -> dict[int, list[str]]:
-        """The first reader's lists, and after them whatever only the others know."""
-        found: dict[int, list[str]] = {}
-        for reader in self.readers:
-            for position, names in reader.categories.items():
-                found[position] = list(dict.fromkeys([*found.get(position, ()), *names]))
-        return found
+        """Each text column's categories: the first preprocessor's, then any that others add."""
+        merged: dict[int, list[str]] = {}
+        for preprocessor in self.preprocessors:
+            for position, names in preprocessor.categories.items():
+                merged[position] = list(dict.fromkeys([*merged.get(position, ()), *names]))
+        return merged
 
     def rows(self, X: Any, dtype: Any) -> np.ndarray:
         X, coding = self.columns.read(X)[0], Preprocessor(self.columns.shape, True, self.categories)
-        if not self.readers and hasattr(X, "items") and any(is_text(c) for _, c in X.items()):
+        if not self.preprocessors and hasattr(X, "items") and any(is_text(c) for _, c in X.items()):
             raise ValueError(NO_TEXT)
         parts = (take(X, part) for part in chunks(X.shape[0], self.columns.shape))
         return np.concatenate([coding.as_numbers(part).astype(dtype) for part in parts])
 
     def warn_if_digits_are_lost(self) -> None:
         far = dict.fromkeys(
-            self.names[reader.numeric[i]]
-            for reader in self.readers
-            for i in np.flatnonzero(far_from_zero(reader.true_mean, reader.scale))
+            self.names[preprocessor.numeric[i]]
+            for preprocessor in self.preprocessors
+            for i in np.flatnonzero(far_from_zero(preprocessor.true_mean, preprocessor.scale))
         )
         if far:
             warn_result(
@@ -218,7 +78,7 @@ class ExportInput:
 
 @dataclass(frozen=True)
 class ExportGraph:
-    """What a file computes and says of itself."""
+    """What an ONNX file computes, and the metadata that it carries."""
 
     module: nn.Module
     outputs: list[str]
@@ -247,8 +107,11 @@ class OnnxExport:
 
     def export_categories(self) -> dict[Any, list[str]]:
         """Return the known values of each text or categorical column, as text, by column name."""
-        given = self._export_input()
-        return {given.names[position]: values for position, values in given.categories.items()}
+        export_input = self._export_input()
+        return {
+            export_input.names[position]: values
+            for position, values in export_input.categories.items()
+        }
 
     @plain_torch()
     def to_onnx(
@@ -279,7 +142,7 @@ class OnnxExport:
             only if ONNX Runtime agrees with Python on 99% of them, and it keeps none. Required
             if skl2onnx has to convert a part: any but this package's networks.
         """
-        given = self._export_input()
+        export_input = self._export_input()
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise ValueError(f"dtype must be 'float32' or 'float64', not {dtype!r}.")
         onnx, _ = (require(name, name, "onnx") for name in ("onnx", "onnxscript"))
@@ -291,27 +154,79 @@ class OnnxExport:
                 "as scikit-learn does. Pass check_rows=, with 100 or more rows such as the "
                 "training rows, and the ONNX file is tested on them."
             )
-        checked = None if check_rows is None else chosen_rows(given.columns.read(check_rows)[0])
+        checked = (
+            None if check_rows is None else rows_to_check(export_input.columns.read(check_rows)[0])
+        )
         if np.dtype(dtype) == np.float32:
-            given.warn_if_digits_are_lost()
-        example = np.zeros((3, *given.columns.shape), dtype=dtype)
+            export_input.warn_if_digits_are_lost()
+        example = np.zeros((3, *export_input.columns.shape), dtype=dtype)
         proto = _traced(graph, example, OPSET if converted else None)
         splice(proto, converted)
         _remove_notes(proto)
         if checked is not None:
-            check_agreement(proto, given.rows(checked, dtype), checked, graph.expected, converted)
-        described: dict[str, Any] = {"columns": given.names}
+            check_agreement(
+                proto, export_input.rows(checked, dtype), checked, graph.expected, converted
+            )
+        metadata: dict[str, Any] = {"columns": export_input.names}
         if category_names:
-            described["categories"] = given.published_categories(graph.group_names)
+            metadata["categories"] = export_input.published_categories(graph.group_names)
         if hasattr(self, "classes_"):
-            described["classes"] = self.classes_.tolist()
-        described |= graph.metadata
-        if "personal_data" in described:
-            warn_privacy(described["personal_data"])
+            metadata["classes"] = self.classes_.tolist()
+        metadata |= graph.metadata
+        if "personal_data" in metadata:
+            warn_privacy(metadata["personal_data"])
         onnx.helper.set_model_props(
-            proto, {key: json.dumps(value, default=str) for key, value in described.items()}
+            proto, {key: json.dumps(value, default=str) for key, value in metadata.items()}
         )
         onnx.save(proto, path, format="protobuf")
+
+
+class Exportable(OnnxExport):
+    """The exports of a network that classifies or regresses."""
+
+    _network: FittedNetwork
+
+    @plain_torch()
+    def to_torch(self) -> nn.Sequential:
+        """Return a copy of the fitted network as a plain module on the CPU, in eval mode.
+
+        It maps unscaled rows, as `export_rows` gives them, to logits in the order of
+        ``classes_``, or to a regressor's predictions with a column for each target. Its parts
+        are ``scale``, ``encoder`` and ``head``, so ``module[:-1]`` gives the features. The outputs
+        are float32, or float64 if a target lies over 1,000 times its spread from zero.
+        """
+        check_is_fitted(self)
+        return plain_network(self._network)
+
+    def _export_input(self) -> ExportInput:
+        check_is_fitted(self)
+        return ExportInput(self._network.schema.columns, [self._network.preprocessor])
+
+    def _export_graph(self: Any) -> ExportGraph:
+        if is_classifier(self):
+            first, expected = "probabilities", self.predict_proba
+        else:
+            first, expected = "prediction", self.predict
+        return ExportGraph(NetworkOutputs(self), [first, "features"], expected)
+
+
+class NetworkOutputs(nn.Module):
+    """From unscaled rows to a network's ``predict_proba`` or ``predict``, and its features."""
+
+    def __init__(self, estimator: Any) -> None:
+        super().__init__()
+        module = estimator.to_torch()
+        self.body, self.head = module[:-1], module[-1]
+        self.scaled = not isinstance(module[0], nn.Identity)
+        self.probabilities = is_classifier(estimator)
+        self.flat = getattr(estimator._network.schema.task, "flat", False)
+
+    def forward(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.body(X if self.scaled else X.float())
+        outputs = self.head(features)
+        if self.probabilities:
+            return outputs.softmax(1), features
+        return outputs.select(1, 0) if self.flat else outputs, features
 
 
 def _traced(graph: ExportGraph, rows: np.ndarray, opset: int | None) -> Any:
@@ -345,51 +260,3 @@ def _remove_notes(message: Any) -> None:
         elif part.message_type is not None:
             for inner in [value] if hasattr(value, "ListFields") else value:
                 _remove_notes(inner)
-
-
-class NetworkOutputs(nn.Module):
-    """From unscaled rows to a network's ``predict_proba`` or ``predict``, and its features."""
-
-    def __init__(self, estimator: Any) -> None:
-        super().__init__()
-        module = estimator.to_torch()
-        self.body, self.head = module[:-1], module[-1]
-        self.scaled = not isinstance(module[0], nn.Identity)
-        self.probabilities = is_classifier(estimator)
-        self.flat = getattr(estimator._network.schema.task, "flat", False)
-
-    def forward(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.body(X if self.scaled else X.float())
-        outputs = self.head(features)
-        if self.probabilities:
-            return outputs.softmax(1), features
-        return outputs.select(1, 0) if self.flat else outputs, features
-
-
-class Exportable(OnnxExport):
-    """The exports of a network that classifies or regresses."""
-
-    _network: FittedNetwork
-
-    @plain_torch()
-    def to_torch(self) -> nn.Sequential:
-        """Return a copy of the fitted network as a plain module on the CPU, in eval mode.
-
-        It maps unscaled rows, as `export_rows` gives them, to logits in the order of
-        ``classes_``, or to a regressor's predictions with a column for each target. Its parts
-        are ``scale``, ``encoder`` and ``head``, so ``module[:-1]`` gives the features. The outputs
-        are float32, or float64 if a target lies over 1,000 times its spread from zero.
-        """
-        check_is_fitted(self)
-        return plain_network(self._network)
-
-    def _export_input(self) -> ExportInput:
-        check_is_fitted(self)
-        return ExportInput(self._network.schema.columns, [self._network.preprocessor])
-
-    def _export_graph(self: Any) -> ExportGraph:
-        if is_classifier(self):
-            first, expected = "probabilities", self.predict_proba
-        else:
-            first, expected = "prediction", self.predict
-        return ExportGraph(NetworkOutputs(self), [first, "features"], expected)

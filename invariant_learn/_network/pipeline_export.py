@@ -1,4 +1,4 @@
-"""The fitted model inside a wrapper as one module, for the wrapper's export to build on."""
+"""A wrapper's fitted inner model as one torch module, on which the wrapper's export builds."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,8 @@ from .._data.preprocessing import Preprocessor
 from .._data.targets import positions_in
 from .base import NetworkEstimator
 from .classifier import NetworkClassifier
-from .export import NO_TEXT, Converted, Exportable, ExportInput, NetworkOutputs
+from .export import Exportable, ExportInput, NetworkOutputs
+from .onnx_steps import NO_TEXT, Converted
 from .plain import constant, scaling
 from .regressor import InvariantRegressor
 
@@ -25,39 +26,13 @@ _OWNERS = {
 }
 
 
-def _steps(model: Any) -> list[Any]:
-    """Return the steps that later rows pass through, which a resampler is not."""
-    *front, last = steps_of(model, fitted=True)
-    return [*(step for step in front if hasattr(step, "transform")), last]
-
-
-def _reads_features(last: Any, preprocessor: Preprocessor) -> bool:
-    """Say whether a wrapper reads a network's features, as the adapter does for windows."""
-    windows = isinstance(last, Exportable) and len(last._export_input().columns.shape) > 1
-    return windows and len(preprocessor.input_shape) == 1
-
-
-def chain_input(wrapper: Wrapper, preprocessor: Preprocessor) -> ExportInput:
-    """Return the input of a wrapper's export. ``preprocessor`` is the wrapper's own."""
-    first, *others = _steps(wrapper._inner.model)
-    columns, readers = wrapper._columns, []
-    if isinstance(first, Exportable):
-        own = first._export_input()
-        ignored = [*columns.group_columns, *columns.ignored]
-        columns, readers = replace(own.columns, ignored=ignored), own.readers
-    elif preprocessor.categories:
-        raise ValueError(NO_TEXT)
-    reads_input = not others and preprocessor.input_shape == columns.shape
-    return ExportInput(columns, [*readers, preprocessor] if reads_input else readers)
-
-
 class PipelineModule(nn.Module):
-    """From rows to the inner model's outputs, and to the scaled table that its wrapper reads."""
+    """A torch module that returns the wrapped model's predictions and the scaled features."""
 
     def __init__(self, wrapper: Wrapper, preprocessor: Preprocessor, kept: Any = None) -> None:
         """``kept`` holds the columns that ``preprocessor`` reads, if it does not read all."""
         super().__init__()
-        model, given = wrapper._inner.model, chain_input(wrapper, preprocessor)
+        model, export_input = wrapper._inner.model, pipeline_input(wrapper, preprocessor)
         *front, last = steps = _steps(model)
         method = "predict_proba" if is_classifier(wrapper) else "predict"
         own = np.asarray(getattr(last, "classes_", [0]))
@@ -65,7 +40,7 @@ class PipelineModule(nn.Module):
         methods = [*["transform"] * len(front), method]
         parts = zip(steps, methods, widths, range(len(steps)), strict=True)
         self.steps = nn.ModuleList(_module(*part) for part in parts)
-        self.scale = scaling(preprocessor, given.categories)
+        self.scale = scaling(preprocessor, export_input.categories)
         self.of_features = _reads_features(last, preprocessor)
         self.kept, self.spread = None if kept is None else torch.tensor(kept), None
         if is_classifier(wrapper) and len(own) != len(classes := wrapper._inner.classes):
@@ -82,11 +57,37 @@ class PipelineModule(nn.Module):
         return outputs if self.spread is None else outputs @ self.spread, table
 
 
+def pipeline_input(wrapper: Wrapper, preprocessor: Preprocessor) -> ExportInput:
+    """Return the input of a wrapper's export. ``preprocessor`` is the wrapper's own."""
+    first, *others = _steps(wrapper._inner.model)
+    columns, preprocessors = wrapper._columns, []
+    if isinstance(first, Exportable):
+        own = first._export_input()
+        ignored = [*columns.group_columns, *columns.ignored]
+        columns, preprocessors = replace(own.columns, ignored=ignored), own.preprocessors
+    elif preprocessor.categories:
+        raise ValueError(NO_TEXT)
+    reads_input = not others and preprocessor.input_shape == columns.shape
+    return ExportInput(columns, [*preprocessors, preprocessor] if reads_input else preprocessors)
+
+
+def _steps(model: Any) -> list[Any]:
+    """Return the steps that run at prediction, which leaves out resamplers."""
+    *front, last = steps_of(model, fitted=True)
+    return [*(step for step in front if hasattr(step, "transform")), last]
+
+
+def _reads_features(last: Any, preprocessor: Preprocessor) -> bool:
+    """Say whether a wrapper reads a network's features, as the adapter does for windows."""
+    windows = isinstance(last, Exportable) and len(last._export_input().columns.shape) > 1
+    return windows and len(preprocessor.input_shape) == 1
+
+
 def _module(step: Any, method: str, width: int, position: int) -> nn.Module:
     if not isinstance(step, Exportable):
         return Converted(step, method, width, position)
-    found = getattr(type(step), method)
-    if found is not getattr(_OWNERS[method], method):
+    function = getattr(type(step), method)
+    if function is not getattr(_OWNERS[method], method):
         raise ValueError(
             f"{type(step).__name__} has its own {method}, which an ONNX file cannot follow. "
             "Export a model of the class that it is derived from."

@@ -15,6 +15,25 @@ from .network import FittedNetwork
 _FAR_FROM_ZERO = 1e3
 
 
+def plain_network(network: FittedNetwork) -> nn.Sequential:
+    """Return a copy of the network, from unscaled rows to logits or predictions."""
+    preprocessor, model = network.preprocessor, network.net.module_
+    head, task = model.head.plain().cpu(), network.schema.task
+    parts = OrderedDict[str, nn.Module](
+        scale=scaling(preprocessor, preprocessor.categories),
+        encoder=model.encoder.plain(),
+        head=_in_units(head, task) if isinstance(task, Regression) else head,
+    )
+    return nn.Sequential(parts).cpu().eval()
+
+
+def scaling(preprocessor: Preprocessor, lists: dict[int, list[str]]) -> nn.Module:
+    """Return `Preprocessor.transform` as a module. ``lists`` hold at least its categories."""
+    if not preprocessor.enabled:
+        return nn.Identity()
+    return Encode(preprocessor, lists) if preprocessor.categories else Standardize(preprocessor)
+
+
 class Standardize(nn.Module):
     """`Preprocessor.transform` for numeric rows, as a module."""
 
@@ -66,6 +85,17 @@ class Encode(nn.Module):
         return torch.cat([self.standardize(X.index_select(1, self.numeric)), one_hot], 1)
 
 
+@torch.no_grad()
+def _in_units(head: nn.Linear, task: Regression) -> nn.Module:
+    """Fold the targets' scaling into the head."""
+    wide = far_from_zero(task.centre, task.scale).any()
+    head = head.double() if wide else head
+    scale, centre = (head.bias.new_tensor(values) for values in (task.scale, task.centre))
+    head.weight.mul_(scale[:, None])
+    head.bias.mul_(scale).add_(centre)
+    return WideHead(head) if wide else head
+
+
 class WideHead(nn.Module):
     """A head whose weights and outputs are float64, for a target far from zero."""
 
@@ -79,36 +109,6 @@ class WideHead(nn.Module):
 
 def far_from_zero(centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
     return np.abs(centre) > _FAR_FROM_ZERO * scale
-
-
-@torch.no_grad()
-def _in_units(head: nn.Linear, task: Regression) -> nn.Module:
-    """Fold the targets' scaling into the head."""
-    wide = far_from_zero(task.centre, task.scale).any()
-    head = head.double() if wide else head
-    scale, centre = (head.bias.new_tensor(values) for values in (task.scale, task.centre))
-    head.weight.mul_(scale[:, None])
-    head.bias.mul_(scale).add_(centre)
-    return WideHead(head) if wide else head
-
-
-def scaling(preprocessor: Preprocessor, lists: dict[int, list[str]]) -> nn.Module:
-    """Return `Preprocessor.transform` as a module. ``lists`` hold at least its categories."""
-    if not preprocessor.enabled:
-        return nn.Identity()
-    return Encode(preprocessor, lists) if preprocessor.categories else Standardize(preprocessor)
-
-
-def plain_network(network: FittedNetwork) -> nn.Sequential:
-    """Return a copy of the network, from unscaled rows to logits or predictions."""
-    preprocessor, model = network.preprocessor, network.net.module_
-    head, task = model.head.plain().cpu(), network.schema.task
-    parts = OrderedDict[str, nn.Module](
-        scale=scaling(preprocessor, preprocessor.categories),
-        encoder=model.encoder.plain(),
-        head=_in_units(head, task) if isinstance(task, Regression) else head,
-    )
-    return nn.Sequential(parts).cpu().eval()
 
 
 def constant(values: np.ndarray | list[np.ndarray]) -> Tensor:

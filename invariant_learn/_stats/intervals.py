@@ -1,4 +1,10 @@
-"""Intervals for a share. Unlike those of ``scipy.stats.binomtest``, trials need not be whole."""
+"""Confidence intervals for proportions, and for means over rows that are clustered in people.
+
+Unlike in ``scipy.stats.binomtest``, the number of trials may be fractional. A clustered mean is
+still a mean of rows, so a person counts by the weight of their rows. Its error comes from a
+jackknife that leaves out one person at a time. examples/benchmarks/fairness_coverage.py simulates
+the coverage.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,11 +34,6 @@ def clopper_pearson(hits: Any, trials: Any, tail: float = 0.025) -> tuple[Any, A
     return (low, high) if np.ndim(low) else (float(low), float(high))
 
 
-# --- Means over rows that come from few people, with intervals that hold for new people.
-#
-# A mean stays a mean of rows: a person counts by their rows' weight. Its error is the jackknife's,
-# which leaves out one person at a time. examples/benchmarks/fairness_coverage.py checks the rest.
-
 _UNUSUAL = 4.0  # how many standard deviations out, in log odds, a person who was missed may lie
 
 
@@ -47,14 +48,12 @@ class Jackknife:
     skew: np.ndarray
 
     def interval(self, confidence: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return Student's interval, made longer on the side to which the people's means trail.
+        """Return Student's interval, widened on the side to which people's means are skewed.
 
-        One person says nothing of how people differ, so then it has no ends.
+        One person says nothing about how people differ, so the interval is then infinite.
         """
-        error, z = (
-            np.sqrt(np.where(self.count > 1 + 1e-9, self.variance, 0)),
-            ndtri((1 + confidence) / 2),
-        )
+        error = np.sqrt(np.where(self.count > 1 + 1e-9, self.variance, 0))
+        z = ndtri((1 + confidence) / 2)
         with np.errstate(invalid="ignore", divide="ignore"):
             half = error * stdtrit(self.freedom, (1 + confidence) / 2) * (1 + 1 / self.count)
         half = np.where(self.count > 1 + 1e-9, half, np.inf)
@@ -87,8 +86,8 @@ class PeopleInCells:
         members = sparse.csr_array((np.ones(len(first)), places), shape=(n_cells, len(first)))
         return cls(cell[first], person[first], np.bincount(entry, part), gather, members)
 
-    def pulls(self, values: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Return the cells' means of (rows, columns), and how far each entry moves its own."""
+    def influences(self, values: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return each cell's means of (rows, columns), and how far each entry moves its cell's."""
         totals = self.gather @ values
         totals = totals.toarray() if sparse.issparse(totals) else totals
         mean, share = self.members @ totals, self.share[:, None]
@@ -96,19 +95,21 @@ class PeopleInCells:
 
     def jackknife(self, values: Any) -> Jackknife:
         """Return the cells' means of (rows, columns), and their errors."""
-        mean, pulls = self.pulls(values)
-        squares, cubes, fourths = (self.members @ pulls**power for power in (2, 3, 4))
-        heads = self.members.sum(1)[:, None]
+        mean, influences = self.influences(values)
+        squares, cubes, fourths = (self.members @ influences**power for power in (2, 3, 4))
+        n_people = self.members.sum(1)[:, None]
         with np.errstate(invalid="ignore", divide="ignore"):
             count = 1 / (self.members @ self.share**2)[:, None]
             # With equal shares this is the usual (n - 1) / n. Unequal ones get more room, since
             # people with many rows often differ from the rest, and a sample has few of them.
-            variance = squares * (1 + 2 / count - 3 / heads)
+            variance = squares * (1 + 2 / count - 3 / n_people)
             # Satterthwaite's: a variance that rests on a few unusual people is itself unsure.
-            freedom = np.fmin(count - 1, 2 / np.maximum(fourths / squares**2 - 1 / heads, 0))
+            freedom = np.fmin(count - 1, 2 / np.maximum(fourths / squares**2 - 1 / n_people, 0))
             skew = np.nan_to_num(cubes / squares**1.5)
-        count = np.broadcast_to(np.where(heads > 0, count, 0), mean.shape)
-        return Jackknife(np.where(heads > 0, mean, np.nan), variance, count, freedom.clip(1), skew)
+        count = np.broadcast_to(np.where(n_people > 0, count, 0), mean.shape)
+        return Jackknife(
+            np.where(n_people > 0, mean, np.nan), variance, count, freedom.clip(1), skew
+        )
 
     def correlations(self, values: Any, n_groups: int) -> np.ndarray | None:
         """Return how the errors of two groups' means go together, or None if nobody is in two.
@@ -119,9 +120,9 @@ class PeopleInCells:
         line, distinct = pd.factorize(pairs(self.person, stratum))
         if len(distinct) == len(line):
             return None
-        pulls, n_strata = self.pulls(values)[1], self.members.shape[0] // n_groups
-        table = np.zeros((len(distinct), n_groups, pulls.shape[1]))
-        table[line, group] = pulls
+        influences, n_strata = self.influences(values)[1], self.members.shape[0] // n_groups
+        table = np.zeros((len(distinct), n_groups, influences.shape[1]))
+        table[line, group] = influences
         parts = (table[np.unique(line[stratum == s])] for s in range(n_strata))
         products = np.array([np.einsum("pac,pbc->abc", part, part) for part in parts])
         norms = np.sqrt(np.einsum("saac->sac", products))
@@ -130,7 +131,7 @@ class PeopleInCells:
 
 @dataclass(frozen=True)
 class Clustering:
-    """How well people measure some rates, as arrays of the rates' shape."""
+    """The effective sample sizes of rates whose rows are clustered in people, shaped as those."""
 
     size: np.ndarray  # the number of independent rows that would do as well
     count: np.ndarray  # as in `Jackknife`, as is freedom
@@ -138,15 +139,15 @@ class Clustering:
     correlation: np.ndarray | None = None  # see `PeopleInCells.correlations`
 
     @classmethod
-    def of(cls, found: Jackknife, rate: np.ndarray, rows: np.ndarray) -> "Clustering":
-        """``rows`` is the size if rows were independent, which people cannot improve on."""
+    def of(cls, jackknife: Jackknife, rate: np.ndarray, rows: np.ndarray) -> "Clustering":
+        """Derive the sizes from a jackknife. They cannot exceed ``rows``, those of independence."""
         variance, count, freedom = (
-            array.reshape(rate.shape) for array in (found.variance, found.count, found.freedom)
+            array.reshape(rate.shape)
+            for array in (jackknife.variance, jackknife.count, jackknife.freedom)
         )
         spread = rate * (1 - rate)
         with np.errstate(invalid="ignore", divide="ignore"):
-            # Where nobody differs from the rest because all or none were chosen, a person may
-            # be all of a kind, and is one trial.
+            # A rate of 0 or 1 shows no variance, so each person counts as one trial.
             size = np.where((spread > 1e-12) & (count > 1 + 1e-9), spread / variance, count)
         return cls(np.fmin(np.fmax(size, 1), rows), count, freedom)
 
@@ -167,9 +168,12 @@ class Clustering:
         trials = np.fmax(trials, np.minimum(self.size, self.count))
         low, high = clopper_pearson(rate * trials, trials, tail)
         with np.errstate(invalid="ignore", divide="ignore"):
-            reach = _UNUSUAL * np.sqrt(self.count / (self.size * rate * (1 - rate)))
-            lean = expit(logit(rate) + reach) + expit(logit(rate) - reach) - 2 * rate
+            log_odds = _UNUSUAL * np.sqrt(self.count / (self.size * rate * (1 - rate)))
+            asymmetry = expit(logit(rate) + log_odds) + expit(logit(rate) - log_odds) - 2 * rate
         missed = -np.log(2 * tail)
-        lean = np.nan_to_num(lean) * missed / (self.count + missed)
-        down, up = np.hypot(rate - low, lean.clip(max=0)), np.hypot(high - rate, lean.clip(min=0))
+        asymmetry = np.nan_to_num(asymmetry) * missed / (self.count + missed)
+        down, up = (
+            np.hypot(rate - low, asymmetry.clip(max=0)),
+            np.hypot(high - rate, asymmetry.clip(min=0)),
+        )
         return np.maximum(rate - down, 0), np.minimum(rate + up, 1)

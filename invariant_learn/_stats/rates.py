@@ -1,4 +1,8 @@
-"""What a constraint compares, the groups' rates, and how far they can be trusted."""
+"""Count how often each group gets each prediction, and bound the gaps between those rates.
+
+Groups are compared within a stratum: all rows for demographic parity, or the rows of one true label
+for equalized odds and equal opportunity. A cell is the rows of one group in one stratum.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -13,10 +17,10 @@ from .._warnings import warn_data
 from .intervals import Clustering, PeopleInCells, wilson
 
 CONSTRAINTS = ("demographic_parity", "equalized_odds", "equal_opportunity")
-_MOST_PAIRED_GROUPS = 200
+_MAX_PAIRED_GROUPS = 200
 # Among more groups, the allowance for so many pairs also covers errors that go together.
-_MOST_CORRELATED_GROUPS = 20
-_FEWEST_FIRM_ROWS, _FEWEST_FIRM_PEOPLE = 30, 4
+_MAX_CORRELATED_GROUPS = 20
+_MIN_RELIABLE_ROWS, _MIN_RELIABLE_PEOPLE = 30, 4
 _ONE_SIGMA = math.erf(0.5**0.5)  # the confidence of one standard error on either side
 
 
@@ -89,13 +93,13 @@ class Rates:
         """The largest spread, or NaN if no two groups can be compared."""
         return float(np.fmax.reduce(self.spreads, axis=None))
 
-    def firm(self) -> "Rates":
-        """Leave out the rates of so few rows that tuning a rule to them would chase noise."""
-        enough = self.size.min(2, keepdims=True) >= _FEWEST_FIRM_ROWS
+    def reliable(self) -> "Rates":
+        """Leave out the rates of so few rows that tuning a rule to them would fit noise."""
+        enough = self.size.min(2, keepdims=True) >= _MIN_RELIABLE_ROWS
         if self.people is not None:
-            enough &= self.people.count[..., :1] > _FEWEST_FIRM_PEOPLE - 0.5
-        firm = replace(self, rate=np.where(enough, self.rate, np.nan), size=self.size * enough)
-        return self if np.isnan(firm.gap) else firm
+            enough &= self.people.count[..., :1] > _MIN_RELIABLE_PEOPLE - 0.5
+        reliable = replace(self, rate=np.where(enough, self.rate, np.nan), size=self.size * enough)
+        return self if np.isnan(reliable.gap) else reliable
 
     @property
     def errors(self) -> np.ndarray:
@@ -103,12 +107,12 @@ class Rates:
         low, high = wilson(self.rate, self.effective_rows, _ONE_SIGMA)
         return (high - low) / 2
 
-    def aims(self, max_gap: float) -> np.ndarray:
+    def targets(self, max_gap: float) -> np.ndarray:
         """Return the spreads to aim at: a standard error inside ``max_gap``, or half of it.
 
         A rule tuned to measure exactly ``max_gap`` exceeds it on new rows half of the time.
         """
-        errors = np.where(self.firm().size > 0, self.errors, 0)
+        errors = np.where(self.reliable().size > 0, self.errors, 0)
         of_difference = np.linalg.norm(np.sort(errors, axis=1)[:, -2:], axis=1)
         return max_gap - np.minimum(of_difference, max_gap / 2)
 
@@ -125,17 +129,17 @@ class Rates:
             return 0.0, 1.0
         tails = n_strata * n_classes * n_groups * (n_groups - 1)
         low, high = self.bounds(1 - (1 - confidence) / tails)
-        if n_groups > _MOST_PAIRED_GROUPS:  # wider, but with no table of all pairs
-            least, most = (low.max(1) - high.min(1)).max(), (high.max(1) - low.min(1)).max()
+        if n_groups > _MAX_PAIRED_GROUPS:  # wider, but with no table of all pairs
+            lower, upper = (low.max(1) - high.min(1)).max(), (high.max(1) - low.min(1)).max()
         else:
             rate = np.nan_to_num(self.rate)
             up, down, (a, b) = high - rate, rate - low, np.nonzero(~np.eye(n_groups, dtype=bool))
             known = None if self.people is None else self.people.correlation
             shared = 0 if known is None else 2 * known[:, a, b] * up[:, a] * down[:, b]
-            room = np.sqrt(np.maximum(up[:, a] ** 2 + down[:, b] ** 2 - shared, 0))
-            least = (rate[:, b] - rate[:, a] - room).max()
-            most = (rate[:, a] - rate[:, b] + room).max()
-        return max(float(least), 0.0), min(float(most), 1.0) if self.size.all() else 1.0
+            margin = np.sqrt(np.maximum(up[:, a] ** 2 + down[:, b] ** 2 - shared, 0))
+            lower = (rate[:, b] - rate[:, a] - margin).max()
+            upper = (rate[:, a] - rate[:, b] + margin).max()
+        return max(float(lower), 0.0), min(float(upper), 1.0) if self.size.all() else 1.0
 
     def table(self, index: pd.MultiIndex, confidence: float) -> pd.DataFrame:
         """Return a row for each rate, with its own interval."""
@@ -223,7 +227,7 @@ class Cells:
             return rates
         marks, n_groups = self.marks(predicted), self.shape[1]
         people = Clustering.of(self.people.jackknife(marks), rates.rate, rates.size)
-        if n_groups <= _MOST_CORRELATED_GROUPS:
+        if n_groups <= _MAX_CORRELATED_GROUPS:
             people = replace(people, correlation=self.people.correlations(marks, n_groups))
         return replace(rates, people=people)
 

@@ -7,11 +7,12 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
-from invariant_learn._adapter import evidence as clusters
+from invariant_learn._adapter import evidence
 from invariant_learn._adapter.calibration import Weighting, fit_weights
 from invariant_learn._adapter.episodes import _other_session
 from invariant_learn._adapter.evidence import SHARE, Posterior, Support
-from invariant_learn._adapter.population import Points, Population
+from invariant_learn._adapter.points import Points
+from invariant_learn._adapter.population import Population
 
 from .adapter_helpers import people
 
@@ -69,17 +70,17 @@ def test_a_row_of_the_sample_does_not_confirm_itself():
 def test_diffusion_reaches_the_solution_of_its_equations():
     rng = np.random.default_rng(0)
     places, values, hold = rng.normal(size=(30, 2)), rng.normal(size=(30, 3)), np.full(30, 2.0)
-    links = clusters.links(places, places, np.arange(30))
+    links = evidence.neighbour_graph(places, places, np.arange(30))
     graph = (links + links.T).toarray()
     assert not graph.diagonal().any()
     expected = np.linalg.solve(np.diag(graph.sum(1) + hold) - graph, hold[:, None] * values)
-    np.testing.assert_allclose(clusters.diffuse(links + links.T, values, hold), expected, atol=0.01)
+    np.testing.assert_allclose(evidence.diffuse(links + links.T, values, hold), expected, atol=0.01)
 
 
 def test_of_two_clusters_that_claim_a_class_the_weaker_yields():
     places = np.repeat([[0.0], [9.0]], 20, axis=0) + np.linspace(0, 0.1, 40)[:, None]
     log_beliefs = np.log(np.repeat([[0.99, 0.01], [0.6, 0.4]], 20, axis=0))
-    scores = log_beliefs - clusters.Cuts.around(places, 2).competition(log_beliefs)
+    scores = log_beliefs - evidence.Clusterings.around(places, 2).competition(log_beliefs)
     assert scores.argmax(1).tolist() == [0] * 20 + [1] * 20
 
 

@@ -71,7 +71,9 @@ def test_the_correction_is_that_of_a_gaussian_process():
 
     gain = kernel(asked, known) @ np.linalg.inv(kernel(known, known) + 0.3 * np.eye(6))
     variance = np.diag(kernel(asked, asked) - gain @ kernel(known, asked)) + 0.3
-    found = process.Process(0.4, 0.8, 0.1, 0.3, 0, weights).given(known, errors).predict(asked)
+    found = (
+        process.GaussianProcess(0.4, 0.8, 0.1, 0.3, 0, weights).given(known, errors).predict(asked)
+    )
     assert_allclose(found, [gain @ errors, np.sqrt(variance)], atol=2e-3)
 
 

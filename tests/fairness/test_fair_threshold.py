@@ -24,7 +24,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from invariant_learn import FairThresholdClassifier, InvariantSearchCV
-from invariant_learn._fairness.frontier import Programme, Scores
+from invariant_learn._fairness.frontier import LinearProgramme, Scores
 from invariant_learn._stats.rates import CONSTRAINTS
 from invariant_learn.metrics import FairnessScorer, fairness_gap
 from invariant_learn.plotting import TradeoffDisplay
@@ -76,7 +76,7 @@ def test_the_prices_give_the_best_of_all_rules(n_classes):
         rng.normal(size=(7, n_classes)) + 3 * group[:, :1] * np.eye(n_classes)[0], axis=1
     )
     scores, compared = Scores(label, group), np.arange(n_classes)[n_classes == 2 :]
-    programme = Programme(scores, np.ones(7), np.ones((1, 2), dtype=bool), compared)
+    programme = LinearProgramme(scores, np.ones(7), np.ones((1, 2), dtype=bool), compared)
     limits = np.full((1, len(compared)), 0.05)
     prices, expected = programme.solve(limits, np.zeros((2, len(compared))))
     assert np.ptp(programme.start, axis=0).max() > 0.1

@@ -14,8 +14,8 @@ def test_a_pull_is_what_leaving_out_the_person_changes():
     cell, person = rng.integers(4, size=200), rng.integers(12, size=200)
     weight, values = rng.integers(4, size=200) * 1.0, rng.normal(size=(200, 2))
     people = PeopleInCells.of(cell, 3, person, weight)
-    mean, pulls = people.pulls(values)
-    for own, who, pull in zip(people.cell, people.person, pulls, strict=True):
+    mean, influences = people.influences(values)
+    for own, who, pull in zip(people.cell, people.person, influences, strict=True):
         assert mean[own] == pytest.approx(np.average(values, 0, weight * (cell == own)))
         without = np.average(values, 0, weight * (cell == own) * (person != who))
         assert pull == pytest.approx(mean[own] - without)
