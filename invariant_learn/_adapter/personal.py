@@ -45,7 +45,7 @@ class Personal(Saved, OnnxExport):
         targets.warn_if_misaligned(X, y)
         X, person = self._read(X)
         if person and self._person not in (None, person):
-            raise ValueError(f"{self._stranger(person)} Call adapt for each person.")
+            raise ValueError(f"{self._other_person(person)} Call adapt for each person.")
         rows = self._points(X, y)
         self._sample = (rows if self._sample is None else self._sample + rows).aligned().sample()
         self._predictor, self._person = None, person or self._person
@@ -78,7 +78,7 @@ class Personal(Saved, OnnxExport):
         """Return checked rows to predict, with a warning if they are somebody else's."""
         X, person = self._read(X)
         if person and self._person not in (None, person):
-            warn_data(f"{self._stranger(person)} They are read as if they were that person's.")
+            warn_data(f"{self._other_person(person)} They are read as if they were that person's.")
         return X
 
     def _other_person(self, person: tuple[Any, ...]) -> str:
@@ -211,7 +211,8 @@ class PersonalRegressor(Personal):
         rows, largest = rows[rows.labelled], residuals.widths.unadapted.quantiles[-1]
         if (outlying := np.abs(rows.labels) > _OUTLIER_FACTOR * largest).any():
             warn_data(
-                f"{outlying.sum():,} labels are up to {np.abs(rows.labels).max():.3g} away from the "
+                f"{outlying.sum():,} labels are up to {np.abs(rows.labels).max():.3g} away from "
+                "the "
                 f"inner model's predictions, and in fit none was over {largest:.3g}. They are "
                 "used. Check their units, and mark a row that has no label with NaN."
             )

@@ -105,7 +105,7 @@ class IntervalWidths:
         return cls(unadapted, np.array([np.median(deviations[b]) for b in bins]), adapted)
 
     def half_width(self, confidence: float, deviations: np.ndarray) -> np.ndarray:
-        """Return half the interval's width. It grows with the deviation, up to the unadapted one."""
+        """Return the half-width. It grows with the deviation, up to the unadapted one."""
         bounds = np.maximum.accumulate([errors.bound(confidence) for errors in self.adapted])
         return np.interp(
             deviations, self.deviations, bounds.clip(0, self.unadapted.bound(confidence))

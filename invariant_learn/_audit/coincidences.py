@@ -59,7 +59,7 @@ class ReleasedNumbers:
     thinning: int
 
     @classmethod
-    def of(cls, places: Iterable[np.ndarray], sought: np.ndarray) -> "Shown":
+    def of(cls, places: Iterable[np.ndarray], sought: np.ndarray) -> "ReleasedNumbers":
         index, matches, samples, thinning = pd.Index(pd.unique(sought)), [], [], 1
         for place in places:
             values = pd.unique(place[np.isfinite(place)])

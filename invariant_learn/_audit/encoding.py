@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .._data.kinds import mostly, spelled_numbers
 from .._data.preprocessing import Preprocessor, less_origins, origins_of
 from .._data.tables import category_names, is_text, numbers, unpacked
+from .._data.text import mostly, spelled_numbers
 
 _CATEGORIES = 64
 

@@ -157,7 +157,8 @@ def _accuracy(holdouts: list[Holdout], rng: np.random.Generator) -> Finding:
         scores.append(pd.DataFrame(np.transpose(right)).groupby(test.people).mean())
     on_released, on_real = pd.concat(scores).to_numpy(dtype=float).T
     note = (
-        f"A forest trained on released rows, on average over {len(on_released)} people whom the release "
+        f"A forest trained on released rows, on average over {len(on_released)} people whom "
+        "the release "
         "never saw. The control is the same forest trained on the real rows."
     )
     figures = (

@@ -152,7 +152,7 @@ def _test_bags(
     orders: np.ndarray,
     per_person: bool = True,
 ) -> Finding:
-    """Cut each person's rows into bags of ``size``, and test the answers that their evidence gives."""
+    """Cut each person's rows into bags of ``size``, and test whom each bag points to."""
     parts = [part for part in group_indices(people) if len(part) >= (size or 1)]
     if len(parts) < 2:
         return untested(test, f"Fewer than two people have {size} rows for it.")

@@ -9,6 +9,7 @@ import pandas as pd
 
 from .._data.people import count_people, cumcount
 from .._data.tables import MISSING, category_names, is_text, positions
+from .._data.text import parse_dates
 from .encoding import is_quantity, quantities
 from .study import CodedTable, Study
 

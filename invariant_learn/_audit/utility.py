@@ -14,7 +14,6 @@ from .._data.tables import MISSING, category_names, positions
 from .._table.find_rules import find_rules
 from .._table.identifiers import ADDRESS, Names
 from .._table.rules import rule_text
-from .._table.screening import ADDRESS, Names
 from .encoding import is_quantity, quantities
 from .findings import DIFFERS, MEASURED, USE, Finding, untested
 from .study import CodedTable

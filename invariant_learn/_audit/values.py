@@ -11,7 +11,7 @@ import pandas as pd
 from .._data.people import count_people
 from .._data.tables import MISSING, category_names, is_text, is_time, unpacked
 from .._stats.intervals import wilson
-from .._table.screening import ADDRESS, Names, forms_of, found_in
+from .._table.identifiers import ADDRESS, Names, forms_of, found_in
 from .coincidences import ReleasedNumbers, is_long, keys, numbers_in
 from .encoding import is_quantity, quantities
 from .findings import CLEAR, LEAK, RISK, UNCLEAR, Finding
@@ -34,7 +34,7 @@ class OwnValues:
     per_person: bool  # whether a person has a value or two, and not one for each row
 
     @classmethod
-    def of(cls, name: Any, source: str, values: np.ndarray, people: np.ndarray) -> "Sought":
+    def of(cls, name: Any, source: str, values: np.ndarray, people: np.ndarray) -> "OwnValues":
         codes, distinct = pd.factorize(values, sort=values.dtype != object)
         behind = count_people(codes, people, len(distinct))
         own = behind == 1

@@ -147,7 +147,8 @@ def _requested(model: Any, metadata: dict[str, Any], method: str) -> dict[str, A
         ):
             raise ValueError(
                 f"{type(part).__name__} does not support metadata routing, so "
-                f"{type(model).__name__} cannot pass it {list(metadata)}. Use it outside of that estimator."
+                f"{type(model).__name__} cannot pass it {list(metadata)}. "
+                "Use it outside of that estimator."
             )
         scores_by_name = isinstance(getattr(part, "scoring", None), str)
         if scores_by_name and "sample_weight" in metadata and not takes(part, "fit", "groups"):

@@ -131,7 +131,7 @@ class FitSpec:
         return FittedEstimator(clone(self.estimator), classes), arguments
 
     def _take(self, values: Any, rows: np.ndarray) -> Any:
-        """Return these rows of an argument that has a value for each row, and any other as it is."""
+        """Return these rows of a per-row argument, and any other argument as it is."""
         shape = (len(values),) if isinstance(values, list) else getattr(values, "shape", ())
         whole = len(rows) == self.inputs.n_rows or shape[:1] != (self.inputs.n_rows,)
         return values if whole else take_rows(values, rows)

@@ -234,7 +234,7 @@ class Anonymizer(NetworkEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         # Formats 1 to 3 have a parameter that this class does not.
-        vars(self).pop("output", None)
+        self.__dict__.pop("output", None)
         if self.__sklearn_is_fitted__():
             self._network.settings.extras.pop("output", None)
 

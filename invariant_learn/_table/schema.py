@@ -69,18 +69,16 @@ class ReleaseSchema:
         keeps_people : bool
             Whether the model invents whole people, so that a person's constants stay constant.
         """
-        participants = Names(participants)
-        listed, guessed = find_identifiers(
-            sample, people, min_people, identifiers, participants, as_is
-        )
+        names = Names(participants)
+        listed, guessed = find_identifiers(sample, people, min_people, identifiers, names, as_is)
         hidden = listed | guessed
         for i in sorted(listed):
             if is_text(sample.iloc[:, i]):
-                participants.add(sample.iloc[:, i].unique())
+                names.add(sample.iloc[:, i].unique())
         screened = [
             (blank(values), "id" if i in guessed else None)
             if i in hidden
-            else screen(values, people, min_people, participants)
+            else screen(values, people, min_people, names)
             for i, (_, values) in enumerate(sample.items())
         ]
         for problem, message in WARNINGS.items():

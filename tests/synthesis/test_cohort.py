@@ -9,7 +9,7 @@ from scipy.stats import truncnorm, ttest_ind
 from sklearn.base import clone
 
 from invariant_learn import CohortSynthesizer
-from invariant_learn._data.kinds import parse_dates
+from invariant_learn._data.text import parse_dates
 from invariant_learn._synthesis.cohort import network, persons
 from invariant_learn._synthesis.cohort.regression import truncated_moments
 from invariant_learn.exceptions import DataWarning, PrivacyWarning

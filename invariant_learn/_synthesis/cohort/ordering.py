@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..._data.kinds import SECOND, Boolean, Category, Number, Time, describe, parse_dates
+from ..._data.kinds import SECOND, Boolean, Category, Number, Time, describe
 from ..._data.tables import is_text, refuse_infinity
+from ..._data.text import parse_dates
 from ..._warnings import warn_data
 from ..base import check_enough_people
 from .series import Series
@@ -29,7 +30,8 @@ class TimeType:
         """Return the type, and the times as floats."""
         pattern = None
         if getattr(column.dtype, "ordered", False) and is_text(column):
-            return cls(kind := Category.of(column)), kind.encode(column)
+            levels = Category.of(column)
+            return cls(levels), levels.encode(column)
         if is_text(column) and column.notna().any():
             parsed = parse_dates(column)
             if parsed is None or parsed[1].count() < column.count():

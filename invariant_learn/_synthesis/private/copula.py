@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._data.sampling import Draws
-from ..cohort.timeline import Series
+from ..cohort.series import Series
 from ..cohort.variables import Variables
 from .vectors import MOST_ROWS, PACES, Shape, progress
 

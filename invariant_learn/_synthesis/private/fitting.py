@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..._data.sampling import Draws
-from ..cohort.timeline import Series
+from ..cohort.series import Series
 from ..cohort.variables import Variables
 from . import distributions, vectors
 from .budget import UNIT

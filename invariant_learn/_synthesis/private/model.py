@@ -16,8 +16,9 @@ from ..._table.find_rules import can_hold, check_kinds, split_auto
 from ..._table.rules import Lookup, Rule, parse_rules
 from ..._table.schema import ReleaseSchema
 from ..._warnings import warn_result
-from ..cohort.layout import Layout, Settings
-from ..cohort.timeline import Series
+from ..cohort.inputs import Settings
+from ..cohort.layout import Layout
+from ..cohort.series import Series
 from . import vectors
 from .budget import MOSTLY_NOISE, SHARES, Budget, distribution_error, people_needed
 from .copula import Copula
