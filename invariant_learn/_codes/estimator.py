@@ -16,14 +16,15 @@ from .._base.sklearn_api import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of
 from .._data.inputs import warn_if_index_tells
 from .._data.targets import warn_if_misaligned
 from .._network.base import NetworkEstimator
-from .._network.data import Classification, Targets
 from .._network.fit import checked, prepare, read_data
 from .._network.network import FittedNetwork, Method
+from .._network.tasks import Classification, Targets
 from .._training.rows import Rows
 from .._training.stack import Job
 from .._warnings import warn_result
 from ..objectives import Objective, Setup
-from ..objectives._apm import APM, Reconstruction
+from ..objectives._apm import APM
+from ..objectives._reconstruction import Reconstruction
 from . import codebook
 from .certificate import Certificate, certify_codes
 from .codebook import Codebook, Noise
@@ -178,7 +179,7 @@ class Anonymizer(NetworkEstimator):
 
         return self._network.map(of_rows, X, dtype)
 
-    def _fit_steps(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Iterator[list[Job]]:
+    def _fit_steps(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Iterator[Job]:
         signal = self.keep == "signal"
         read, y = (_no_labels, ()) if y is None and signal else (Classification.read, y)
         data, earlier = read_data(self, (X, y, groups, sample_weight), read)
@@ -193,7 +194,7 @@ class Anonymizer(NetworkEstimator):
         method = Method(lambda_, plain=lambda_ == 0 and not signal, bounded=signal)
         network, job = prepare(self, data, method, earlier)
 
-        yield [job]
+        yield job
         trained = checked(network, job)
         release = self._learn_release(trained, job.schedule.rows)
         self._commit(trained, _release=release, _layout=None, table_=None)

@@ -146,21 +146,6 @@ class Candidates:
         return f"It would take about {needed:,.0f} {unit} like these {given:,}."
 
 
-PARAMETERS = """constraint : str, default="demographic_parity"
-        Equal rates of each predicted class over all rows, or among the rows of each true label
-        ("equalized_odds"); or equal recall of ``pos_label`` ("equal_opportunity").
-    max_gap : float, default=0.02
-        The largest allowed difference in rate between two groups; see
-        `invariant_learn.metrics.fairness_gap`. The fit aims one standard error inside it, and
-        no lower than half of it. A warning says if it was not met, or cannot be confirmed.
-    confidence : float, optional
-        Keep a model whose true gap is within ``max_gap`` with this probability. If there is
-        none, a warning says how many rows or people it would take, and the gap is made as small
-        as it can. Rows count as independent unless ``fit`` gets ``people``.
-    pos_label : label, optional
-        The favourable label, for equal opportunity. Labels of 0 and 1 need none."""
-
-
 class GapTarget:
     """What both fair classifiers share: ``max_gap``, ``confidence``, and the report of the gap."""
 
@@ -176,10 +161,6 @@ class GapTarget:
         "confidence": [fraction("neither"), None],
         "pos_label": [str, int, float, np.generic, None],
     }
-
-    def __init_subclass__(cls, **keywords: Any) -> None:
-        super().__init_subclass__(**keywords)
-        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("<target>", PARAMETERS)
 
     def _choice(self, candidates: Candidates, rows: str = "rows") -> dict[str, Any]:
         """Return the fitted attributes of the best candidate. ``rows`` names those measured."""

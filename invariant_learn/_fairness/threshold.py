@@ -70,7 +70,19 @@ class FairThresholdClassifier(GapTarget, OnnxExport, ClassifierMixin, Wrapper):
         It is cloned, and fitted once on all rows and once for each fold. Parts of it whose
         ``fit`` takes ``groups`` get them. A ``FrozenEstimator`` is used as it is, and must have
         been trained on other rows, of other people. A `GroupAdapter` is refused.
-    <target>
+    constraint : str, default="demographic_parity"
+        Equal rates of each predicted class over all rows, or among the rows of each true label
+        ("equalized_odds"); or equal recall of ``pos_label`` ("equal_opportunity").
+    max_gap : float, default=0.02
+        The largest allowed difference in rate between two groups; see
+        `invariant_learn.metrics.fairness_gap`. The fit aims one standard error inside it, and
+        no lower than half of it. A warning says if it was not met, or cannot be confirmed.
+    confidence : float, optional
+        Keep a model whose true gap is within ``max_gap`` with this probability. If there is
+        none, a warning says how many rows or people it would take, and the gap is made as small
+        as it can. Rows count as independent unless ``fit`` gets ``people``.
+    pos_label : label, optional
+        The favourable label, for equal opportunity. Labels of 0 and 1 need none.
     cv : int, splitter or iterable of splits, default=5
         The folds for cross-fitting, which must test each row once. Copies of a row share a fold,
         and so do a person's rows if ``fit`` gets ``people``. A splitter by group gets those.

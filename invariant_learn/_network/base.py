@@ -57,7 +57,8 @@ class NetworkEstimator(Saved, TransformerMixin, BaseEstimator):
     """A transformer that holds a `FittedNetwork`. A subclass defines `_fit_steps`, or ``fit``.
 
     It is a dataclass, so that a subclass can add parameters without listing these again.
-    `APMClassifier` documents them.
+    `APMClassifier` documents them. It holds a skorch net and is not one, since ``clone`` would
+    take ``lambda_`` for a fitted attribute of a net, and drop it.
     """
 
     backbone: str | nn.Module = "auto"
@@ -125,13 +126,12 @@ class NetworkEstimator(Saved, TransformerMixin, BaseEstimator):
         -------
         self
         """
-        for jobs in self._fit_steps(X, y, groups, sample_weight):
-            for job in jobs:
-                job.net.train(job.schedule, job.valid)
+        for job in self._fit_steps(X, y, groups, sample_weight):
+            job.net.train(job.schedule, job.valid)
         return self
 
-    def _fit_steps(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Iterator[list[Job]]:
-        """Do all of a fit but the training: yield lists of jobs, for the caller to train.
+    def _fit_steps(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Iterator[Job]:
+        """Do all of a fit but the training: yield that as a job, for the caller to train.
 
         A search trains the jobs of many fits together, as one stack. The estimator changes only
         at the very end, in `_commit`.

@@ -15,7 +15,7 @@ from .._data import targets
 from .._data.tables import as_array
 from .._training.stack import Job
 from .base import PENALTY_CONSTRAINTS, NetworkEstimator
-from .data import Classification, Data
+from .data import Data
 from .export import Exportable
 from .fit import (
     PartialFit,
@@ -25,6 +25,7 @@ from .fit import (
     prepare,
     read_data,
 )
+from .tasks import Classification
 
 
 def check_classes(data: Data, declared: bool = False) -> None:
@@ -86,13 +87,13 @@ class InvariantClassifier(NetworkClassifier):
 
     def _fit_steps(
         self, X: Any, y: Any, groups: Any, sample_weight: Any, piece: PartialFit | None = None
-    ) -> Iterator[list[Job]]:
+    ) -> Iterator[Job]:
         arguments = X, y, groups, sample_weight
         data, earlier = read_data(self, arguments, Classification.read, self.lambda_ != 0, piece)
         check_classes(data, declared=piece is not None)
         method = method_of(self, data, earlier)
         network, job = prepare(self, data, method, earlier, epochs=1 if piece else None)
-        yield [job]
+        yield job
         # One epoch on one piece is too little to judge a collapse by.
         self._commit(checked(network, job, collapse=piece is None))
 
@@ -132,6 +133,6 @@ class InvariantClassifier(NetworkClassifier):
         if classes is not None and self.__sklearn_is_fitted__():
             check_declared(declared, self.classes_)
         piece = PartialFit(all_groups, Classification(declared))
-        for (job,) in self._fit_steps(X, y, groups, sample_weight, piece):
+        for job in self._fit_steps(X, y, groups, sample_weight, piece):
             job.run()
         return self

@@ -55,8 +55,8 @@ class Fingerprints:
         step = float(spread.max() or 1) / 2 ** min(18, max(6, ceil(32 / varying)))
         self = cls(np.empty(0), len(rows), step, ceil(size / 512), 0.0, mean, spread)
         sums = np.concatenate([self._checksums(part) for part in rows.arrays(index)])
-        found, counts = np.unique(sums, return_counts=True)
-        single = found[counts == 1]
+        distinct, counts = np.unique(sums, return_counts=True)
+        single = distinct[counts == 1]
         # Good and Turing's estimate of how often a new row equals one that was seen once.
         chance = 2 * np.count_nonzero(counts == 2) / len(sums)
         return replace(

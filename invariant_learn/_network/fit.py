@@ -1,4 +1,4 @@
-"""A fit in stages, so that a search can train many of them in one stack."""
+"""The steps of a fit that all network estimators share: read the data, prepare a job, check it."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,11 +18,10 @@ from .._training.stack import Job
 from .._training.state import export_state, import_state
 from .._warnings import warn_data, warn_result
 from . import data as data_module
-from .data import Data, ReadTargets, Schema, Task
+from .data import Data, Schema
 from .fingerprints import Fingerprints
 from .network import FittedNetwork, Method, Settings
-
-# --- From checked inputs to a network's coded targets and groups. Nothing is set.
+from .tasks import ReadTargets, Task
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A fitted network: all that a fit leaves behind, as one value."""
+"""Build a net from an estimator's settings, and hold all that a fit leaves behind as one value."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -24,8 +24,6 @@ from ..objectives._apm import TableTooLarge
 from ..objectives._base import Plain, Separate
 from .data import Schema
 from .fingerprints import Fingerprints
-
-# --- Build an untrained net from an estimator's settings and what was learned of the data.
 
 _SMALLER_TABLE = {"conditional": "conditional=False", "perception": "perception='hidden'"}
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from .._data.preprocessing import CLIP, Preprocessor
 from .._data.tables import MISSING
-from .data import Regression
 from .network import FittedNetwork
+from .tasks import Regression
 
 # float32 has seven digits. Beyond this many spreads from zero, fewer than four are left.
 _FAR_FROM_ZERO = 1e3

@@ -18,12 +18,11 @@ from .._training.rows import Rows
 from .._training.stack import Job
 from ..objectives._regression import LOSSES
 from .base import PENALTY_CONSTRAINTS, NetworkEstimator
-from .data import Regression, warn_if_groups_explain_the_target
+from .data import warn_if_groups_explain_the_target
 from .export import Exportable
 from .fit import PartialFit, checked, method_of, prepare, read_data
 from .network import FittedNetwork
-
-# --- Fit a regressor's linear head again, on the features of the averaged weights.
+from .tasks import Regression
 
 _MOST_ROWS, _ROWS_PER_FEATURE = 20_000, 10
 _WORTH_IT = 0.9
@@ -90,14 +89,14 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
 
     def _fit_steps(
         self, X: Any, y: Any, groups: Any, sample_weight: Any, piece: PartialFit | None = None
-    ) -> Iterator[list[Job]]:
+    ) -> Iterator[Job]:
         arguments, read = (X, y, groups, sample_weight), partial(Regression.read, self.loss)
         data, earlier = read_data(self, arguments, read, self.lambda_ != 0, piece)
         if self.lambda_ > 0 and not (piece and earlier):
             warn_if_groups_explain_the_target(data)
         method = method_of(self, data, earlier)
         network, job = prepare(self, data, method, earlier, epochs=1 if piece else None)
-        yield [job]
+        yield job
         network.net.check_finite()
         refit_head(network, job.schedule.rows)
         # One epoch on one piece is too little to judge a collapse by.
@@ -123,7 +122,7 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
         -------
         self
         """
-        for (job,) in self._fit_steps(X, y, groups, sample_weight, PartialFit(all_groups)):
+        for job in self._fit_steps(X, y, groups, sample_weight, PartialFit(all_groups)):
             job.run()
         return self
 

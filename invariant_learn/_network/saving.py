@@ -1,4 +1,7 @@
-"""A fitted network as plain values and arrays."""
+"""Save a fitted network as plain values and arrays, and open those of every format.
+
+The migrations work on plain data alone, so that they do not change when the classes do.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -12,13 +15,10 @@ from .._data.inputs import Columns
 from .._data.preprocessing import Preprocessor
 from .._training.devices import usable_device
 from .._training.state import export_state, import_state
-from .data import Classification, Regression, Schema
+from .data import Schema
 from .fingerprints import Fingerprints
 from .network import FittedNetwork, Method, Settings
-
-# --- Bring a network estimator's state of an earlier format into today's.
-#
-# This works on plain data alone, so that it does not change when the classes do.
+from .tasks import Classification, Regression
 
 
 def to_format3(

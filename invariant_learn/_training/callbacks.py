@@ -1,4 +1,4 @@
-"""What skorch's callbacks need in order to work on our net, and which of them cannot."""
+"""The side of the net that skorch's callbacks see, and the checks of the callbacks themselves."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -90,8 +90,6 @@ class RowsDataset(Dataset):
         return self.rows.take(np.arange(len(self))[None, [position]]).X[0, 0], self.y[position]
 
 
-# --- The side of the net that skorch's callbacks see.
-
 _BETWEEN_EPOCHS = {"on_train_begin", "on_epoch_begin", "on_epoch_end", "on_train_end"}
 
 
@@ -163,6 +161,12 @@ class CallbackHost(NeuralNetClassifier):
             self.notify(
                 "on_batch_begin", batch=(batch.X[0], self._targets(batch)), training=training
             )
+
+    def _show_gradients(self, batch: Batch) -> None:
+        adversary = set(self.module_.players()[1])
+        named = [(name, p) for name, p in self.module_.named_parameters() if p not in adversary]
+        shown = batch.X[0], self._targets(batch)
+        self.notify("on_grad_computed", named_parameters=named, batch=shown, training=True)
 
     def _end_batch(self, batch: Batch, loss: Tensor, logits: Tensor, training: bool) -> None:
         if self.callbacks:

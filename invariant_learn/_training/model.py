@@ -30,14 +30,14 @@ class Model(nn.Module):
     def players(self) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
         """Return the parameters of the encoder's side, frozen ones last, and of the adversary."""
         adversary = self.objective.adversary
-        theirs = [] if adversary is None else list(adversary.parameters())
-        taken = set(theirs)
-        ours = [parameter for parameter in self.parameters() if parameter not in taken]
-        return sorted(ours, key=lambda parameter: not parameter.requires_grad), theirs
+        adversarial = [] if adversary is None else list(adversary.parameters())
+        taken = set(adversarial)
+        own = [parameter for parameter in self.parameters() if parameter not in taken]
+        return sorted(own, key=lambda parameter: not parameter.requires_grad), adversarial
 
 
 def _is_untouched(module: nn.Module) -> bool:
     kind = type(module)
-    ours = kind.__module__.startswith("invariant_learn.") or kind in _PLAIN_PARTS
+    own = kind.__module__.startswith("invariant_learn.") or kind in _PLAIN_PARTS
     hooked = any(value for name, value in vars(module).items() if name.endswith("_hooks"))
-    return ours and not hooked and not any(callable(getattr(kind, n, None)) for n in vars(module))
+    return own and not hooked and not any(callable(getattr(kind, n, None)) for n in vars(module))

@@ -1,5 +1,11 @@
-"""The skorch net: one step and one loop for every method."""
+"""The training loop: one step and one loop for every method, in a skorch net.
 
+`Net.train` runs the epochs, `Net.run_steps` the batches of one, and `Net.train_step` is the
+paper's algorithm. Every tensor has a leading axis of members, so the same step trains one model
+or a stack of them (stack.py).
+"""
+
+import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +20,7 @@ from sklearn.utils import Tags
 from skorch.callbacks import EarlyStopping, PrintLog
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from tqdm.auto import trange
+from tqdm.auto import tqdm
 
 from ..objectives import Batch
 from ..objectives._base import Separate
@@ -66,45 +72,54 @@ class Net(CallbackHost):
             with warnings.catch_warnings():
                 return make_optimizer(self.optimizer, parameters, self.lr, self.module_.stackable)
 
-        ours, theirs = self.module_.players()
+        trained, adversary_parameters = self.module_.players()
         if self.module_.stackable:
-            ours = [parameter for parameter in ours if parameter.requires_grad]
-        self.optimizer_ = make(ours)
+            trained = [parameter for parameter in trained if parameter.requires_grad]
+        self.optimizer_ = make(trained)
         # Not registered with skorch: a schedule or checkpoint concerns optimizer_ alone.
-        self.adversary_optimizers_ = [make(theirs)] if theirs else []
+        self.adversary_optimizers_ = [make(adversary_parameters)] if adversary_parameters else []
         optimizer = self.optimizer_
         # Only a callback can unfreeze a weight, so without one the frozen need no average.
-        weights: list[Tensor] = [p for p in ours if p.requires_grad or self.callbacks]
+        weights: list[Tensor] = [p for p in trained if p.requires_grad or self.callbacks]
         weights = [optimizer.flat] if isinstance(optimizer, FlatRMSprop) else weights
         self.average_ = Average(weights) if self.averaging else None
         return self
 
     def train_step(self, batch: Batch) -> Step:
-        """Train on one batch. Nothing here waits for the device."""
+        """Train on one batch: first the discriminator D, then the encoder E and the head M.
+
+        Nothing here waits for the device, and no shape depends on the data.
+        """
         model = self.module_
         objective, adversary = model.objective, {}
         own_memory = bool(self.callbacks) or not isinstance(self.optimizer_, FlatRMSprop)
-        features = objective.encode(model.encoder, batch)
+        features = objective.encode(model.encoder, batch)  # z = E(x)
+        # D takes kappa steps on -log q_D(a | z). The features are detached, so E stays as it is.
         for optimizer in self.adversary_optimizers_:
             for _ in range(objective.kappa):
                 adversary["adversary_loss"] = objective.adversary_loss(features.detach(), batch)
                 set_gradients(optimizer, adversary["adversary_loss"], own_memory)
                 optimizer.step()
+        # E and M take one step on -log q_M(y | z) + lambda * penalty. Its gradient passes through
+        # D into E, and D is not among this optimizer's parameters.
         logits = model.head(features)
         losses = objective.losses(model, features, logits, batch)
         set_gradients(self.optimizer_, losses["train_loss"], own_memory)
         if self.callbacks:
-            theirs = set(model.players()[1])
-            ours = [(name, p) for name, p in model.named_parameters() if p not in theirs]
-            shown = batch.X[0], self._targets(batch)
-            self.notify("on_grad_computed", named_parameters=ours, batch=shown, training=True)
+            self._show_gradients(batch)
         self.optimizer_.step()
         losses |= adversary
         values = torch.stack([loss.detach() for loss in losses.values()])
         return Step(list(losses), values, logits.detach())
 
     def step_function(self) -> Callable[[Batch], Step]:
-        """Return ``train_step``, to be recorded once and replayed where that is safe."""
+        """Return ``train_step``, to be recorded once and replayed where that is safe.
+
+        A replay runs no Python, so it skips breakpoints. The environment variable
+        ``INVARIANT_LEARN_EAGER=1`` switches it off. The result is the same.
+        """
+        if os.environ.get("INVARIANT_LEARN_EAGER") == "1":
+            return self.train_step
         device = torch.device(self.device)
         flat = isinstance(self.optimizer_, FlatRMSprop)
         if self.callbacks or not flat or not self.module_.built_in:
@@ -141,8 +156,19 @@ class Net(CallbackHost):
             start(self.module_, schedule.rows)
             train = self._dataset(schedule.rows)
             self.notify("on_train_begin", X=train, y=train.y)
+            stream, step = batches([schedule]), self.step_function()
+            datasets = {"dataset_train": train, "dataset_valid": valid and self._dataset(valid)}
+            epochs: Any = range(schedule.epochs)
+            epochs = tqdm(epochs, unit="epoch") if self.progress else epochs
             try:
-                self._run_epochs(schedule, valid)
+                for _ in epochs:
+                    self.notify("on_epoch_begin", **datasets)
+                    means = self.run_steps(step, islice(stream, schedule.steps_per_epoch))
+                    losses = self._epoch_losses(means, valid)
+                    self._record(losses, schedule.steps_per_epoch)
+                    if self.progress:
+                        epochs.set_postfix(losses, refresh=False)
+                    self.notify("on_epoch_end", **datasets)
             except KeyboardInterrupt:
                 # skorch's callbacks stop training by raising what Ctrl-C raises.
                 stoppers = [c for _, c in self.callbacks_ if isinstance(c, EarlyStopping)]
@@ -163,25 +189,12 @@ class Net(CallbackHost):
             f"{self.suspects}, or scale X (preprocess=True)."
         )
 
-    def _run_epochs(self, schedule: Schedule, valid: Rows | None) -> None:
-        stream, step = batches([schedule]), self.step_function()
-        datasets = {
-            "dataset_train": self._dataset(schedule.rows),
-            "dataset_valid": None if valid is None else self._dataset(valid),
-        }
-        epochs = trange(schedule.epochs, unit="epoch") if self.progress else range(schedule.epochs)
-        for _ in epochs:
-            self.notify("on_epoch_begin", **datasets)
-            means = self.run_steps(step, islice(stream, schedule.steps_per_epoch))
-            losses = {name: mean.item() for name, mean in means.items()}
-            if not np.isfinite(list(losses.values())).all():
-                raise self._diverged()
-            if valid is not None:
-                losses |= self._validate(valid)
-            self._record(losses, schedule.steps_per_epoch)
-            if not isinstance(epochs, range):
-                epochs.set_postfix(losses, refresh=False)
-            self.notify("on_epoch_end", **datasets)
+    def _epoch_losses(self, means: dict[str, Tensor], valid: Rows | None) -> dict[str, float]:
+        """Return an epoch's row of the history, or raise if training has diverged."""
+        losses = {name: mean.item() for name, mean in means.items()}
+        if not np.isfinite(list(losses.values())).all():
+            raise self._diverged()
+        return losses if valid is None else losses | self._validate(valid)
 
     @torch.no_grad()
     def _validate(self, rows: Rows) -> dict[str, float]:
@@ -214,9 +227,6 @@ def start(model: Model, rows: Rows) -> None:
     """Show the objective all training rows."""
     objective, chunks = model.eval().objective, _Encoded(model, rows)
     objective.start(chunks if isinstance(objective, Separate) else iter(chunks))
-
-
-# --- The net as a regressor, for the callbacks that score it.
 
 
 class RegressionNet(Net):

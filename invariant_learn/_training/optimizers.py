@@ -1,4 +1,4 @@
-"""The optimizers behind the ``optimizer`` parameter."""
+"""The optimizers behind the ``optimizer`` parameter, and the running average of the weights."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -128,8 +128,6 @@ def set_gradients(optimizer: Optimizer, loss: Tensor, own_memory: bool) -> None:
         dense = gradient.to_dense() if gradient.is_sparse else gradient
         parameter.grad = torch.empty_like(parameter).copy_(dense) if own_memory else dense
 
-
-# --- A running average of the weights over the last part of training.
 
 _HORIZON = 9
 

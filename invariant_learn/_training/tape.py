@@ -2,6 +2,7 @@
 
 A step of a small network spends most of its time in Python, autograd, views and allocation.
 A replay calls only the kernels, into the tensors of the recorded step, with the same results.
+Set the environment variable ``INVARIANT_LEARN_EAGER=1`` to run every step in Python instead.
 """
 
 from collections import defaultdict
@@ -14,8 +15,6 @@ from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..objectives import Batch
-
-# --- Let a recorded step's temporaries share memory, so that more of it stays in the cache.
 
 
 class Use(NamedTuple):
@@ -44,6 +43,7 @@ def _overwritable(use: Use, output: Tensor) -> list[int]:
 def share_memory(uses: list[Use], keep: list[Tensor]) -> None:
     """Point each output at the memory of a temporary that no later kernel reads.
 
+    More of the step then stays in the cache.
     Tensors that existed before the step, and those in ``keep``, stay where they are.
     """
     last_use = {address(t): i for i, use in enumerate(uses) for t in use.inputs + use.outputs}
@@ -181,8 +181,6 @@ class TapedStep(Generic[Result]):
                 call()
         return self.result
 
-
-# --- Replay a training step as a CUDA graph.
 
 _WARM_UP_STEPS = 3
 

@@ -1,4 +1,8 @@
-"""Turn the ``backbone`` parameter into an encoder with a member axis."""
+"""The encoders E, and the layers that they are made of.
+
+Every tensor has a leading axis of members, as (members, batch, features), so that many models can
+train as one stack. A single model is a stack of one.
+"""
 
 import copy
 from collections.abc import Sequence
@@ -9,8 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from ._convolutional import SensorCNN, small_image_cnn
-
-# --- Layers with a leading member axis: tensors are (members, batch, features).
 
 
 class StackedLinear(nn.Module):

@@ -24,8 +24,6 @@ from .._version import __version__
 from .._warnings import warn_result
 from ._members import Outcome, Pair, SearchSpec
 
-# --- A hash of everything that a score depends on, code included, or a refusal to give one.
-
 _INSTALLED = (
     str(Path(__file__).parents[1]) + os.sep,
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),

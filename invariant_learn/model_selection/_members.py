@@ -2,8 +2,7 @@
 
 import inspect
 import traceback
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
@@ -19,13 +18,11 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from .._base.routing import call, group_columns, steps_of, takes, through
 from .._base.sklearn_api import is_default_scorer, knowing_classes, scorer_takes_weights, take_rows
 from .._data.inputs import without
-from .._network.folds import fitting
+from .._network.scheduler import StagedFit, fit_steps, fit_together
 from .._probe.matrix import label_matrix
 from .._probe.report import LABEL, RAW
-from .._training.stack import Job, Paused, train_stack
+from .._training.stack import Paused
 from ..metrics import InvarianceScorer, invariance_score
-
-# --- A search's scorers, and how each is called.
 
 _PREDICTIONS = (
     "predict",
@@ -72,9 +69,9 @@ def score(
     # A scorer of scikit-learn's needs routing for groups, and a Pipeline none for plain weights.
     routing = {"enable_metadata_routing": wants_groups} if given else {}
     with config_context(**routing):
-        found = knowing_classes(scorer, model)(model, X, y, **given)
+        result = knowing_classes(scorer, model)(model, X, y, **given)
     return {
-        k: float(v) for k, v in (found if isinstance(found, Mapping) else {name: found}).items()
+        k: float(v) for k, v in (result if isinstance(result, Mapping) else {name: result}).items()
     }
 
 
@@ -108,9 +105,9 @@ class WithGroups:
         return cls(model, groups) if needed and groups is not None else model
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self._model, name)
+        result = getattr(self._model, name)
         if name not in _PREDICTIONS:
-            return found
+            return result
         method: Any = partial(self._call, name)
         method.__name__ = name  # scikit-learn's scorers go by it
         return method
@@ -171,89 +168,40 @@ class Outcome:
     paused: Paused | None = None  # if it was scored before the end of its training
 
 
-class _Member:
-    """One model on its way through fitting. ``job`` is what it waits to have trained."""
-
-    def __init__(self, spec: SearchSpec, pair: Pair) -> None:
-        self.spec, self.outcome, self.split = spec, Outcome(pair), spec.splits[pair[1]]
-        self.model = spec.model(pair[0])
-        X, y, groups, weight = spec.rows(self.split.train)
-        people = None if spec.people is None else spec.people[self.split.train]
-        metadata = {"groups": groups, "sample_weight": weight, "people": people}
-        self.stages = fitting(self.model, X, y, metadata)
-        self.job: Job | None = None
-
-    def advance(self) -> None:
-        self.job = None
-        with _guarded([self], "fit_time"):
-            self.job = next(self.stages, None)
-        if self.job is None and self.outcome.error is None:
-            self.outcome.fitted = True
-            self._score()
-
-    def _score(self) -> None:
-        for name, scorer in self.spec.scorers.items():
-            with _guarded([self], "score_time"):
-                probing = isinstance(scorer, InvarianceScorer)
-                parts = {"test": self.split.probe if probing else self.split.test}
-                if self.spec.train_score:
-                    parts["train"] = self.split.train
-                for part, index in parts.items():
-                    found = score(name, scorer, self.model, *self.spec.rows(index))
-                    self.outcome.values |= {f"{part}_{key}": v for key, v in found.items()}
-
-
-@contextmanager
-def _guarded(members: Sequence[_Member], clock: str) -> Iterator[None]:
-    """Share the block's time among the members, and charge an error in it to them."""
-    start = perf_counter()
-    try:
-        yield
-    except Exception:
-        if members[0].spec.raise_errors:
-            raise
-        for member in members:
-            member.outcome.error = traceback.format_exc()
-    for member in members:
-        member.outcome.values[clock] += (perf_counter() - start) / len(members)
-
-
 def evaluate(spec: SearchSpec, pairs: dict[Pair, Paused | None], share: float) -> list[Outcome]:
-    """Fit and score the pairs, never holding more members than the memory budget allows.
+    """Fit and score the pairs, in stacks where they allow it.
 
     Each goes on from where it was paused, if it was, up to a ``share`` of its training.
     """
-    outcomes, waiting, held = [], list[_Member](), 0
-    for pair, paused in pairs.items():
-        member = _Member(spec, pair)
-        member.outcome.paused = paused
-        outcomes.append(member.outcome)
-        member.advance()
-        if member.job is None:
-            continue
-        needed = member.job.bytes_needed()
-        if held + needed > spec.memory_budget:
-            _train(waiting, share)
-            waiting, held = [], 0
-        waiting.append(member)
-        held += needed
-    _train(waiting, share)
-    return outcomes
+    fits = (_staged_fit(spec, pair, paused) for pair, paused in pairs.items())
+    ended = fit_together(fits, spec.memory_budget, share, spec.raise_errors)
+    outcomes = {staged.label: _scored(spec, staged) for staged in ended}
+    return [outcomes[pair] for pair in pairs]
 
 
-def _train(members: list[_Member], share: float) -> None:
-    while members := [member for member in members if member.job is not None]:
-        stacks: dict[Hashable, list[tuple[_Member, Job]]] = {}
-        for member in members:
-            assert member.job is not None
-            key = member.job.stack_key(), member.outcome.paused and member.outcome.paused.steps
-            stacks.setdefault(key, []).append((member, member.job))
-        for stack in stacks.values():
-            together, jobs = zip(*stack, strict=True)
-            states, paused = {}, [m.outcome.paused for m in together if m.outcome.paused]
-            with _guarded(together, "fit_time"):
-                states = train_stack(jobs, share, paused)
-            for position, member in enumerate(together):
-                member.job, member.outcome.paused = None, states.get(position)
-                if member.outcome.error is None:
-                    member.advance()
+def _staged_fit(spec: SearchSpec, pair: Pair, paused: Paused | None) -> StagedFit:
+    model, train = spec.model(pair[0]), spec.splits[pair[1]].train
+    X, y, groups, weight = spec.rows(train)
+    people = None if spec.people is None else spec.people[train]
+    metadata = {"groups": groups, "sample_weight": weight, "people": people}
+    return StagedFit(model, fit_steps(model, X, y, metadata), pair, paused)
+
+
+def _scored(spec: SearchSpec, staged: StagedFit) -> Outcome:
+    """Return the scores of a fit that has ended. One scorer's error does not stop the others."""
+    split, start, fitted = spec.splits[staged.label[1]], perf_counter(), staged.error is None
+    outcome = Outcome(staged.label, error=staged.error, fitted=fitted, paused=staged.paused)
+    for name, scorer in spec.scorers.items() if fitted else ():
+        parts = {"test": split.probe if isinstance(scorer, InvarianceScorer) else split.test}
+        if spec.train_score:
+            parts["train"] = split.train
+        try:
+            for part, index in parts.items():
+                scores = score(name, scorer, staged.model, *spec.rows(index))
+                outcome.values |= {f"{part}_{key}": value for key, value in scores.items()}
+        except Exception:
+            if spec.raise_errors:
+                raise
+            outcome.error = traceback.format_exc()
+    outcome.values |= {"fit_time": staged.seconds, "score_time": perf_counter() - start}
+    return outcome

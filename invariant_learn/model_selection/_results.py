@@ -30,8 +30,8 @@ def report_failures(outcomes: dict[Pair, Outcome]) -> None:
 
 def metric_names(spec: SearchSpec, outcomes: dict[Pair, Outcome]) -> list[str]:
     """Return the scorers' names, with a callable that gave a dict replaced by its keys."""
-    found = (name for outcome in outcomes.values() for name in outcome.values)
-    scored = dict.fromkeys(name[5:] for name in found if name.startswith("test_"))
+    names = (name for outcome in outcomes.values() for name in outcome.values)
+    scored = dict.fromkeys(name[5:] for name in names if name.startswith("test_"))
     keys = [name for name in scored if name not in spec.scorers]
     return [
         *dict.fromkeys(
@@ -44,10 +44,10 @@ def table(
     spec: SearchSpec, outcomes: dict[Pair, Outcome], name: str, error_score: Any
 ) -> np.ndarray:
     """Return one figure as (candidates, splits). It is NaN where a race never ran the pair."""
-    found = np.full((len(spec.candidates), len(spec.splits)), np.nan)
+    figures = np.full((len(spec.candidates), len(spec.splits)), np.nan)
     for pair, outcome in outcomes.items():
-        found[pair] = outcome.values.get(name, np.nan if error_score == "raise" else error_score)
-    return found
+        figures[pair] = outcome.values.get(name, np.nan if error_score == "raise" else error_score)
+    return figures
 
 
 def tabulate(
@@ -132,8 +132,6 @@ def least_leak(means: np.ndarray, invariance: np.ndarray, tolerance: float) -> i
     return best(np.where(eligible == eligible[best(eligible)], means, np.nan))
 
 
-# --- What ``refit`` means: the metric, the choice, and who a race may drop.
-
 NAMED = ("largest_lambda", "least_leak")
 
 
@@ -172,23 +170,25 @@ def make_rule(refit: Any, tolerance: float, spec: SearchSpec, names: list[str]) 
         assert invariance is not None
         return RefitRule(
             [metric, invariance],
-            lambda found: least_leak(found[mean], found[f"mean_test_{invariance}"], tolerance),
+            lambda results: least_leak(
+                results[mean], results[f"mean_test_{invariance}"], tolerance
+            ),
             _race.not_least_leak(metric, invariance, tolerance),
         )
     if refit != "largest_lambda":
         return RefitRule(
-            [metric], lambda found: best(found[mean]), _race.behind_in(metric, tolerance)
+            [metric], lambda results: best(results[mean]), _race.behind_in(metric, tolerance)
         )
     lambdas = [[e.lambda_ for e in within(model) if hasattr(e, "lambda_")] for model in models]
-    if n_splits < 2 or any(len(found) != 1 or isinstance(found[0], str) for found in lambdas):
+    if n_splits < 2 or any(len(own) != 1 or isinstance(own[0], str) for own in lambdas):
         raise ValueError(
             "refit='largest_lambda' needs at least two splits and exactly one step with a "
             "numeric lambda_. Use refit='least_leak' or a callable."
         )
     return RefitRule(
         [metric],
-        lambda found: largest_lambda(
-            np.column_stack([found[f"split{s}_test_{metric}"] for s in range(n_splits)]),
+        lambda results: largest_lambda(
+            np.column_stack([results[f"split{s}_test_{metric}"] for s in range(n_splits)]),
             np.ravel(lambdas),
         ),
         _race.not_largest_lambda(metric),

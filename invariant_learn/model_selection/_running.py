@@ -22,8 +22,6 @@ from ._checkpoint import Checkpoint
 from ._members import Outcome, Pair, SearchSpec, evaluate
 from ._results import RefitRule
 
-# --- Share the pairs out as tasks, and run them through joblib.
-
 # A CPU is fastest while a stack's tensors stay in its cache; a GPU would take many more.
 # But scores are reported and kept only when a task ends, so its size is what a kill can lose.
 _CPU_MEMBERS, _CUDA_MEMBERS = 12, 64
@@ -103,7 +101,7 @@ class Dispatcher:
                     raise
 
 
-# --- A race's qualifying heat: train every network for a while, and let the best go on from there.
+# Successive halving: train every network for a while, and let the best go on from there.
 
 SHARE = 0.2  # of each candidate's steps
 # Splits, and the share of all candidates that go on. Three people alone can favour a poor one.
@@ -111,7 +109,7 @@ STAGES = ((3, 1 / 4), (10, 1 / 8))
 _FEWEST_CANDIDATES, _FEWEST_EPOCHS = 6, 20
 
 
-def has_heat(spec: SearchSpec) -> bool:
+def can_halve(spec: SearchSpec) -> bool:
     """Say whether there are many candidates, each with one long training that a stack can pause."""
 
     def pauses(model: Any) -> bool:
@@ -126,7 +124,7 @@ def has_heat(spec: SearchSpec) -> bool:
 
 
 def qualified(scores: np.ndarray, places: int) -> np.ndarray:
-    """Return the best candidates of (candidates, splits), and all that the heat cannot judge."""
+    """Return the best candidates of (candidates, splits), and all that their early scores cannot judge."""
     means = scores[:, np.isfinite(scores).any(0)].sum(1)
     judged = np.sort(means[np.isfinite(means)])[::-1]
     last = judged[:places].min(initial=np.inf)
@@ -143,7 +141,7 @@ class Runner:
         self.spec, self.bar, self.shape = spec, bar, (len(spec.candidates), len(spec.splits))
         self.kept, self.dispatcher = Checkpoint.if_safe(checkpoint, spec), Dispatcher(spec, n_jobs)
         self.outcomes: Outcomes = {}
-        self.heat: Outcomes = {}
+        self.partial: Outcomes = {}
 
     def grid(self) -> None:
         self._score(np.ndindex(self.shape), self.outcomes)
@@ -151,7 +149,7 @@ class Runner:
     def race(
         self, rule_for: Callable[[Outcomes], RefitRule], error_score: Any, for_best: bool
     ) -> None:
-        """Run rounds. Only a race ``for_best`` score has a heat: a leak shows late in training."""
+        """Run rounds. Only a race ``for_best`` score starts with successive halving."""
 
         def tables(outcomes: Outcomes = self.outcomes) -> dict[str, np.ndarray]:
             failure = np.nan if error_score == "raise" or np.isnan(error_score) else -np.inf
@@ -162,27 +160,27 @@ class Runner:
             return rule_for(self.outcomes).verdict(standings)
 
         starters = np.arange(self.shape[0])
-        for count, share in STAGES if for_best and has_heat(self.spec) else ():
+        for count, share in STAGES if for_best and can_halve(self.spec) else ():
             if len(starters) > (places := max(ceil(share * self.shape[0]), 2)):
                 splits = _race.first_splits(self.shape[1], count).tolist()
                 pairs = product(starters.tolist(), splits)
-                self._score([pair for pair in pairs if pair not in self.heat], self.heat)
-                (scores,) = tables(self.heat).values()
+                self._score([pair for pair in pairs if pair not in self.partial], self.partial)
+                (scores,) = tables(self.partial).values()
                 starters = starters[qualified(scores[starters], places)]
         for batch in _race.rounds(*self.shape, verdict, tables, starters):
             self._score(batch, self.outcomes)
 
     def _score(self, pairs: Iterable[Any], outcomes: Outcomes) -> None:
-        share, left = SHARE if outcomes is self.heat else 1, {}
+        share, left = SHARE if outcomes is self.partial else 1, {}
         for pair in pairs:
             if done := self.kept and self.kept.load(pair, share):
                 outcomes[pair] = done
             else:
-                left[pair] = self.heat[pair].paused if pair in self.heat else None
+                left[pair] = self.partial[pair].paused if pair in self.partial else None
         self.bar.total += len(left)
         for outcome in self.dispatcher.run(left, share):
-            if outcome.pair in self.heat:
-                outcome.values["fit_time"] += self.heat[outcome.pair].values["fit_time"]
+            if outcome.pair in self.partial:
+                outcome.values["fit_time"] += self.partial[outcome.pair].values["fit_time"]
             if self.kept:
                 self.kept.store(outcome, share)
             outcomes[outcome.pair] = outcome

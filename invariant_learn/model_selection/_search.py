@@ -57,8 +57,6 @@ from ._members import (
 )
 from ._results import NAMED, RefitRule, make_rule
 
-# --- A search's inputs, and the rows that each of its splits trains, tests and probes on.
-
 
 def search_inputs(
     estimator: Any, X: Any, y: Any, groups: Any, split_groups: Any, sample_weight: Any, people: Any
@@ -336,19 +334,19 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         results = _results.tabulate(spec, outcomes, self.error_score, raced)
 
         rule = rule_for(outcomes)
-        found = {"cv_results_": results, "n_splits_": len(spec.splits)}
-        found["_metrics"] = {"score": rule.metrics[0], "invariance": invariance}
+        fitted = {"cv_results_": results, "n_splits_": len(spec.splits)}
+        fitted["_metrics"] = {"score": rule.metrics[0], "invariance": invariance}
         if invariance:
-            found["invariance_baselines_"] = baselines(spec, scorers[invariance], continuous)
+            fitted["invariance_baselines_"] = baselines(spec, scorers[invariance], continuous)
         if self.refit is not False or len(_results.metric_names(spec, outcomes)) == 1:
             index = rule.choose(results)
-            found |= {"best_index_": index, "best_params_": spec.candidates[index]}
-            found["best_score_"] = results[f"mean_test_{rule.metrics[0]}"][index]
+            fitted |= {"best_index_": index, "best_params_": spec.candidates[index]}
+            fitted["best_score_"] = results[f"mean_test_{rule.metrics[0]}"][index]
         if self.refit is not False:
             start, model = perf_counter(), spec.model(index)
             routing.fit(model, X, y, {"groups": groups, "sample_weight": weight, "people": people})
-            found |= {"best_estimator_": model, "refit_time_": perf_counter() - start}
-        commit(self, **found)
+            fitted |= {"best_estimator_": model, "refit_time_": perf_counter() - start}
+        commit(self, **fitted)
         return self
 
     def _scorers(self) -> dict[str, Any]:
@@ -373,8 +371,8 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self, "best_estimator_")
         metric, scorers = self._metrics["score"], self._scorers()
         scorer = scorers[metric if metric in scorers else "score"]
-        found = score(metric, scorer, self.best_estimator_, X, y, groups, sample_weight)
-        return found[metric]
+        fitted = score(metric, scorer, self.best_estimator_, X, y, groups, sample_weight)
+        return fitted[metric]
 
     @property
     def multimetric_(self) -> bool:

@@ -1,4 +1,4 @@
-"""What the training step asks of a method."""
+"""What the training step asks of a method, and the objectives that hold no method of their own."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -133,6 +133,7 @@ class Objective(nn.Module):
     def adversary_loss(self, features: Tensor, batch: Batch) -> Tensor:
         """Return the loss that the adversary minimises."""
         assert self.adversary is not None
+        # -log q_D(a | z)
         return cross_entropy(self.adversary(features), batch.groups, batch.weight)
 
     def penalty(self, features: Tensor, batch: Batch) -> Tensor:
@@ -146,7 +147,7 @@ class Objective(nn.Module):
         return self._combine(self._label_loss(logits, batch), self.penalty(features, batch))
 
     def _combine(self, label: Tensor, penalty: Tensor) -> dict[str, Tensor]:
-        total = torch.addcmul(label, self.lambda_, penalty)
+        total = torch.addcmul(label, self.lambda_, penalty)  # label loss + lambda * penalty
         return {"train_loss": total, "label_loss": label, "penalty": penalty}
 
     def validation_loss(self, network: Any, logits: Tensor, batch: Batch) -> Tensor:
@@ -158,9 +159,6 @@ class Plain(Objective):
     """No penalty: what every method is at ``lambda_=0``."""
 
     stackable = True
-
-
-# --- Several attributes, each removed by an objective of its own.
 
 
 class Separate(Objective):

@@ -1,4 +1,7 @@
-"""Cross-gradient training (Shankar et al. 2018)."""
+"""The methods that APM is compared with: AFL, RevGrad, CORAL and CrossGrad.
+
+z = E(x) are a row's features, a is its group, and q_D is the discriminator's softmax.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +12,9 @@ from torch import Tensor, nn
 from ..backbones._encoders import StackedLinear, StackedMLP
 from ._base import Batch, Objective, Setup, cross_entropy
 
-# --- Adversarial feature learning (Xie et al. 2017).
-
 
 class AFL(Objective):
-    """Maximise the discriminator's loss. The penalty has no lower bound."""
+    """Adversarial feature learning (Xie et al. 2017): maximise the discriminator's loss."""
 
     stackable = True
 
@@ -23,14 +24,12 @@ class AFL(Objective):
         self.adversary = StackedMLP([setup.n_features, *hidden, setup.n_groups], setup.generator)
 
     def penalty(self, features: Tensor, batch: Batch) -> Tensor:
+        # log q_D(a | z), which has no lower bound
         return -self.adversary_loss(features, batch)
 
 
-# --- Gradient reversal (Ganin et al. 2016).
-
-
 class RevGrad(Objective):
-    """AFL's game in one backward pass and one simultaneous update."""
+    """Gradient reversal (Ganin et al. 2016): AFL's game in one simultaneous update."""
 
     stackable = True
 
@@ -42,7 +41,7 @@ class RevGrad(Objective):
     def losses(
         self, network: Any, features: Tensor, logits: Tensor, batch: Batch
     ) -> dict[str, Tensor]:
-        # Equal to the features, with the gradient multiplied by minus lambda.
+        # loss = -log q_M(y | z) - log q_D(a | R(z)), where R(z) = z and dR/dz = -lambda
         fixed = features.detach()
         reversed_ = fixed - self.lambda_[:, None, None] * (features - fixed)
         group = cross_entropy(self.discriminator(reversed_), batch.groups, batch.weight)
@@ -55,11 +54,8 @@ class RevGrad(Objective):
         }
 
 
-# --- Deep CORAL (Sun and Saenko 2016), between all pairs of groups.
-
-
 class CORAL(Objective):
-    """Match the feature means and covariances of the groups in the batch.
+    """Deep CORAL (Sun and Saenko 2016): match the means and covariances of the batch's groups.
 
     The penalty is the mean squared difference of the means' entries plus that of the
     covariances' entries, averaged over pairs of groups. It is worked out from products
@@ -69,6 +65,7 @@ class CORAL(Objective):
     stackable = True
 
     def penalty(self, features: Tensor, batch: Batch) -> Tensor:
+        # mean over pairs of groups (i, j) of |mean_i - mean_j|^2 / d + |cov_i - cov_j|^2 / d^2
         same = (batch.groups[:, :, None] == batch.groups[:, None, :]).to(features.dtype)
         part = batch.weight / (same * batch.weight[:, None]).sum(2)
         # Differences ignore a common shift, and products of centred rows lose fewer digits.
@@ -89,7 +86,13 @@ def _pair_mean(products: Tensor, same: Tensor, part: Tensor) -> Tensor:
 
 
 class CrossGrad(Objective):
-    """Train a label network and a group network, each on inputs that confuse the other."""
+    """Cross-gradient training (Shankar et al. 2018), of a label network and a group network.
+
+    With L_y and L_a their losses, each also trains on inputs that confuse the other:
+
+        label network: (1 - alpha) * L_y(x) + lambda * alpha * L_y(x + epsilon * dL_a/dx)
+        group network: (1 - alpha) * L_a(x) + alpha * L_a(x + epsilon * dL_y/dx)
+    """
 
     stackable = True
     alpha: Tensor

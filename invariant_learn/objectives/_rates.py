@@ -43,7 +43,9 @@ class RateMatching(Objective):
         soft = logits.mT.softmax(1)
         hard = torch.zeros_like(soft).scatter_(1, logits.argmax(2)[:, None], 1.0)
         stratum, cell = (codes[:, None] for codes in self.rates.locate(batch))
-        own = self.rates.update(hard, batch)[0] + self.offsets.gather(2, cell.expand_as(hard))
+        cells = cell.expand_as(hard)
+        own = self.rates.table.gather(2, cells) + self.offsets.gather(2, cells)
+        self.rates.update(hard, batch)
         weight = batch.weight[:, None]
         strata = stratum.expand_as(own)
         sums = own.new_zeros(*own.shape[:2], self.n_classes).scatter_add_(2, strata, own * weight)

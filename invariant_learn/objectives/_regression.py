@@ -42,6 +42,7 @@ class Fading(Objective):
     def losses(
         self, network: Any, features: Tensor, logits: Tensor, batch: Any
     ) -> dict[str, Tensor]:
+        # loss = label loss + lambda * min(1, var(prediction) / var(y)) * penalty
         with torch.no_grad():
             kept = _variance(logits, batch.weight) / (
                 _variance(batch.target.clamp(-4, 4), batch.weight) + 1e-8

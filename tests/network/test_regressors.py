@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import invariant_learn as il
-from invariant_learn._network.data import Regression
+from invariant_learn._network.tasks import Regression
 from invariant_learn.model_selection import _members
 from invariant_learn.objectives import Objective, RegressionBatch
 from invariant_learn.objectives._regression import FadingAFL, RegressionLoss

@@ -27,6 +27,7 @@ from invariant_learn._training.stack import _stacks_rightly, train_stack
 from invariant_learn._training.tape import TapedStep
 from invariant_learn.callbacks import LeakMonitor
 from invariant_learn.objectives import Objective
+from invariant_learn.objectives._apm import APM
 
 from ..helpers import ESTIMATORS, METHODS, python, small, table
 
@@ -375,3 +376,15 @@ def test_importing_and_fitting_change_nothing_global():
         assert not changed, changed
         print("same")
     """)
+
+
+def test_the_eager_switch_runs_the_loss_at_every_step_with_the_same_result(monkeypatch):
+    X, y, groups = table()
+    calls, penalty = [], APM.penalty
+    monkeypatch.setattr(APM, "penalty", lambda *given: calls.append(1) or penalty(*given))
+    replayed = small().fit(X, y, groups=groups)
+    assert len(calls) == 2
+    monkeypatch.setenv("INVARIANT_LEARN_EAGER", "1")
+    eager = small().fit(X, y, groups=groups)
+    assert len(calls) - 2 == sum(eager.history_[:, "train_batch_count"]) == 40
+    np.testing.assert_array_equal(eager.transform(X), replayed.transform(X))
