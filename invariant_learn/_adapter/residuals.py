@@ -198,7 +198,7 @@ class ResidualModel:
         unadapted = self.widths.unadapted
         if confidence > unadapted.max_confidence:
             warn_result(
-                f"The people in fit support a confidence of {unadapted.most_confidence:.4g}, not "
+                f"The people in fit support a confidence of {unadapted.max_confidence:.4g}, not "
                 f"{confidence:g}, so this interval may be too narrow. Ask for less, or fit on "
                 f"{confidence / (1 - confidence) / unadapted.n_effective:.1f} times as many people."
             )

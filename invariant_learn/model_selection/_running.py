@@ -124,7 +124,7 @@ def can_halve(spec: SearchSpec) -> bool:
 
 
 def qualified(scores: np.ndarray, places: int) -> np.ndarray:
-    """Return the best candidates of (candidates, splits), and all that their early scores cannot judge."""
+    """Return the best candidates of (candidates, splits), and all that have no score."""
     means = scores[:, np.isfinite(scores).any(0)].sum(1)
     judged = np.sort(means[np.isfinite(means)])[::-1]
     last = judged[:places].min(initial=np.inf)

@@ -218,8 +218,8 @@ def test_a_race_resumes_with_the_same_verdicts(tmp_path, monkeypatch):
     levels = [0.5, 0.9, 0.899]
     first = race(levels, checkpoint=tmp_path).cv_results_
     sorted(tmp_path.iterdir())[0].unlink()
-    started, member = [], _members._Member
-    monkeypatch.setattr(_members, "_Member", lambda *given: started.append(1) or member(*given))
+    started, member = [], _members._staged_fit
+    monkeypatch.setattr(_members, "_staged_fit", lambda *given: started.append(1) or member(*given))
     again = race(levels, checkpoint=tmp_path).cv_results_
     assert len(started) == 1
     for key in ("n_splits_scored", "mean_test_score", "rank_test_score"):

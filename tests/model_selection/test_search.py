@@ -19,6 +19,7 @@ from torch import nn
 
 import invariant_learn as il
 from invariant_learn import InvariantSearchCV
+from invariant_learn._network import scheduler
 from invariant_learn.metrics import InvarianceScorer
 from invariant_learn.model_selection import _members, _results
 
@@ -44,9 +45,9 @@ def scores(fitted):
 
 @pytest.fixture
 def stacks(monkeypatch):
-    sizes, train = [], _members.train_stack
+    sizes, train = [], scheduler.train_stack
     monkeypatch.setattr(
-        _members, "train_stack", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
+        scheduler, "train_stack", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
     )
     return sizes
 
@@ -230,9 +231,9 @@ def test_a_killed_search_resumes_and_repeats_no_finished_fit(tmp_path, monkeypat
             time.sleep(0.005)
         process.kill()
     monkeypatch.setattr(il, "imported_later", time, raising=False)  # as plotting may be
-    finished, started, member = len(list(tmp_path.glob("*.json"))), [], _members._Member
+    finished, started, member = len(list(tmp_path.glob("*.json"))), [], _members._staged_fit
     assert finished >= 2
-    monkeypatch.setattr(_members, "_Member", lambda *given: started.append(1) or member(*given))
+    monkeypatch.setattr(_members, "_staged_fit", lambda *given: started.append(1) or member(*given))
     resumed = resumable(tmp_path).fit(X, y, groups)
     assert len(started) == 8 - finished
     assert_array_equal(scores(resumed), scores(resumable(None).fit(X, y, groups)))

@@ -25,7 +25,7 @@ from sklearn.utils.estimator_checks import (
 
 import invariant_learn as il
 from invariant_learn._data.tables import as_table, take
-from invariant_learn._fairness import network as fair_search
+from invariant_learn._fairness import penalty_search as fair_search
 from invariant_learn.objectives._rates import RateMatching
 
 from ..helpers import ESTIMATORS, METHODS, REGRESSORS, small
@@ -196,7 +196,8 @@ def test_every_parameter_is_checked_and_documented(estimator_class):
     for other in il.APMClassifier, il.APMRegressor:  # the others list only what differs from these
         if "are those of" in documentation and f"`{other.__name__}`" in documentation:
             documentation += other.__doc__
-    assert [name for name in names if f"\n    {name} : " not in documentation] == []
+    listed = re.findall(r"^    ([\w, ]+?)(?: : .*)?$", documentation, re.MULTILINE)
+    assert set(names) - set(", ".join(listed).split(", ")) == set()
     for name in set(names) - {"class_weight"}:
         with pytest.raises(ValueError, match=f"'{name}' parameter of {estimator_class.__name__}"):
             estimator_class(**{name: object()}).fit([[0], [1]], [0, 1], groups=[0, 1])

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
 
 from invariant_learn import FairThresholdClassifier
-from invariant_learn._network import folds
+from invariant_learn._network import folds, scheduler
 
 from ..helpers import small, table
 
@@ -20,8 +20,10 @@ def fitted(inner, **settings):
 
 
 def test_stacked_folds_are_those_fitted_one_by_one(monkeypatch):
-    sizes, train = [], folds.train_stack
-    monkeypatch.setattr(folds, "train_stack", lambda jobs: (sizes.append(len(jobs)), train(jobs)))
+    sizes, train = [], scheduler.train_stack
+    monkeypatch.setattr(
+        scheduler, "train_stack", lambda jobs: (sizes.append(len(jobs)), train(jobs))
+    )
     stacked = fitted(small(max_epochs=3))
     assert sizes == [3]
     monkeypatch.setattr(folds, "_stacks", lambda recipe: False)

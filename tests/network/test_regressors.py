@@ -15,8 +15,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import invariant_learn as il
+from invariant_learn._network import scheduler
 from invariant_learn._network.tasks import Regression
-from invariant_learn.model_selection import _members
 from invariant_learn.objectives import Objective, RegressionBatch
 from invariant_learn.objectives._regression import FadingAFL, RegressionLoss
 
@@ -148,9 +148,9 @@ def test_partial_fit_on_the_whole_data_is_one_epoch_of_fit():
 
 
 def test_the_stacked_search_is_grid_search(monkeypatch):
-    sizes, train = [], _members.train_stack
+    sizes, train = [], scheduler.train_stack
     monkeypatch.setattr(
-        _members, "train_stack", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
+        scheduler, "train_stack", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
     )
     model = make_pipeline(StandardScaler(), small(il.APMRegressor, max_epochs=2))
     grid = {"apmregressor__lambda_": [0.1, 1], "apmregressor__loss": ["huber", "squared_error"]}
@@ -183,7 +183,7 @@ def test_a_users_objective_gets_strata_and_scaled_targets():
 @pytest.mark.parametrize("loss", ["squared_error", "huber", "absolute_error"])
 def test_a_head_that_does_not_match_the_averaged_features_is_fitted_again(loss):
     model = small(il.APMRegressor, loss=loss)
-    for (job,) in model._fit_steps(X, np.column_stack([y, -y]), groups, None):
+    for job in model._fit_steps(X, np.column_stack([y, -y]), groups, None):
         job.run()
         job.net.module_.head.weight.data.mul_(-3)
     assert model.score(X_new, np.column_stack([y_new, -y_new])) > 0.9

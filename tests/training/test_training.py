@@ -42,7 +42,7 @@ def weights(model):
 def begun(model, X, y, groups):
     """Return a fit's job, and the generator that finishes the fit once the job is trained."""
     fit = model._fit_steps(X, y, groups, None)
-    (job,) = next(fit)
+    job = next(fit)
     return job, fit
 
 
