@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+_NOT_THE_USERS = "invariant_learn.", "contextlib"
+
 
 class DataWarning(UserWarning):
     """The input may not be read as it was meant."""
@@ -22,7 +24,7 @@ class ResultWarning(UserWarning):
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning that points at the user's line, which called into this package."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("invariant_learn."):
+    while frame and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
 

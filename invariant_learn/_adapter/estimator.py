@@ -7,13 +7,12 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
-from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.routing import regresses, takes_weights, within
+from .._base.routing import regresses, takes_weights
 from .._base.sklearn_api import ESTIMATOR, GROUP_COLUMN, RANDOM_STATE, commit
 from .._base.wrapper import FitSpec, Wrapper
 from .._data import targets
@@ -22,6 +21,7 @@ from .._data.preprocessing import Preprocessor
 from .._data.sampling import as_seed
 from .._data.tables import to_pandas
 from .._network.folds import fit_folds
+from .._network.prefit import check_not_trained_on
 from .._warnings import warn_result
 from .calibration import Weighting, calibrate
 from .episodes import USES, Fold, held_out_groups, split_groups
@@ -196,20 +196,12 @@ class GroupAdapter(Wrapper):
         classified = spec.frozen and not spec.regression
         if classified and len(spec.inputs.labels.values) < len(spec.labels.values):
             raise ValueError("y lacks some of the frozen estimator's classes. Pass rows of each.")
-        frozen = [part for part in within(self.estimator) if isinstance(part, FrozenEstimator)]
-        if any(hasattr(part, "classes_") or regresses(part) for part in frozen):
-            kind, harm = "classifier", "too little is adapted"
-            if spec.regression:
-                kind, harm = "regressor", "the intervals are too narrow"
-            warn_result(
-                f"Nobody can be held out of a frozen {kind}. If it was trained on these people, "
-                f"validation_ flatters it and {harm}: pass other people, or the unfitted estimator."
-            )
+        check_not_trained_on(spec)
 
     def predict(self, X: Any, groups: Any = None) -> np.ndarray:
         """Return each row's label, adapting to each group from its rows in X.
 
-        Without groups, every row is treated alone, as the inner model does, with a warning.
+        Several rows need their groups. For unadapted labels, call ``estimator_.predict``.
         A regressor adapts only to labels, so it needs no groups and gives the inner predictions.
         """
         if self._regresses():
@@ -238,10 +230,11 @@ class GroupAdapter(Wrapper):
 
     def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:
         """Return the accuracy of ``predict``, and never an unadapted one, or a regressor's R2."""
-        targets.warn_if_misaligned(X, y)
+        targets.check_aligned(X, y)
         if self._regresses():
             return float(r2_score(y, self.predict(X, groups), sample_weight=sample_weight))
         best = self._proba(X, groups, "score").argmax(1)
+        y = targets.spelled_as(self.classes_, y)
         return float(accuracy_score(y, self.classes_[best], sample_weight=sample_weight))
 
     def adapt(self, X: Any, y: Any = None) -> PersonalClassifier | PersonalRegressor:
@@ -283,11 +276,13 @@ class GroupAdapter(Wrapper):
 
     def _proba(self, X: Any, groups: Any, method: str) -> np.ndarray:
         X, inputs = self._read(to_pandas(X), groups)
-        if inputs.groups is None and self._own is not None:
-            if method == "score":
-                raise ValueError(_NO_GROUPS.format(method=method))
-            if inputs.n_rows > 1:
-                warn_result(_NO_GROUPS.format(method=method))
+        # A single row has nothing to adapt to, so it needs no group.
+        if (
+            inputs.groups is None
+            and self._own is not None
+            and (inputs.n_rows > 1 or method == "score")
+        ):
+            raise ValueError(_NO_GROUPS.format(method=method))
         if inputs.groups is None or self._own is None:
             return self._inner.probabilities(X)
         rows = self._projector().read(X)

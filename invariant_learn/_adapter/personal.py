@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 
 from .._base.saving import Saved
 from .._data import targets
+from .._data.spelling import normalize_id
 from .._data.tables import as_array, to_pandas
 from .._network.export import ExportGraph, ExportInput, OnnxExport
 from .._network.pipeline_export import PipelineModule, pipeline_input
@@ -42,9 +43,9 @@ class Personal(Saved, OnnxExport):
         counts once, with the last label that it was given: so a new label corrects an earlier
         one, and a copy without a label changes nothing. Otherwise the order does not matter.
         """
-        targets.warn_if_misaligned(X, y)
+        targets.check_aligned(X, y)
         X, person = self._read(X)
-        if person and self._person not in (None, person):
+        if self._is_other(person):
             raise ValueError(f"{self._other_person(person)} Call adapt for each person.")
         rows = self._points(X, y)
         self._sample = (rows if self._sample is None else self._sample + rows).aligned().sample()
@@ -75,13 +76,18 @@ class Personal(Saved, OnnxExport):
         return X, tuple(people[0].tolist()) if len(people) else None
 
     def _rows_to_predict(self, X: Any) -> Any:
-        """Return checked rows to predict, with a warning if they are somebody else's."""
+        """Return checked rows to predict, and refuse somebody else's."""
         X, person = self._read(X)
-        if person and self._person not in (None, person):
-            warn_data(f"{self._other_person(person)} They are read as if they were that person's.")
+        if self._is_other(person):
+            raise ValueError(f"{self._other_person(person)} Call adapt for each person.")
         return X
 
-    def _other_person(self, person: tuple[Any, ...]) -> str:
+    def _is_other(self, person: tuple[Any, ...] | None) -> bool:
+        if not person or not self._person:
+            return False
+        return [*map(normalize_id, person)] != [*map(normalize_id, self._person)]
+
+    def _other_person(self, person: Any) -> str:
         return f"These rows are of {list(person)}, and this predictor is for another person."
 
     def __sklearn_tags__(self) -> Tags:
@@ -163,6 +169,8 @@ class PersonalClassifier(Personal):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy of ``predict``."""
+        targets.check_aligned(X, y)
+        y = targets.spelled_as(self.classes_, y)
         return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
 
     def _export_input(self) -> ExportInput:
@@ -212,8 +220,7 @@ class PersonalRegressor(Personal):
         if (outlying := np.abs(rows.labels) > _OUTLIER_FACTOR * largest).any():
             warn_data(
                 f"{outlying.sum():,} labels are up to {np.abs(rows.labels).max():.3g} away from "
-                "the "
-                f"inner model's predictions, and in fit none was over {largest:.3g}. They are "
+                f"the inner model's predictions, and in fit none was over {largest:.3g}. They are "
                 "used. Check their units, and mark a row that has no label with NaN."
             )
         return rows
@@ -249,7 +256,7 @@ class PersonalRegressor(Personal):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the R2 of ``predict``."""
-        targets.warn_if_misaligned(X, y)
+        targets.check_aligned(X, y)
         return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
 
     def _export_input(self) -> ExportInput:

@@ -11,7 +11,7 @@ import pandas as pd
 from .._base.sklearn_api import take_rows
 from .._base.wrapper import FitSpec, FittedEstimator
 from .._data.people import even_sample, group_indices
-from .._warnings import quiet, warn_result
+from .._warnings import quiet
 from .episodes import MAX_GROUPS, Fold
 from .points import sample_size
 from .process import Episodes, GaussianProcess, ProcessPosterior, RankSpace
@@ -197,9 +197,9 @@ class ResidualModel:
             )
         unadapted = self.widths.unadapted
         if confidence > unadapted.max_confidence:
-            warn_result(
+            raise ValueError(
                 f"The people in fit support a confidence of {unadapted.max_confidence:.4g}, not "
-                f"{confidence:g}, so this interval may be too narrow. Ask for less, or fit on "
+                f"{confidence:g}, so the interval would be too narrow. Ask for less, or fit on "
                 f"{confidence / (1 - confidence) / unadapted.n_effective:.1f} times as many people."
             )
         predicted, deviations = self.predict(inner, X, posterior)

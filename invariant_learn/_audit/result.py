@@ -4,11 +4,11 @@ import os
 import textwrap
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from hashlib import sha256
-from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
 
+from .._base.files import atomic_write
 from .._base.saving import Saved
 from . import wording
 from .findings import LEAK, NOT_TESTED, Finding
@@ -106,7 +106,8 @@ class ReleaseAudit(Saved):
         text = render(self._contents())
         if path is None:
             return text
-        Path(path).expanduser().write_text(text, encoding="utf-8")
+        with atomic_write(path) as draft:
+            draft.write_text(text, encoding="utf-8")
         return None
 
     def _contents(self) -> wording.Contents:

@@ -9,7 +9,8 @@ from scipy import sparse
 
 from .._data.inputs import read_inputs
 from .._data.people import count_people
-from .._data.tables import as_table, category_names, is_text
+from .._data.roles import check_whole_people
+from .._data.tables import as_table, category_names, is_text, positions
 from .._data.targets import as_columns, encode_groups, positions_in
 from .encoding import codes, quantities
 
@@ -99,6 +100,10 @@ def _texts(values: Any, name: str, n_rows: int) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.array(list(map(repr, zip(*parts, strict=True))))
 
 
+def _positions(known: pd.Index, texts: np.ndarray) -> np.ndarray:
+    return positions(pd.Series(texts, dtype=object), list(known), any_spelling=True).astype(int)
+
+
 def read(
     real: Any,
     released: Any,
@@ -121,6 +126,8 @@ def read(
     real, y = split_off(real, y, "y")
     real, groups = split_off(real, groups, "groups")
     inputs = read_inputs(real, y, groups, columns="The audit", needs=("groups",))
+    assert inputs.groups is not None
+    check_whole_people(inputs.groups, "groups")
     published = isinstance(owners, str)
     released, owners = split_off(released, owners, "released_groups")
     released, released_y = split_off(released, _or_same_name(released_y, y, released), "released_y")
@@ -159,7 +166,7 @@ def read(
         None if released_y is None else _texts(released_y, "released_y", len(released))
     )
     if owners is not None:
-        owners = real_ids.get_indexer(_texts(owners, "released_groups", len(released)))
+        owners = _positions(real_ids, _texts(owners, "released_groups", len(released)))
         if (owners < 0).any():
             raise ValueError(
                 "released_groups holds people who are not in groups. It is the real person behind "
@@ -172,7 +179,7 @@ def read(
     notes, kind = [], None if owners is None else "people"
     if owners is None and pseudonyms is not None:
         owners, kind = (
-            real_ids.get_indexer(_texts(pseudonyms, "pseudonyms", len(released))),
+            _positions(real_ids, _texts(pseudonyms, "pseudonyms", len(released))),
             "people",
         )
         if (owners < 0).any() or (synthetic and counts_up(pseudonyms)):
@@ -194,7 +201,7 @@ def read(
         label_codes = (
             pd.factorize(released_labels)[0]
             if classes is None
-            else classes.get_indexer(released_labels)
+            else _positions(classes, released_labels)
         )
         if (label_codes < 0).all():
             raise ValueError("The released labels are none of the real ones. Spell them alike.")

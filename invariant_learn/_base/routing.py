@@ -6,15 +6,19 @@ plain keywords where those reach, and otherwise through scikit-learn's metadata 
 """
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import pandas as pd
 from sklearn import config_context, get_config
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.ensemble import StackingClassifier, StackingRegressor
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
 from .._data.inputs import has_columns
@@ -42,6 +46,17 @@ def within(model: Any) -> list[Any]:
     """Return the model and every estimator inside it."""
     inner = model.get_params(deep=True).values() if hasattr(model, "get_params") else ()
     return [model, *(e for e in inner if hasattr(e, "fit") and not isinstance(e, type))]
+
+
+def nested_estimators(value: Any, seen: set[int]) -> Iterator[Any]:
+    """Yield the estimators in a value, also those that are frozen or in a search's grid."""
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from nested_estimators(item, seen)
+    elif hasattr(value, "fit") and not isinstance(value, type) and id(value) not in seen:
+        seen.add(id(value))
+        yield value
+        yield from nested_estimators(list(getattr(value, "__dict__", {}).values()), seen)
 
 
 def setting_of(model: Any, name: str, default: Any = None) -> Any:
@@ -136,7 +151,51 @@ def fit(
     )
     with config_context(enable_metadata_routing=routed):
         metadata = _requested(model, metadata, method) if routed else addressed(model, metadata)
-        return getattr(model, method)(X, y, **metadata | keywords)
+        with _shielded_final_estimators(model) if routed else nullcontext():
+            return getattr(model, method)(X, y, **metadata | keywords)
+
+
+class _Shield(BaseEstimator):
+    """Stands for a stack's last model, which gets all metadata whether it takes it or not."""
+
+    def __init__(self, estimator: Any, default: Any) -> None:
+        self.estimator, self.default = estimator, default
+
+    def fit(self, X: Any, y: Any, **metadata: Any) -> "_Shield":
+        self.fitted_ = clone(self.default if self.estimator is None else self.estimator)
+        fit(self.fitted_, X, y, metadata)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("predict", "predict_proba", "decision_function"):
+            raise AttributeError(name)
+        unfitted = self.default if self.estimator is None else self.estimator
+        return getattr(vars(self).get("fitted_", unfitted), name)
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.default)
+
+
+@contextmanager
+def _shielded_final_estimators(model: Any) -> Iterator[None]:
+    """Put a `_Shield` around the last model of each stack, for the length of a fit."""
+    stacks = [p for p in within(model) if isinstance(p, StackingClassifier | StackingRegressor)]
+    for stack in stacks:
+        default = LogisticRegression() if is_classifier(stack) else RidgeCV()
+        stack.final_estimator = _Shield(stack.final_estimator, default)
+    try:
+        yield
+    finally:
+        _remove_shields(model)
+
+
+def _remove_shields(model: Any) -> None:
+    """Put the true models back, also in the clones that a search or an ensemble has made."""
+    for part in nested_estimators(model, set()):
+        if isinstance(shield := getattr(part, "__dict__", {}).get("final_estimator"), _Shield):
+            part.final_estimator = shield.estimator
+        if isinstance(shield := getattr(part, "__dict__", {}).get("final_estimator_"), _Shield):
+            part.final_estimator_ = shield.fitted_
 
 
 def _requested(model: Any, metadata: dict[str, Any], method: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.metrics._scorer import _PassthroughScorer
 from sklearn.utils import _safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .routing import takes
@@ -96,3 +97,8 @@ def commit(estimator: Any, /, **fitted: Any) -> None:
     for name in [n for n in vars(estimator) if n.endswith("_") and n not in parameters]:
         del vars(estimator)[name]
     vars(estimator).update(fitted)
+
+
+def outputs_pandas(transformer: Any) -> bool:
+    """Say whether ``set_output`` or scikit-learn's configuration asks for DataFrames."""
+    return _get_output_config("transform", transformer)["dense"] == "pandas"

@@ -5,23 +5,31 @@ any subset of the rows, and returns it as a `FittedEstimator`.
 """
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.inputs import Coded, Columns, Inputs, has_columns, read_inputs, same_groups, without
+from .._data.inputs import (
+    Coded,
+    Columns,
+    Inputs,
+    has_columns,
+    read_inputs,
+    same_groups,
+    stray_columns,
+    without,
+)
 from .._data.tables import Table, as_array, as_table, column_names, to_pandas
 from .._data.targets import one_target, positions_in
-from .._warnings import warn_result
 from . import routing
-from .routing import group_columns, setting_of, steps_of, through, within
+from .routing import group_columns, nested_estimators, setting_of, steps_of, through, within
 from .saving import Saved
 from .sklearn_api import take_rows, validate
 
@@ -62,6 +70,8 @@ class FittedEstimator:
             model_classes = self.classes
         classes = self.classes if classes is None else classes
         probabilities = np.zeros((len(predicted), len(classes)))
+        if np.abs(predicted.sum(1) - 1).max() > 1e-12 and predicted.sum(1).all():
+            predicted = predicted / predicted.sum(1, keepdims=True)  # as float32 leaves them
         probabilities[:, positions_in(classes, model_classes)] = predicted
         return probabilities
 
@@ -170,12 +180,13 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         inner = [name for name in group_columns(self.estimator) if has_columns(X, [name])]
         if inner and not names and (groups is None or same_groups(to_pandas(X[inner]), groups)):
             names = inner
-        columns = Columns.learn(_documents_as_column(X), names, type(self).__name__, ignored=inner)
+        frozen = frozen or isinstance(self.estimator, FrozenEstimator)
+        stray = [] if frozen or y is None else self._stray_columns(X, groups, names, inner)
+        columns = Columns.learn(_documents_as_column(X), names, type(self).__name__, inner + stray)
         inputs = read_inputs(
             _documents_as_column(X), y, groups, sample_weight, columns=columns, **options
         )
-        dropped = [name for name in names if name not in inner]
-        frozen = frozen or isinstance(self.estimator, FrozenEstimator)
+        dropped = [name for name in names + stray if name not in inner]
         regression = self._takes_regressor()
         if frozen and set(dropped) & set(getattr(self.estimator, "feature_names_in_", ())):
             raise ValueError(
@@ -191,6 +202,15 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         parts = self.estimator, frozen, without(X, dropped), inputs, labels, inputs.coded_groups()
         return columns, FitSpec(*parts, regression=regression)
 
+    def _stray_columns(self, X: Any, groups: Any, names: list[Any], inner: list[Any]) -> list[Any]:
+        """Return the columns to keep from the estimator, unless it chooses its columns itself."""
+        if _is_documents(X) or any(
+            isinstance(p, ColumnTransformer) for p in within(self.estimator)
+        ):
+            return []
+        groups = X[names] if has_columns(X, names) else groups
+        return [name for name in stray_columns(X, groups) if name not in names + inner]
+
     def _check_parameters(self) -> None:
         validate(self)
         check_nesting(self)
@@ -205,15 +225,16 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
             )
         for part in (part for part in parts if hasattr(part, "response_method")):
             if getattr(part, "threshold", None) not in ("auto", 0.5):
-                warn_result(
-                    f"{type(self).__name__} decides from probabilities, so the threshold of "
-                    f"{type(part).__name__} has no effect. To favour a class, pass sample_weight."
+                raise ValueError(
+                    f"{type(self).__name__} decides from probabilities, so it would ignore the "
+                    f"threshold of {type(part).__name__}. Pass the model inside that instead, and "
+                    "favour a class with sample_weight."
                 )
 
     def _read(self, X: Any, groups: Any = None, **options: Any) -> tuple[Any, Inputs]:
         """Return rows to predict, both as the inner model takes them and as validated inputs."""
         check_is_fitted(self)
-        X, names = _as_rows(X), self._columns.group_columns
+        X, names = _as_rows(X), [*self._columns.group_columns, *self._columns.ignored]
         inner = group_columns(self._inner.model) if names else []
         inputs = read_inputs(
             _documents_as_column(X), None, groups, columns=self._columns, **options
@@ -242,7 +263,7 @@ def check_nesting(wrapper: Any) -> None:
     outer = _package_classes(wrapper)
     inner = {
         kind
-        for part in _nested_estimators(wrapper.estimator, set())
+        for part in nested_estimators(wrapper.estimator, set())
         for kind in _package_classes(part)
     }
     if "FairThresholdClassifier" in outer and "GroupAdapter" in inner:
@@ -257,21 +278,10 @@ def check_nesting(wrapper: Any) -> None:
             f"decisions, so the rule's gap would no longer hold. {_ADVICE}"
         )
     if "GroupAdapter" in outer and "FairClassifier" in inner:
-        warn_result(
-            "GroupAdapter moves each person's decisions, so the max_gap and gap_ of the "
-            f"FairClassifier inside it do not hold for them. {_ADVICE}"
+        raise ValueError(
+            "GroupAdapter cannot hold a FairClassifier. Adapting moves each person's decisions, "
+            f"so its max_gap and gap_ would no longer hold. {_ADVICE}"
         )
-
-
-def _nested_estimators(value: Any, seen: set[int]) -> Iterator[Any]:
-    """Yield the estimators in a value, also those that are frozen or in a search's grid."""
-    if isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _nested_estimators(item, seen)
-    elif hasattr(value, "fit") and not isinstance(value, type) and id(value) not in seen:
-        seen.add(id(value))
-        yield value
-        yield from _nested_estimators(list(getattr(value, "__dict__", {}).values()), seen)
 
 
 def _package_classes(model: Any) -> set[str]:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.stats.contingency import crosstab
 
-from .._data.targets import as_columns, encode_groups, row_codes, warn_if_misaligned
+from .._data.targets import as_columns, check_aligned, encode_groups, row_codes
 from .._stats.intervals import clopper_pearson
 from .._warnings import warn_data
 
@@ -98,7 +98,7 @@ def certify_codes(
     """
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must lie between 0 and 1, such as 0.95; got {confidence}.")
-    warn_if_misaligned(codes, groups, y)
+    check_aligned(codes, groups, y)
     frame = as_columns(groups, "groups", len(codes), complete=False)
     known = frame.notna().all(axis=1).to_numpy()
     if not known.all():

@@ -13,8 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.sklearn_api import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of
-from .._data.inputs import warn_if_index_tells
-from .._data.targets import warn_if_misaligned
+from .._data.targets import check_aligned
 from .._network.base import NetworkEstimator
 from .._network.fit import checked, prepare, read_data
 from .._network.network import FittedNetwork, Method
@@ -124,10 +123,9 @@ class Anonymizer(NetworkEstimator):
     }
 
     def transform(self, X: Any) -> Any:
-        """Return the rows to release. They keep the order and index of X: hide both."""
+        """Return the rows to release. They keep the order of X, which can tell: shuffle them."""
         check_is_fitted(self)
-        warn_if_index_tells(X)
-        return self._map_features(self._release.release, X)
+        return self._without_ids(self._map_features(self._release.release, X), X)
 
     def certify(
         self, X: Any, groups: Any = None, confidence: float = 0.95, *, y: Any = None
@@ -153,7 +151,7 @@ class Anonymizer(NetworkEstimator):
                 "A certificate needs discrete codes. Fit with release='codebook', or measure "
                 "noisy features with invariance_report."
             )
-        warn_if_misaligned(X, y)
+        check_aligned(X, y)
         X, groups = self._scored_rows(X, groups)
         codes = self._map_features(self._release.encode, X, np.intp)
         return certify_codes(codes, groups, confidence=confidence, y=y)

@@ -14,6 +14,7 @@ import pandas as pd
 
 from .._warnings import warn_data
 from . import targets
+from .roles import is_named_like_a_quantity, is_named_like_an_id
 from .tables import column_names, is_text, numbers
 
 BINS = 8  # for each continuous attribute
@@ -64,22 +65,23 @@ def which_continuous(frame: pd.DataFrame, continuous: Any) -> list[bool]:
 
 
 def _seems_continuous(column: pd.Series) -> bool:
-    """Say whether numbers are too varied to be categories, and are not mere row numbers."""
+    """Say whether numbers are a quantity, by their name or their variety. Refuse if in doubt."""
     if is_text(column):
         return False
-    values = np.unique(numbers(column.dropna().to_frame()))
-    if not targets.too_varied(values, int(column.count())):
+    values, counts = np.unique(numbers(column.dropna().to_frame()), return_counts=True)
+    if is_named_like_a_quantity(column.name) and len(values) > BINS:
+        return True
+    if not targets.too_varied(values, int(column.count())) or is_named_like_an_id(column.name):
         return False
-    if targets.is_fractional(values) or column.dtype.kind in "Mm":
+    if column.dtype.kind in "Mm" or (targets.is_fractional(values) and counts.min() == 1):
         return True
     if len(values) == column.count() and values[-1] - values[0] == len(values) - 1:
-        return False  # refused as categories, with the reason
-    warn_data(
-        f"The attribute {column.name!r} holds {len(values):,} different whole numbers in "
-        f"{column.count():,} rows, and is read as a quantity. Set continuous to confirm that. If "
-        "they are identifiers, this hides and measures nothing: a group needs several rows."
+        return False  # row numbers, which are refused as categories, with the reason
+    raise ValueError(
+        f"The attribute {column.name!r} has {len(values):,} different numbers in "
+        f"{column.count():,} rows, such as {values[0]:g}, which may be a quantity or ids. Set "
+        "continuous=True for a quantity, or continuous=False for ids, each of several rows."
     )
-    return True
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class Attributes:
         )
         edges = _edges(frame, which_continuous(frame, not as_declared and continuous), weight)
         if as_declared:
-            _warn_if_quantities(frame)
+            _refuse_quantities(frame)
         if all_groups is None and len(edges) < frame.shape[1]:
             raise ValueError(
                 "all_groups must be passed on the first call to partial_fit: every group that "
@@ -188,13 +190,13 @@ class Attributes:
                 return
 
 
-def _warn_if_quantities(frame: pd.DataFrame) -> None:
+def _refuse_quantities(frame: pd.DataFrame) -> None:
     for name, column in frame.select_dtypes("floating").items():
         values = np.unique(numbers(column.to_frame()))
         if targets.is_fractional(values) and targets.too_varied(values, len(column)):
-            warn_data(
-                f"With all_groups, each of the {len(values):,} values of {name!r} is a group of "
-                f"its own. If it is a quantity, set continuous={[name]}."
+            raise ValueError(
+                f"With all_groups, each of the {len(values):,} values of {name!r} would be a "
+                f"group. If it is a quantity, set continuous={[name]}, and else continuous=False."
             )
 
 

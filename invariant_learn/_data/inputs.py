@@ -14,9 +14,11 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from .._warnings import warn_data, warn_privacy
+from .._warnings import warn_data
 from . import targets
+from .roles import check_whole_people, copies_of_groups, saved_indexes
 from .tables import Table, as_table, column_names
+from .text import cleaned
 
 NO_GROUPS = (
     "{owner} got no groups, and without groups it cannot do its job. Pass groups=a, by name. "
@@ -41,9 +43,10 @@ class Columns:
     shape: tuple[int, ...]  # of one row of features
     names: list[Any] | None  # of the features, or None if X was an array
     group_columns: list[Any]
-    ignored: list[Any]  # the group columns of a wrapped estimator, which are not features either
+    ignored: list[Any]  # other columns that are not features, such as a saved row number
+    as_given: list[Any] | None = None  # if not None, the text of all but these columns is cleaned
 
-    _added: ClassVar[dict[str, Any]] = {"ignored": []}
+    _added: ClassVar[dict[str, Any]] = {"ignored": [], "as_given": None}
 
     @classmethod
     def learn(cls, X: Any, group_column: Any, owner: str, ignored: Any = ()) -> "Columns":
@@ -75,6 +78,8 @@ class Columns:
             )
         if isinstance(X, pd.DataFrame) and self.names is not None:
             self._check_order(list(features.columns), self.names)
+        if isinstance(features, pd.DataFrame) and self.as_given is not None:
+            features = cleaned(features, self.as_given)
         return features, table[group_columns] if has_columns(table, group_columns) else None
 
     @staticmethod
@@ -85,7 +90,7 @@ class Columns:
         problem = f"X has the column names {names[:10]}, and fit had {fitted_names[:10]}."
         if set(names) == set(fitted_names):
             raise ValueError(f"{problem} Put them in the same order, as in X[{fitted_names[:10]}].")
-        warn_data(f"{problem} They are read by position: check their order.")
+        raise ValueError(f"{problem} Name them alike, or pass X.to_numpy() to go by position.")
 
     def attributes(self) -> dict[str, Any]:
         """Return scikit-learn's ``n_features_in_`` and, where it applies, ``feature_names_in_``."""
@@ -96,7 +101,8 @@ class Columns:
 
     def without_groups(self, names: Any) -> list[Any] | None:
         """Return the ``input_features`` of ``get_feature_names_out`` that are features."""
-        return None if names is None else [n for n in names if n not in self.group_columns]
+        left_out = [*self.group_columns, *self.ignored]
+        return None if names is None else [n for n in names if n not in left_out]
 
 
 def has_columns(X: Any, names: list[Any]) -> bool:
@@ -176,7 +182,7 @@ def read_inputs(
     ``in_column``. ``needs`` lists which of "y" and "groups" must be there, and ``complete``
     refuses a missing group.
     """
-    targets.warn_if_misaligned(X, y, groups, sample_weight, people)
+    targets.check_aligned(X, y, groups, sample_weight, people)
     owner = columns if isinstance(columns, str) else columns.owner
     if not isinstance(columns, str):
         X, in_column = columns.read(X)
@@ -196,7 +202,9 @@ def read_inputs(
     elif "groups" in needs:
         raise ValueError(NO_GROUPS.format(owner=owner))
     if people is not None:
-        people = targets.row_codes(targets.as_columns(people, "people", n_rows))
+        people = targets.as_columns(people, "people", n_rows)
+        check_whole_people(people, "people")
+        people = targets.row_codes(people)
     return Inputs(X, y, groups, targets.check_weights(sample_weight, n_rows), n_rows, people)
 
 
@@ -206,9 +214,18 @@ def same_groups(column: pd.DataFrame, groups: Any) -> bool:
     return np.array_equal(*(pd.factorize(targets.row_codes(frame))[0] for frame in frames))
 
 
-def warn_if_index_tells(X: Any) -> None:
-    if isinstance(X, pd.DataFrame) and (X.index.has_duplicates or X.index.dtype.kind not in "iu"):
-        warn_privacy(
-            "The index of X is not a plain row number and may say who a row is from. transform "
-            "keeps it: share the result only after reset_index(drop=True), in random order."
+def stray_columns(X: Any, groups: Any, recoded: bool = True) -> list[Any]:
+    """Return the names of the columns to leave out of X: saved row numbers, and the groups.
+
+    An array has no names to leave a column out by, so one that holds the groups is refused.
+    """
+    table = as_table(X)
+    if groups is not None:
+        targets.check_aligned(X, groups)
+        groups = targets.as_columns(groups, "groups", table.shape[0], complete=False)
+    positions = sorted({*saved_indexes(table), *copies_of_groups(table, groups, recoded)})
+    if positions and not hasattr(X, "columns"):
+        raise ValueError(
+            f"Column {positions[0]} of X holds the groups, which must not be a feature. Drop it."
         )
+    return [table.columns[position] for position in positions]

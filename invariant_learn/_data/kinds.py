@@ -127,7 +127,7 @@ class Category:
         )
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        codes = positions(column, self.names)
+        codes = positions(column, self.names, any_spelling=True)
         return np.where(codes < 0, np.nan, codes)
 
     def decode(self, values: np.ndarray) -> pd.Series:

@@ -1,4 +1,4 @@
-"""Find the few wild values, such as -999, that would flatten the rest of a column when scaled.
+"""Find codes for a missing value, and the few wild values that would flatten a scaled column.
 
 The ordinary values are the stretch that grows from the middle of the sorted column until it meets
 a wide gap. What lies beyond is wild if it is rare, or just a few distinct values. So a long tail,
@@ -10,6 +10,26 @@ import numpy as np
 _GAP = 3  # the empty stretch before a wild value, in ranges of the ordinary ones
 _FLATTENED = 2  # how many times the wild values must multiply the spread to matter
 _FEWEST_ROWS = 50  # with fewer, gaps occur by chance
+
+MISSING_CODES = np.array([-1, -9, *(sign * (10**n - 1) for n in range(2, 8) for sign in (1, -1))])
+
+
+def plausible_range(sample: np.ndarray) -> np.ndarray:
+    """Return the limits, as (2, columns), beyond which -999 or the like means "missing"."""
+    values = np.where(np.isin(sample, MISSING_CODES), np.nan, sample)
+    low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        gap = np.where(high > low, _GAP * (high - low), np.inf)
+        # Where no value is negative, -99 is a code however wide the column is.
+        lowest = np.where((low >= 0) & (high > low), np.maximum(low - gap, -98), low - gap)
+        return np.array([np.fmax(lowest, -np.inf), np.fmin(high + gap, np.inf)])
+
+
+def is_missing_code(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Mark the values that are one of `MISSING_CODES`, outside their `plausible_range`."""
+    marked = (values < limits[0]) | (values > limits[1])
+    marked[marked] = np.isin(values[marked], MISSING_CODES)
+    return marked
 
 
 def fences(sample: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -32,6 +52,8 @@ def fences(sample: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarr
         are_few = (
             max(n_below, n_above) <= 1 or share <= 0.01 or (n_below + n_above <= 4 and share <= 0.1)
         )
+        if len(np.unique(values[is_ordinary])) == 2 and (first % 1 or last % 1) and share > 0.01:
+            continue  # a rating, and the mean that was imputed beside it
         # If the sample shows no wild value, only a far larger spread over all rows is evidence.
         ordinary_spread = values[is_ordinary].std() * (10 if is_ordinary.all() else 1)
         if are_few and last > first and not spread[column] <= _FLATTENED * ordinary_spread:

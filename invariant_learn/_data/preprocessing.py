@@ -4,10 +4,10 @@
 It never holds all of X as floats, so X may be sparse, or a memory map larger than memory.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -15,14 +15,15 @@ from sklearn.preprocessing import StandardScaler
 
 from .._warnings import warn_data
 from .kinds import Number, origin_of
-from .outliers import fences
-from .tables import Table, is_text, numbers, positions, refuse_infinity, take
-from .text import MAX_CATEGORIES, categories_of
+from .outliers import fences, is_missing_code, plausible_range
+from .tables import Table, is_text, is_time, numbers, parse_text, positions, refuse_infinity, take
+from .text import categories_of, holds_quantities
 
 CLIP = 8.0  # scaled values are clipped at this many standard deviations
 _CHUNK_VALUES = 2**18  # in a chunk of rows: 2 MB of float64
 _SAMPLE_VALUES = 2**19  # in the sample of rows that is searched for outliers
 _LONG_RATIO = 2**40  # integers this many times their range from zero get an origin
+_MANY_ROWS = 20  # to tell that a whole column is unlike the one in fit
 
 
 @dataclass
@@ -33,6 +34,11 @@ class Preprocessor:
     Windows and images are scaled by channel. A missing number becomes its column's mean.
     ``categories`` and ``origins`` are keyed by the position of a column. An origin is subtracted
     from integers that are too long for a float, before they are scaled.
+
+    A column that must not count has no categories, and one that did not vary has an infinite
+    scale, so neither affects the output. ``times`` are the positions of dates and durations; it is
+    None in a model of format 3 or earlier, which matches categories by their exact spelling.
+    ``limits`` is a table's `plausible_range`.
     """
 
     input_shape: tuple[int, ...]
@@ -41,6 +47,10 @@ class Preprocessor:
     mean: np.ndarray = field(default_factory=lambda: np.zeros(0))
     scale: np.ndarray = field(default_factory=lambda: np.ones(0))
     origins: dict[int, int] = field(default_factory=dict)
+    times: list[int] | None = None
+    limits: np.ndarray | None = None
+
+    _added: ClassVar[dict[str, Any]] = {"times": None, "limits": None}
 
     @classmethod
     def fit(
@@ -49,14 +59,40 @@ class Preprocessor:
         rows: np.ndarray | None = None,
         weight: np.ndarray | None = None,
         enabled: bool = True,
+        unused: Collection[int] = (),
     ) -> "Preprocessor":
-        """Learn from the given rows of X (default all), which have the given weights."""
-        self = cls(tuple(X.shape[1:]), enabled)
-        if isinstance(X, pd.DataFrame):
-            for position, (name, column) in enumerate(X.items()):
-                if not is_text(column):
-                    continue
-                if not enabled:
+        """Learn from the given rows of X (default all), but not from the ``unused`` columns."""
+        self = cls(tuple(X.shape[1:]), enabled, times=[])
+        self._learn_types(X, rows, unused)
+        if enabled and self.numeric:
+            self._learn_scaling(X, rows, weight)
+        return self
+
+    def extended(self, X: Table) -> "Preprocessor":
+        """Return a copy that also scales the columns which did not vary before, and do in X."""
+        if not (idle := np.isinf(self.scale)).any():
+            return self
+        later = replace(self)
+        later._learn_scaling(X, None, None)
+        return replace(
+            self,
+            mean=np.where(idle, later.mean, self.mean),
+            scale=np.where(idle, later.scale, self.scale),
+        )
+
+    def _learn_types(self, X: Table, rows: np.ndarray | None, unused: Collection[int]) -> None:
+        assert self.times is not None
+        if unused and (not self.enabled or len(unused) == X.shape[1]):
+            raise ValueError(
+                f"Column {_names(X)[min(unused)]!r} of X holds the groups or a saved row number, "
+                "which must not be a feature. Drop it, or name it with group_column=."
+            )
+        self.categories = {position: [] for position in unused}
+        for position, (name, column) in enumerate(X.items() if hasattr(X, "columns") else ()):
+            if position in unused:
+                continue
+            if is_text(column) and not holds_quantities(column):
+                if not self.enabled:
                     raise ValueError(
                         f"Column {name!r} holds text or categories, which preprocess=False "
                         "leaves unencoded. Encode it yourself, or set preprocess=True."
@@ -64,12 +100,21 @@ class Preprocessor:
                 self.categories[position] = categories_of(
                     column if rows is None else column.iloc[rows]
                 )
-        if not enabled or not self.numeric:
-            return self
+            elif _holds_times(column):
+                self.times.append(position)
+        varied = self.numeric or any(len(names) > 1 for names in self.categories.values())
+        self.categories = {
+            position: [] if len(names) == 1 and varied else names
+            for position, names in sorted(self.categories.items())
+        }
+
+    def _learn_scaling(self, X: Table, rows: np.ndarray | None, weight: np.ndarray | None) -> None:
         index = np.arange(X.shape[0]) if rows is None else rows
         count = min(len(index), max(64, _SAMPLE_VALUES // prod(self.input_shape)))
         sample = take(X, np.sort(np.random.default_rng(0).choice(index, count, replace=False)))
-        self.origins = origins_of(sample, self.numeric)
+        self.origins, self.limits = origins_of(sample, self.numeric), None
+        if X.ndim == 2:
+            self.limits = plausible_range(self.numbers(sample))
 
         def moments(low: Any = -np.inf, high: Any = np.inf) -> tuple[np.ndarray, np.ndarray]:
             scaler = StandardScaler()
@@ -82,24 +127,21 @@ class Preprocessor:
                     values,
                     None if weight is None else weight[part].repeat(values_per_channel),
                 )
-            # scikit-learn takes a small spread far from zero for rounding error.
             spread = np.sqrt(scaler.var_)
-            return scaler.mean_, np.where(spread > 1e-14 * abs(scaler.mean_), spread, scaler.scale_)
+            return scaler.mean_, np.where(spread <= 1e-14 * abs(scaler.mean_), np.inf, spread)
 
         mean, scale = moments()
         low, high = fences(_by_column(self.numbers(sample)), scale)
         if np.isfinite(low).any():
             mean, scale = moments(low, high)
-            names = X.columns if isinstance(X, pd.DataFrame) else range(self.input_shape[0])
+            wild = [_names(X)[self.numeric[i]] for i in np.flatnonzero(np.isfinite(low))]
             warn_data(
-                f"The columns {[names[self.numeric[i]] for i in np.flatnonzero(np.isfinite(low))]} "
-                "hold a few values very far from all others. They were left out of the scaling, "
-                "and are clipped. If they stand for a missing value, as -999 may, make them NaN."
+                f"The columns {wild} hold a few values very far from all others. They were left "
+                "out of the scaling, and are clipped. If they are errors, make them NaN."
             )
         self.mean, self.scale = (
             statistic.reshape(-1, *[1] * (len(self.input_shape) - 1)) for statistic in (mean, scale)
         )
-        return self
 
     @property
     def true_mean(self) -> np.ndarray:
@@ -121,18 +163,48 @@ class Preprocessor:
     def transform(self, part: Any) -> np.ndarray:
         """Return rows from `take` as float64."""
         values = self.numbers(part)
+        self._check_types_and_units(part, values)
         if not self.enabled and np.isnan(values).any():
             raise ValueError("X contains NaN. Impute it yourself, or set preprocess=True.")
         values, blocks = self.scaled(values) if self.enabled else values, self.one_hot(part)
         for position, block in zip(self.categories, blocks, strict=True):
             new = block.sum(1) == 0
-            if len(new) >= 20 and block.shape[1] < MAX_CATEGORIES and new.mean() > 0.5:
+            if len(new) >= _MANY_ROWS and block.size and new.mean() > 0.5:
                 column = pd.DataFrame(part).iloc[new, position]
                 warn_data(
                     f"Most values of column {column.name!r}, such as {str(column.iloc[0])!r}, "
-                    "were not seen in fit and are ignored. Check their spelling and spaces."
+                    "were not seen in fit, and count as none of its categories."
                 )
         return np.hstack([values, *blocks]) if blocks else values
+
+    def _check_types_and_units(self, part: Any, values: np.ndarray) -> None:
+        """Refuse a numeric column that has plainly come back as something else than in fit."""
+        if self.limits is None or self.times is None:
+            return
+        names, used = _names(part), np.isfinite(self.scale)
+        with np.errstate(invalid="ignore", over="ignore"):
+            is_far = (values < self.limits[0]) | (values > self.limits[1])
+            is_far &= np.abs(values - self.mean) > CLIP * self.scale
+        n_far, n_present = is_far.sum(0), (~np.isnan(values)).sum(0)
+        for i in np.flatnonzero(used & (n_far > 0.9 * n_present)):
+            position, column = self.numeric[i], values[~np.isnan(values[:, i]), i]
+            holds_times = hasattr(part, "columns") and _holds_times(part.iloc[:, position])
+            if holds_times != (position in self.times):
+                then, now = ("numbers", "times") if holds_times else ("times", "numbers")
+                raise ValueError(
+                    f"Column {names[position]!r} held {then} in fit, and now holds {now} that do "
+                    "not match them. Convert it, as with pd.to_datetime(column, unit='ms')."
+                )
+            # Another unit changes the spread with the size. A drift or an offset does not.
+            spread, size = column.std() / self.scale[i], np.abs(column).mean()
+            grew = size > np.abs(self.mean[i])
+            rescaled = spread > 1.5 if grew else spread < 1 / 1.5
+            if rescaled and not holds_times and len(np.unique(column)) >= _MANY_ROWS:
+                raise ValueError(
+                    f"Column {names[position]!r} seems to be in another unit than in fit: its "
+                    f"values are about {np.median(column):.3g}, and were {self.mean[i]:.3g} give "
+                    f"or take {self.scale[i]:.3g}. Convert it, or fit again."
+                )
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         """Scale, clip and impute the result of `numbers`, in place."""
@@ -145,22 +217,39 @@ class Preprocessor:
     def one_hot(self, part: Any) -> list[np.ndarray]:
         """Return a block of flags for each text column. An unknown category sets none."""
         return [
-            positions(pd.DataFrame(part).iloc[:, i], names)[:, None] == np.arange(len(names))
-            for i, names in self.categories.items()
+            self._positions(part, position)[:, None] == np.arange(len(names))
+            for position, names in self.categories.items()
         ]
+
+    def _positions(self, part: Any, position: int) -> np.ndarray:
+        column, names = pd.DataFrame(part).iloc[:, position], self.categories[position]
+        if not names:
+            return np.full(len(column), -1)
+        return positions(column, names, any_spelling=self.times is not None)
 
     def as_numbers(self, part: Any) -> np.ndarray:
         """Return rows from `take` unscaled, with each category as its position, or -1, or NaN."""
         values = np.empty(part.shape)
         values[:, self.numeric] = floats(part, self.numeric, {})
-        for position, names in self.categories.items():
-            column = pd.DataFrame(part).iloc[:, position]
-            values[:, position] = np.where(column.isna(), np.nan, positions(column, names))
+        for position in self.categories:
+            missing = pd.DataFrame(part).iloc[:, position].isna()
+            values[:, position] = np.where(missing, np.nan, self._positions(part, position))
         return values
 
     def numbers(self, part: Any) -> np.ndarray:
-        """Return the numeric columns of rows from `take` as float64, less their origins."""
-        return floats(part, self.numeric, self.origins)
+        """Return the numeric columns of rows from `take` as float64, with NaN for -999."""
+        values = floats(part, self.numeric, self.origins)
+        if self.limits is not None:
+            values[is_missing_code(values, self.limits)] = np.nan
+        return values
+
+
+def _names(X: Any) -> Any:
+    return getattr(X, "columns", range(X.shape[1]))
+
+
+def _holds_times(column: pd.Series) -> bool:
+    return is_time(parse_text(column) if is_text(column) else column)
 
 
 def floats(part: Any, numeric: list[int], origins: dict[int, int]) -> np.ndarray:

@@ -13,12 +13,18 @@ import pandas as pd
 from pandas.api import types
 from scipy import sparse
 
+from .spelling import match_spellings
+
 Table = Any  # an ndarray (perhaps memory-mapped), a DataFrame or a CSR matrix
 MISSING = "<missing>"  # the name of the category of missing values
 
 # What pandas' infer_dtype calls a column of Python objects that are numbers, or times.
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TIMES = {"datetime", "datetime64", "date", "timedelta", "timedelta64"}
+_MISSING_WORDS = [
+    *("", "-", "--", "?", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none"),
+    *("missing", "unknown", "not available", "not done", "not measured", "not recorded"),
+]
 
 
 def as_array(values: Any) -> Any:
@@ -128,7 +134,26 @@ def as_times(column: pd.Series) -> Any:
     column = unpacked(column)
     if types.infer_dtype(column, skipna=True).startswith("timedelta"):
         return pd.TimedeltaIndex(column)
+    column = parse_text(column) if is_text(column) else column
     return pd.DatetimeIndex(pd.to_datetime(column, utc=True, cache=False))
+
+
+def without_missing_words(column: pd.Series) -> pd.Series:
+    """Return a column as trimmed text, in which "n/a" and the like are missing."""
+    texts = column.astype(object).map(lambda value: str(value).strip(), na_action="ignore")
+    return texts.mask(texts.astype(str).str.lower().isin(_MISSING_WORDS))
+
+
+def parse_text(column: pd.Series) -> pd.Series:
+    """Return a column of text as numbers, or else as ISO dates. Raise if it is neither."""
+    texts = without_missing_words(column)
+    try:
+        return pd.to_numeric(texts)
+    except ValueError as error:
+        if not texts.dropna().str.match(r"\d{4}-\d\d-\d\d").all():
+            raise error
+    zoned = texts.dropna().str.contains(r":\d\d(?:\.\d+)? ?(?:Z|[-+]\d\d:?\d*)$").any()
+    return pd.to_datetime(texts, format="ISO8601", utc=bool(zoned))
 
 
 def numbers(frame: pd.DataFrame) -> np.ndarray:
@@ -140,17 +165,18 @@ def numbers(frame: pd.DataFrame) -> np.ndarray:
 
 def _column_numbers(column: pd.Series) -> np.ndarray:
     column = unpacked(column)
-    if is_time(column):
-        times = as_times(column)
-        ticks_per_second = np.timedelta64(1, "s") / np.timedelta64(1, times.unit)
-        return np.where(times.isna(), np.nan, times.asi8 / ticks_per_second)
     try:
-        return column.to_numpy(dtype=np.float64, na_value=np.nan)
-    except (ValueError, TypeError) as error:
+        column = parse_text(column) if is_text(column) else column
+    except ValueError as error:
         raise ValueError(
             f"Column {column.name!r} held numbers in fit and now holds text ({error}). Convert "
             "it with pd.to_numeric, and leave missing values as NaN."
         ) from error
+    if is_time(column):
+        times = as_times(column)
+        ticks_per_second = np.timedelta64(1, "s") / np.timedelta64(1, times.unit)
+        return np.where(times.isna(), np.nan, times.asi8 / ticks_per_second)
+    return column.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
 def refuse_infinity(values: np.ndarray, names: Any) -> None:
@@ -162,9 +188,12 @@ def refuse_infinity(values: np.ndarray, names: Any) -> None:
         )
 
 
-def positions(column: pd.Series, names: Any) -> np.ndarray:
+def positions(column: pd.Series, names: Any, any_spelling: bool = False) -> np.ndarray:
     """Return the position of each row's category in ``names``, or -1 if it is not there."""
-    return pd.Index(names, dtype=object).get_indexer(category_names(column))
+    if not any_spelling:
+        return pd.Index(names, dtype=object).get_indexer(category_names(column))
+    codes, given = pd.factorize(category_names(column))
+    return match_spellings(given, names)[codes]
 
 
 def category_names(column: pd.Series) -> np.ndarray:

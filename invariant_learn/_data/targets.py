@@ -6,17 +6,28 @@ the values that an earlier fit saw.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import pairwise
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 from sklearn.exceptions import DataConversionWarning
 
-from .._warnings import warn, warn_data
-from .tables import Table, as_array, category_names, is_text, is_time, numbers, take, to_pandas
+from .._warnings import warn
+from .outliers import is_missing_code, plausible_range
+from .spelling import match_spellings, merge_spellings, normalize_id, normalize_text
+from .tables import (
+    as_array,
+    is_text,
+    is_time,
+    numbers,
+    parse_text,
+    to_pandas,
+)
+
+# The inputs in which letter case and stray spaces make no new value.
+_MERGED = {"y", "y_true", "y_pred", "groups", "people", "split_groups", "all_groups", "recordings"}
 
 
 def as_columns(values: Any, name: str, n_rows: int, *, complete: bool = True) -> pd.DataFrame:
@@ -51,37 +62,27 @@ def as_columns(values: Any, name: str, n_rows: int, *, complete: bool = True) ->
         )
     if np.isinf(frame.select_dtypes("floating").to_numpy(dtype=float, na_value=0)).any():
         raise ValueError(f"Input {name} contains infinity. Drop those rows.")
-    if name in ("groups", "people"):
-        frame = frame.copy(deep=False)
-        for i in range(frame.shape[1]):
-            frame.isetitem(i, _spelled_once(frame.iloc[:, i]))
+    frame = frame.infer_objects()
+    for position, (_, column) in enumerate(frame.items() if name in _MERGED else ()):
+        if is_text(column):
+            normalize = normalize_text if name.startswith("y") else normalize_id
+            frame.isetitem(position, merge_spellings(column, name, normalize))
     return frame.infer_objects()
 
 
-def _spelled_once(ids: pd.Series) -> pd.Series:
-    """Let 7 stand for "7" and "007" too where both occur, as after joining two files."""
-    if not is_text(ids) or not infer_dtype(distinct := np.asarray(ids.unique())).startswith(
-        "mixed"
-    ):
-        return ids
-    known = {value: value for value in distinct if isinstance(value, Real)}
-    texts = [value for value in distinct if isinstance(value, str)]
-    read = zip(texts, pd.to_numeric(texts, errors="coerce").tolist(), strict=True)
-    same = {text: known[number] for text, number in read if number in known}
-    return ids.astype(object).map(lambda value: same.get(value, value)) if same else ids
+def check_aligned(*columns: Any) -> None:
+    """Refuse pandas objects with the same index in different orders.
 
-
-def warn_if_misaligned(*columns: Any) -> None:
-    """Warn if pandas objects hold the same rows in different orders, which hides any link."""
+    Either pairing may be meant: by index if one was sorted, by position if one's index was reset.
+    """
     indexes = [column.index for column in columns if isinstance(column, pd.DataFrame | pd.Series)]
     for first, other in pairwise(indexes):
         if len(first) == len(other) and not first.equals(other) and first.isin(other).all():
-            warn_data(
-                "These pandas inputs have the same index in different orders, and rows are paired "
-                "by position. If one was shuffled or sorted, the result is meaningless: align "
-                "them first, for example with groups.loc[X.index]."
+            raise ValueError(
+                "These pandas inputs have the same index in different orders. To pair their rows "
+                "by index, align them, as in y.loc[X.index]. To pair them by position, pass "
+                "y.to_numpy(), and likewise the groups."
             )
-            return
 
 
 def _factorize(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -132,15 +133,25 @@ def _warn_if_column(y: Any) -> None:
         )
 
 
-def numeric_targets(frame: pd.DataFrame) -> np.ndarray:
+def numeric_targets(frame: pd.DataFrame, refuse_codes: bool = True) -> np.ndarray:
     """Return a regressor's y, from `as_columns`, as floats."""
     for name, column in frame.items():
+        with suppress(ValueError):
+            parsed = parse_text(column) if is_text(column) else column
+            column = parsed if parsed.count() == column.count() else column
         if column.notna().any() and (is_text(column) or is_time(column)):
             raise ValueError(
                 f"y must hold numbers, and its column {name!r} holds {column.dtype} values such as "
                 f"{column.iloc[0]!r}. Convert them to numbers, or use a classifier."
             )
-    return numbers(frame)
+    values = numbers(frame)
+    coded = is_missing_code(values, plausible_range(values)) & (np.abs(values) >= 99)
+    if refuse_codes and len(values) >= 20 and coded.any():
+        raise ValueError(
+            f"y holds {values[coded][0]:g}, far from its other values, like a code for a missing "
+            "one. Leave those rows out. If it is a true value, change it a little."
+        )
+    return values
 
 
 def one_target(y: Any, n_rows: int, complete: bool = True) -> np.ndarray:
@@ -163,8 +174,8 @@ def encode_groups(
     refuses a column that looks continuous.
     """
     columns = [_factorize(column) for _, column in as_columns(groups, name, n_rows).items()]
-    for _, values in columns if check else ():
-        if too_varied(values, n_rows):
+    for codes, values in columns if check else ():
+        if too_varied(values, n_rows) and np.bincount(codes).min() == 1:
             raise ValueError(
                 f"{name} has {len(values):,} different values in {n_rows:,} rows, like a "
                 "continuous attribute or a row number. Bin it, for example with pd.qcut(a, 5), "
@@ -186,15 +197,25 @@ def row_codes(frame: pd.DataFrame) -> np.ndarray:
 
 
 def positions_in(known: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Return where each value stands among the known ones, or -1."""
-    lookup = {value: position for position, value in enumerate(known.tolist())}
-    return np.array([lookup.get(value, -1) for value in values.tolist()], dtype=np.int32)
+    """Return where each value stands among the known ones, in whatever spelling, or -1."""
+    return match_spellings(values.tolist(), known.tolist())
+
+
+def spelled_as(classes: np.ndarray, y: Any) -> Any:
+    """Return true labels as a metric should get them: each spelled as it is among ``classes``."""
+    y = to_pandas(as_array(y))
+    if not len(classes) or not isinstance(classes[0], str) or np.ndim(y) != 1:
+        return y
+    codes, given = pd.factorize(np.asarray(y, dtype=object), use_na_sentinel=False)
+    positions = positions_in(classes, given)
+    return np.where(positions < 0, given, classes[positions])[codes]
 
 
 def declared(values: Any, name: str) -> np.ndarray:
     """Return the ``classes`` or ``all_groups`` of ``partial_fit``, sorted as a fit sorts them."""
     if values is None:
         return np.empty(0)
+    values = as_array(values)
     values = values if hasattr(values, "shape") and values.ndim > 1 else list(values)
     return encode_groups(values, len(values), name, check=False)[1]
 
@@ -223,26 +244,3 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if not weight.any():
         raise ValueError("Sample weights must contain at least one non-zero number.")
     return weight[:, 0]
-
-
-def warn_if_group_is_a_column(X: Table, groups: Any) -> None:
-    """Warn about each column of X whose values pair off one to one with a group column's."""
-    if X.ndim != 2:
-        return
-    rows = np.unique(np.linspace(0, X.shape[0] - 1, min(5000, 2**21 // X.shape[1] + 2), dtype=int))
-    frame = pd.DataFrame(take(X, rows))
-    text = isinstance(X, pd.DataFrame) and any(is_text(column) for _, column in frame.items())
-    if text:
-        values = np.column_stack([pd.factorize(category_names(c))[0] for _, c in frame.items()])
-    else:
-        values = numbers(frame)
-    for _, column in as_columns(groups, "groups", X.shape[0]).iloc[rows].items():
-        _, first, codes = np.unique(pd.factorize(column)[0], True, True)
-        if not 1 < len(first) < len(rows):
-            continue
-        for position in np.flatnonzero((values == values[first[codes]]).all(0)):
-            if len(np.unique(values[first, position])) == len(first):
-                warn_data(
-                    f"Column {frame.columns.tolist()[position]!r} of X is the group itself. Drop "
-                    "it, or name it with group_column=, which keeps it out of the features."
-                )

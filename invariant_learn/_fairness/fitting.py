@@ -9,18 +9,16 @@ import pandas as pd
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 from scipy.stats import chi2
-from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import PredefinedSplit, check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from .._base.routing import within
 from .._base.sklearn_api import take_rows
 from .._base.wrapper import FitSpec, FittedEstimator
 from .._data.people import find_units, pairs
 from .._data.sampling import assign_folds, splits_of
 from .._data.tables import Table
 from .._stats.rates import Cells
-from .._warnings import warn_data, warn_result
+from .._warnings import warn_data
 from .choice import Candidates, performance
 from .frontier import ScoredRows, Scores, trace_rules
 from .membership import MIN_PROBA, GroupModel
@@ -75,7 +73,7 @@ def cross_fitting_folds(
         if by_person and (assigned != asked).any():
             assigned = assign_folds(strata, asked.max() + 1, random, unit)
             if is_listed(cv):
-                warn_data("The splits of cv part a person's rows, so people were dealt anew.")
+                warn_data("The splits of cv part a person's rows, so the folds were drawn anew.")
     fold[~counted] = -1
     fold[counted] = np.unique(assigned, return_inverse=True)[1]
     for k in range(fold.max() + 1):
@@ -87,10 +85,13 @@ def cross_fitting_folds(
                 "Pass more of the rarer class, or another cv."
             )
     trial = unit if by_person else np.arange(len(unit))
-    if any(_is_unbalanced(codes[counted], fold[counted], trial) for codes in (y, group)):
-        warn_result(
-            "Some classes or groups lie mostly in one fold of cv, so the folds' models are "
-            "unlike the final one, and gap_ and its interval cannot be believed. Use cv=5, or "
+    chosen_by_user = not (cv is None or isinstance(cv, int | np.integer))
+    if chosen_by_user and any(
+        _is_unbalanced(codes[counted], fold[counted], trial) for codes in (y, group)
+    ):
+        raise ValueError(
+            "Some classes or groups lie mostly in one fold of cv, so the folds' models would be "
+            "unlike the final one, and gap_ and its interval would be wrong. Use cv=5, or "
             "shuffle the rows."
         )
     return fold
@@ -173,7 +174,7 @@ class Probabilities:
         fold: np.ndarray,
     ) -> "Probabilities":
         """Predict with the final ``model``, and with the model that left out each fold."""
-        (y, classes), known, n_folds = spec.labels, spec.groups.codes >= 0, fold.max() + 1
+        classes, known, n_folds = spec.labels.values, spec.groups.codes >= 0, fold.max() + 1
         out_of_fold, in_fold, final = np.zeros((3, len(fold), len(classes)))
 
         def fill(out: np.ndarray, model: FittedEstimator, chosen: np.ndarray) -> None:
@@ -184,12 +185,6 @@ class Probabilities:
         for k, fold_model in enumerate(fold_models):
             fill(out_of_fold, fold_model, fold == k)
             fill(in_fold, fold_model, (fold + 1) % n_folds == k)
-        frozen = spec.frozen or any(isinstance(p, FrozenEstimator) for p in within(model.model))
-        if frozen and known.sum() >= 100 and (out_of_fold.argmax(1) == y)[known].mean() > 0.97:
-            warn_result(
-                "The fitted estimator is right on nearly every row. If it was trained on them, "
-                "gap_ says nothing about new rows: pass other rows, or an unfitted estimator."
-            )
         return cls(out_of_fold[known], in_fold[known], final[known])
 
 

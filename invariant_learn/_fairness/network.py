@@ -11,10 +11,12 @@ from .._network.fit import checked, prepare, read_data
 from .._network.network import Method
 from .._network.tasks import Classification
 from .._stats.rates import compared_by, position_of
+from .._training.devices import plain_torch
 from ..objectives import Objective, Setup
 from ..objectives._rates import RateMatching
 from .choice import Candidates, GapTarget
 from .penalty_search import DataWithCopies, Measure, PenaltyFit, search
+from .repeats import with_people
 
 
 @dataclass(eq=False, repr=False)
@@ -102,6 +104,7 @@ class FairClassifier(GapTarget, NetworkClassifier):
             return RateMatching(setup, conditional=True, only=only)
         return RateMatching(setup, conditional=self.constraint == "equalized_odds")
 
+    @plain_torch()
     def fit(
         self,
         X: Any,
@@ -116,7 +119,8 @@ class FairClassifier(GapTarget, NetworkClassifier):
         ``people`` says whose each row is, and must be given if anyone has several: the validation
         rows are then those of whole people, and intervals hold for new people.
         """
-        read, earlier = read_data(self, (X, y, groups, sample_weight, people), Classification.read)
+        given = X, y, groups, sample_weight, people
+        read, earlier = read_data(self, given, Classification.read, complete=with_people)
         data = DataWithCopies.of(read)
         check_classes(data)
         classes = data.schema.task.attributes()["classes_"]

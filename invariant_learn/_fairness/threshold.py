@@ -20,13 +20,15 @@ from torch import Tensor, nn
 from .._base.routing import takes_weights, within
 from .._base.sklearn_api import ESTIMATOR, GROUP_COLUMN, RANDOM_STATE, commit, take_rows, validate
 from .._base.wrapper import FitSpec, Wrapper
+from .._data.roles import copies_of_groups
 from .._data.sampling import as_seed
 from .._data.tables import category_names
-from .._data.targets import warn_if_group_is_a_column
+from .._data.targets import check_aligned, spelled_as
 from .._network.export import ExportGraph, ExportInput, OnnxExport
 from .._network.folds import fit_folds
 from .._network.pipeline_export import PipelineModule, pipeline_input
 from .._network.plain import constant
+from .._network.prefit import check_not_trained_on
 from .._stats.rates import compared_by
 from .._warnings import warn_result
 from .choice import DEFAULT_LEVEL, GapTarget
@@ -42,6 +44,7 @@ from .fitting import (
 )
 from .frontier import Scores
 from .membership import LABEL, LOG_SCALE, MIN_PROBA, GroupModel
+from .repeats import with_people
 
 _INFERS_GROUP = (
     "This rule infers each row's group from the other columns, and moves its scores accordingly. "
@@ -171,6 +174,8 @@ class FairThresholdClassifier(GapTarget, OnnxExport, ClassifierMixin, Wrapper):
         """
         options = {"needs": ("y", "groups"), "complete": False, "people": people}
         columns, spec = self._fit_spec(X, y, groups, sample_weight, self.prefit, **options)
+        spec = replace(spec, inputs=with_people(spec.inputs))
+        check_not_trained_on(spec)
         strata, compared = compared_by(self.constraint, spec.labels.values, self.pos_label)
         unit, random = independent_units(spec), np.random.RandomState(as_seed(self.random_state))
         cells = rate_cells(spec, unit, strata, compared)
@@ -188,7 +193,11 @@ class FairThresholdClassifier(GapTarget, OnnxExport, ClassifierMixin, Wrapper):
                 f"Columns are chosen inside {type(last).__name__}, and the rule uses all that "
                 "reach it, also those that its members drop. Drop from X any that must not count."
             )
-        warn_if_group_is_a_column(features, take_rows(spec.inputs.groups, known))
+        if not spec.frozen and copies_of_groups(features, take_rows(spec.inputs.groups, known)):
+            raise ValueError(
+                f"A column that reaches {type(last).__name__} holds the groups, which must not be "
+                "a feature. Drop it, or name it with group_column=."
+            )
         dependence = dependence_of(spec, probabilities, unit, self.cv)
         membership, rules, candidates = learn_rules(
             features, probabilities, spec, cells, strata, fold, random, dependence
@@ -262,6 +271,12 @@ class FairThresholdClassifier(GapTarget, OnnxExport, ClassifierMixin, Wrapper):
         """Return the fair decisions."""
         decided = self._adjusted(X).argmax(1)
         return self.classes_[decided]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of the fair decisions."""
+        check_is_fitted(self)
+        check_aligned(X, y, sample_weight)
+        return super().score(X, spelled_as(self.classes_, y), sample_weight)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Ask for the groups and people, and for whatever the estimator asks for."""

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
@@ -23,11 +24,13 @@ from .._base.sklearn_api import (
     commit,
     fraction,
     one_of,
+    outputs_pandas,
 )
 from .._data.inputs import read_inputs
+from .._data.roles import index_names_people
 from .._probe.report import InvarianceReport
 from .._probe.scenarios import invariance_report, invariance_score
-from .._training.devices import choose_device
+from .._training.devices import choose_device, plain_torch
 from .._training.stack import Job
 from .._training.state import export_state
 from ..objectives import Objective, Setup
@@ -107,6 +110,7 @@ class NetworkEstimator(Saved, TransformerMixin, BaseEstimator):
         """Return a new objective for a fit. This is the one method that a new method defines."""
         raise NotImplementedError(f"{type(self).__name__} must define make_objective(setup).")
 
+    @plain_torch()
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Train. If this raises, the estimator stays as it was.
 
@@ -139,9 +143,18 @@ class NetworkEstimator(Saved, TransformerMixin, BaseEstimator):
         raise NotImplementedError
 
     def transform(self, X: Any) -> np.ndarray:
-        """Return the features of X: float32 for float32 input, and float64 otherwise."""
+        """Return the features of X: float32 for float32 input, and float64 otherwise.
+
+        With pandas output they keep the index of X, unless it may say whose a row is.
+        """
         check_is_fitted(self)
-        return self._network.map(self._network.feature_function(), X)
+        return self._without_ids(self._network.map(self._network.feature_function(), X), X)
+
+    def _without_ids(self, features: np.ndarray, X: Any) -> Any:
+        """Give pandas output a fresh index where scikit-learn would copy people's ids to it."""
+        if outputs_pandas(self) and index_names_people(X, self.groups_):
+            return pd.DataFrame(features)
+        return features
 
     def invariance_score(self, X: Any, groups: Any = None, **options: Any) -> float:
         """Return how well the features of X hide the groups, from 0 (not at all) to 1.

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.sklearn_api import one_of
 from .._data import targets
 from .._data.tables import as_array
+from .._training.devices import plain_torch
 from .._training.stack import Job
 from .base import PENALTY_CONSTRAINTS, NetworkEstimator
 from .data import Data
@@ -60,8 +61,9 @@ class NetworkClassifier(ClassifierMixin, Exportable, NetworkEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy on these rows."""
         check_is_fitted(self)
+        targets.check_aligned(X, y, sample_weight)
         if self.classes_.dtype != object or isinstance(self.classes_[0], str):
-            return super().score(X, as_array(y), as_array(sample_weight))
+            return super().score(X, targets.spelled_as(self.classes_, y), as_array(sample_weight))
         # Labels such as pd.cut's intervals, which scikit-learn's metrics do not take.
         hits = self.predict(X) == np.asarray(y, dtype=object).ravel()
         return float(np.average(hits, weights=as_array(sample_weight)))
@@ -98,6 +100,7 @@ class InvariantClassifier(NetworkClassifier):
         self._commit(checked(network, job, collapse=piece is None))
 
     @available_if(lambda self: self.class_weight != "balanced")
+    @plain_torch()
     def partial_fit(
         self,
         X: Any,

@@ -37,6 +37,7 @@ class Data:
     groups: np.ndarray
     weight: np.ndarray | None
     people: np.ndarray | None
+    unused: list[int]  # positions of columns that are no features, such as the groups
 
     def split(self, fraction: float, seed: int) -> tuple[np.ndarray | None, np.ndarray | None]:
         """Return the training rows (None for all) and the validation rows (None for none).

@@ -1,6 +1,7 @@
 """Write a fitted model as an ONNX file, and encode rows for that file."""
 
 import json
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,19 +15,26 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from .._base.extras import require
+from .._base.files import atomic_write
 from .._data.inputs import Columns
 from .._data.preprocessing import Preprocessor, chunks
+from .._data.roles import is_named_like_an_id
 from .._data.tables import is_text, take
 from .._training.devices import plain_torch
-from .._warnings import warn_privacy, warn_result
+from .._warnings import warn_privacy
 from .network import FittedNetwork
 from .onnx_steps import NO_TEXT, OPSET, Converted, check_agreement, rows_to_check, splice
 from .plain import far_from_zero, plain_network
 
+_TOO_FAR_FOR_FLOAT32 = 1e4  # spreads from zero, at which three of its seven digits are left
+_MOST_LISTED = 20  # categories of a column. More may be people, whatever they look like
+# An address, a number such as a phone's or "p01", or a first and a last name.
+_LIKE_AN_ID = re.compile(r"@|\d{3}|^[A-Za-z]{1,12}[-_ ]?\d\d+$|^[A-Z][a-z]+,? [A-Z][a-z]+$")
+
 
 @dataclass(frozen=True)
 class ExportInput:
-    """The input of an export: its columns, and all the preprocessors that read them."""
+    """The input of an export: its columns, and every the preprocessors that read them."""
 
     columns: Columns
     preprocessors: list[Preprocessor]
@@ -45,35 +53,55 @@ class ExportInput:
         return merged
 
     def rows(self, X: Any, dtype: Any) -> np.ndarray:
-        X, coding = self.columns.read(X)[0], Preprocessor(self.columns.shape, True, self.categories)
+        X = self.columns.read(X)[0]
         if not self.preprocessors and hasattr(X, "items") and any(is_text(c) for _, c in X.items()):
             raise ValueError(NO_TEXT)
+        times = self.preprocessors[0].times if self.preprocessors else None
+        coding = Preprocessor(self.columns.shape, True, self.categories, times=times)
         parts = (take(X, part) for part in chunks(X.shape[0], self.columns.shape))
+        dtype = self.dtype(dtype)
         return np.concatenate([coding.as_numbers(part).astype(dtype) for part in parts])
 
-    def warn_if_digits_are_lost(self) -> None:
+    def dtype(self, asked: Any) -> np.dtype:
+        """Return the type of the input. "auto" is float32, unless that would lose digits."""
         far = dict.fromkeys(
-            self.names[preprocessor.numeric[i]]
-            for preprocessor in self.preprocessors
-            for i in np.flatnonzero(far_from_zero(preprocessor.true_mean, preprocessor.scale))
+            self.names[own.numeric[i]]
+            for own in self.preprocessors
+            for i in np.flatnonzero(far_from_zero(own.true_mean, own.scale, _TOO_FAR_FOR_FLOAT32))
         )
-        if far:
-            warn_result(
-                f"The columns {list(far)[:5]} lie far from zero for their spread, and may lose "
-                "digits in float32. Pass dtype='float64'."
+        if isinstance(asked, str) and asked == "auto":
+            return np.dtype(np.float64 if far else np.float32)
+        if np.dtype(asked) not in (np.float32, np.float64):
+            raise ValueError(f"dtype must be 'auto', 'float32' or 'float64', not {asked!r}.")
+        if far and np.dtype(asked) == np.float32:
+            raise ValueError(
+                f"The columns {list(far)[:5]} lie so far from zero, for their spread, that float32 "
+                "would round their signal away. Leave dtype at 'auto', or subtract an origin."
             )
+        return np.dtype(asked)
 
-    def published_categories(self, group_names: frozenset[str]) -> dict[str, list[str]]:
-        """Return the lists by column name, but for those that repeat the groups' names."""
-        lists = {str(self.names[position]): v for position, v in self.categories.items()}
-        # One name in common, such as "Other", is a coincidence.
-        withheld = [name for name, values in lists.items() if len(group_names & set(values)) > 1]
+    def published_categories(
+        self, group_names: frozenset[str], every: bool
+    ) -> dict[str, list[str]]:
+        """Return the lists by column name: ``every`` one, or those that name nobody."""
+        lists = {str(self.names[position]): v for position, v in self.categories.items() if v}
+        withheld = [
+            name
+            for name, values in lists.items()
+            # One name in common, such as "Other", is a coincidence.
+            if len(group_names & set(values)) > 1 or (not every and _may_be_ids(name, values))
+        ]
         if withheld:
             warn_privacy(
-                f"The columns {withheld} hold the groups' names, so the file does not list their "
-                "categories. Whoever encodes rows needs export_categories() from you."
+                f"The columns {withheld} may name people or groups, so the file does not list "
+                "their categories. Whoever encodes rows needs export_categories() from you."
             )
         return {name: values for name, values in lists.items() if name not in withheld}
+
+
+def _may_be_ids(name: str, values: list[str]) -> bool:
+    marked = sum(bool(_LIKE_AN_ID.search(value)) for value in values)
+    return is_named_like_an_id(name) or len(values) > _MOST_LISTED or marked > 0
 
 
 @dataclass(frozen=True)
@@ -96,7 +124,7 @@ class OnnxExport:
     def _export_graph(self) -> ExportGraph:
         raise NotImplementedError
 
-    def export_rows(self, X: Any, dtype: Any = "float32") -> np.ndarray:
+    def export_rows(self, X: Any, dtype: Any = "auto") -> np.ndarray:
         """Return X as the numbers that an export takes. Numeric X needs no help.
 
         The columns are those of ``fit``, without ``group_column``. A date is its seconds since
@@ -117,9 +145,9 @@ class OnnxExport:
     def to_onnx(
         self,
         path: str | PathLike[str],
-        dtype: Any = "float32",
+        dtype: Any = "auto",
         *,
-        category_names: bool = True,
+        category_names: bool | str = "auto",
         check_rows: Any = None,
     ) -> None:
         """Write the model as one ONNX file, with scaling and imputation. Needs the ``onnx`` extra.
@@ -132,19 +160,20 @@ class OnnxExport:
         Parameters
         ----------
         path : path
-        dtype : "float32" or "float64", default="float32"
-            The type of ``X``. Columns far from zero, such as dates, need "float64".
-        category_names : bool, default=True
+        dtype : "auto", "float32" or "float64", default="auto"
+            The type of ``X``. "auto" is float32, or float64 if a column lies far from zero, as
+            timestamps do. `export_rows` chooses alike.
+        category_names : "auto" or bool, default="auto"
             ``categories`` holds the values of the text columns as they stood in the training
-            rows, and those may name people or places. False leaves it out.
+            rows. "auto" leaves out a column that may name people, by its name, its values or
+            their number. True lists those too, and False lists none.
         check_rows : array or DataFrame, optional
             At least 100 typical rows, of anybody, as ``predict`` takes them. The file is written
             only if ONNX Runtime agrees with Python on 99% of them, and it keeps none. Required
             if skl2onnx has to convert a part: any but this package's networks.
         """
         export_input = self._export_input()
-        if np.dtype(dtype) not in (np.float32, np.float64):
-            raise ValueError(f"dtype must be 'float32' or 'float64', not {dtype!r}.")
+        dtype = export_input.dtype(dtype)
         onnx, _ = (require(name, name, "onnx") for name in ("onnx", "onnxscript"))
         graph = self._export_graph()
         converted = [part for part in graph.module.modules() if isinstance(part, Converted)]
@@ -157,8 +186,6 @@ class OnnxExport:
         checked = (
             None if check_rows is None else rows_to_check(export_input.columns.read(check_rows)[0])
         )
-        if np.dtype(dtype) == np.float32:
-            export_input.warn_if_digits_are_lost()
         example = np.zeros((3, *export_input.columns.shape), dtype=dtype)
         proto = _traced(graph, example, OPSET if converted else None)
         splice(proto, converted)
@@ -169,7 +196,9 @@ class OnnxExport:
             )
         metadata: dict[str, Any] = {"columns": export_input.names}
         if category_names:
-            metadata["categories"] = export_input.published_categories(graph.group_names)
+            metadata["categories"] = export_input.published_categories(
+                graph.group_names, every=category_names != "auto"
+            )
         if hasattr(self, "classes_"):
             metadata["classes"] = self.classes_.tolist()
         metadata |= graph.metadata
@@ -178,7 +207,8 @@ class OnnxExport:
         onnx.helper.set_model_props(
             proto, {key: json.dumps(value, default=str) for key, value in metadata.items()}
         )
-        onnx.save(proto, path, format="protobuf")
+        with atomic_write(path) as draft:
+            onnx.save(proto, draft, format="protobuf")
 
 
 class Exportable(OnnxExport):

@@ -69,21 +69,25 @@ class Fingerprints:
             values = np.round(values / np.float32(self.step)) + np.float32(0)  # no minus zero
         return np.array([crc32(row) for row in np.ascontiguousarray(values)], dtype=np.uint32)
 
-    def warn_about(self, X: Table, preprocessor: Preprocessor) -> None:
-        """Warn if a measure of the leak on these rows would mislead."""
-        index, sums, unlike = _spaced(X.shape[0], preprocessor.shape), [], False
-        for part in chunk_slices(len(index), preprocessor.shape):
-            rows = preprocessor.transform(take(X, index[part]))
-            unlike = unlike or (not part.start and self._unlike(rows))
-            sums.append(self._checksums(rows))
+    def cover(self, X: Table, preprocessor: Preprocessor) -> bool:
+        """Say whether a third or more of the rows of X, or of the training rows, are in both."""
+        index = _spaced(X.shape[0], preprocessor.shape)
+        parts = (take(X, index[part]) for part in chunk_slices(len(index), preprocessor.shape))
+        sums = [self._checksums(preprocessor.transform(part)) for part in parts]
         hits = np.isin(self.checksums, np.concatenate(sums)).sum() - self.chance * len(index)
         shared = hits * self.n_rows / max(1, len(self.checksums)) * X.shape[0] / len(index)
-        if hits > 2 and shared >= min(X.shape[0], self.n_rows) / 3:
+        return bool(hits > 2 and shared >= min(X.shape[0], self.n_rows) / 3)
+
+    def warn_about(self, X: Table, preprocessor: Preprocessor) -> None:
+        """Warn if a measure of the leak on these rows would not hold for others."""
+        index = _spaced(X.shape[0], preprocessor.shape)
+        first = take(X, index[next(chunk_slices(len(index), preprocessor.shape))])
+        if self.cover(X, preprocessor):
             warn_privacy(
                 "X seems to hold rows that fit saw. Their features were trained to look alike, so "
                 "the result may understate the leak. Pass held-out rows."
             )
-        if unlike:
+        if self._unlike(preprocessor.transform(first)):
             warn_privacy(
                 "Many columns of X lie far from their range in fit, so the result may not hold "
                 "for the rows that you release. If this model is a step of a Pipeline, pass X "

@@ -1,5 +1,6 @@
 """The steps of a fit that all network estimators share: read the data, prepare a job, check it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from .._data import targets
 from .._data.attributes import Attributes
 from .._data.inputs import Columns, Inputs, read_inputs
 from .._data.preprocessing import Preprocessor
+from .._data.roles import copies_of_groups, saved_indexes
 from .._data.sampling import draw_seed
 from .._training.callbacks import want_validation
 from .._training.devices import choose_device, plain_torch
@@ -38,13 +40,18 @@ def read_data(
     read_targets: ReadTargets,
     needs_groups: bool = True,
     piece: PartialFit | None = None,
+    complete: Callable[[Inputs], Inputs] = lambda inputs: inputs,
 ) -> tuple[Data, FittedNetwork | None]:
-    """Return X, y, groups, weights and any people as data, and the network to go on from."""
+    """Return X, y, groups, weights and any people as data, and the network to go on from.
+
+    ``complete`` may add to the checked inputs what the user left out.
+    """
     validate(estimator)
     earlier = vars(estimator).get("_network") if estimator.warm_start or piece else None
     known, owner = earlier and earlier.schema, type(estimator).__name__
     columns = known.columns if known else Columns.learn(given[0], estimator.group_column, owner)
     inputs = read_inputs(*given, columns=columns, needs=("y", "groups")[: 1 + needs_groups])
+    inputs = complete(inputs)
     before = known or piece
     task, encoded = read_targets(inputs.y, inputs.n_rows, inputs.weight, before and before.task)
     if inputs.n_rows == 1 and piece is None:
@@ -52,15 +59,16 @@ def read_data(
 
     continuous = getattr(estimator, "continuous", False)
     attributes, codes = _coded_groups(inputs, continuous, known, piece, needs_groups)
-    if inputs.groups is not None:
-        targets.warn_if_group_is_a_column(inputs.X, inputs.groups)
     if needs_groups and np.count_nonzero(np.bincount(codes, inputs.weight)) < 2:
         problem = "The rows hold one group, so there is no difference between groups to remove."
         if piece is None or len(attributes.groups) < 2:
             raise ValueError(f"{problem} Pass rows of at least two groups.")
         warn_data(f"{problem} Mix the groups in each piece.")
     schema = Schema(columns, task, attributes)
-    return Data(schema, inputs.X, encoded, codes, inputs.weight, inputs.people), earlier
+    unused = (
+        [] if earlier else [*saved_indexes(inputs.X), *copies_of_groups(inputs.X, inputs.groups)]
+    )
+    return Data(schema, inputs.X, encoded, codes, inputs.weight, inputs.people, unused), earlier
 
 
 def _coded_groups(
@@ -113,9 +121,11 @@ def prepare(
     train, valid = data.split(validation_share, seed)
     weight = data.weight_of(train)
     if earlier:
-        preprocessor = earlier.preprocessor
+        preprocessor = earlier.preprocessor.extended(data.X)
     else:
-        preprocessor = Preprocessor.fit(data.X, train, weight, estimator.preprocess)
+        preprocessor = Preprocessor.fit(
+            data.X, train, weight, estimator.preprocess, set(data.unused)
+        )
 
     network = FittedNetwork.build(
         Settings.of(estimator), method, data.schema, preprocessor, seed, device

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._data.outliers import MISSING_CODES
 from .._data.preprocessing import CLIP, Preprocessor
 from .._data.tables import MISSING
 from .network import FittedNetwork
@@ -39,6 +40,8 @@ class Standardize(nn.Module):
 
     mean: Tensor
     scale: Tensor
+    codes: Tensor
+    limits: Tensor | None
 
     def __init__(self, preprocessor: Preprocessor) -> None:
         super().__init__()
@@ -46,10 +49,19 @@ class Standardize(nn.Module):
         # float64, or a column such as a timestamp would lose its digits to the subtraction.
         self.register_buffer("mean", torch.tensor(preprocessor.true_mean))
         self.register_buffer("scale", torch.tensor(preprocessor.scale))
+        limits = preprocessor.limits
+        self.register_buffer("limits", None if limits is None else torch.tensor(limits))
+        self.register_buffer("codes", torch.tensor(MISSING_CODES, dtype=torch.float64))
 
     def forward(self, X: Tensor) -> Tensor:
-        scaled = ((X.to(self.mean.dtype) - self.mean) / self.scale).float()
-        return scaled.masked_fill(scaled.isnan(), 0.0).clamp(-self.clip, self.clip)
+        X = X.to(self.mean.dtype)
+        scaled = ((X - self.mean) / self.scale).float()
+        missing = scaled.isnan()
+        limits = self.limits
+        if limits is not None:
+            is_code = (X[:, :, None] == self.codes).float().sum(2) > 0
+            missing = missing | (is_code & ((limits[0] > X) | (limits[1] < X)))
+        return scaled.masked_fill(missing, 0.0).clamp(-self.clip, self.clip)
 
 
 class Encode(nn.Module):
@@ -63,21 +75,18 @@ class Encode(nn.Module):
     def __init__(self, preprocessor: Preprocessor, lists: dict[int, list[str]]) -> None:
         super().__init__()
         self.standardize = Standardize(preprocessor)
-        source, code, missing = zip(
-            *(
-                (position, float(lists[position].index(name)), name == MISSING)
-                for position, names in preprocessor.categories.items()
-                for name in names
-            ),
-            strict=True,
-        )
+        flags = [(i, name) for i, names in preprocessor.categories.items() for name in names]
+        source, code = [i for i, _ in flags], [lists[i].index(name) for i, name in flags]
+        missing = [name == MISSING for _, name in flags]
         self.has_numbers = bool(preprocessor.numeric)
         self.register_buffer("numeric", torch.tensor(preprocessor.numeric, dtype=torch.long))
-        self.register_buffer("source", torch.tensor(source))
+        self.register_buffer("source", torch.tensor(source, dtype=torch.long))
         self.register_buffer("code", torch.tensor(code, dtype=torch.float32))
-        self.register_buffer("missing", torch.tensor(missing))
+        self.register_buffer("missing", torch.tensor(missing, dtype=torch.bool))
 
     def forward(self, X: Tensor) -> Tensor:
+        if not len(self.source):
+            return self.standardize(X.index_select(1, self.numeric))
         given = X.index_select(1, self.source).float()
         one_hot = ((given == self.code) | (given.isnan() & self.missing)).float()
         if not self.has_numbers:
@@ -107,8 +116,10 @@ class WideHead(nn.Module):
         return self.linear(features.to(self.linear.weight.dtype))
 
 
-def far_from_zero(centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    return np.abs(centre) > _FAR_FROM_ZERO * scale
+def far_from_zero(
+    centre: np.ndarray, scale: np.ndarray, ratio: float = _FAR_FROM_ZERO
+) -> np.ndarray:
+    return np.abs(centre) > ratio * scale
 
 
 def constant(values: np.ndarray | list[np.ndarray]) -> Tensor:

@@ -14,6 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._base.sklearn_api import one_of
 from .._data.tables import as_array
+from .._data.targets import check_aligned
+from .._training.devices import plain_torch
 from .._training.rows import Rows
 from .._training.stack import Job
 from ..objectives._regression import LOSSES
@@ -102,6 +104,7 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
         # One epoch on one piece is too little to judge a collapse by.
         self._commit(checked(network, job, collapse=piece is None))
 
+    @plain_torch()
     def partial_fit(
         self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, all_groups: Any = None
     ) -> Self:
@@ -135,5 +138,6 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R2 on these rows, as the mean over the targets."""
         check_is_fitted(self)
+        check_aligned(X, y, sample_weight)
         task: Any = self._network.schema.task
         return super().score(X, as_array(task.in_order(y)), as_array(sample_weight))

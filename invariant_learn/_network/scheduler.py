@@ -15,6 +15,7 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from .._base.routing import addressed, fit, steps_of, within
+from .._training.devices import plain_torch
 from .._training.stack import Job, Paused, train_stack
 from .base import can_stage
 
@@ -102,7 +103,7 @@ def _finish(fits: list[StagedFit], share: float, raise_errors: bool) -> Iterator
 
 def _advance(staged: StagedFit, raise_errors: bool) -> None:
     """Run a fit up to its next job, or to its end."""
-    with _timed([staged], raise_errors):
+    with _timed([staged], raise_errors), plain_torch():
         staged.job = next(staged.steps, None)
 
 

@@ -128,7 +128,7 @@ class Regression:
         cls, loss: str, y: Any, n_rows: int, weight: np.ndarray | None, known: "Regression | None"
     ) -> tuple["Regression", Targets]:
         frame = targets.as_columns(y if known is None else known.in_order(y), "y", n_rows)
-        values = targets.numeric_targets(frame)
+        values = targets.numeric_targets(frame, refuse_codes=loss == "squared_error")
         if known is None:
             flat = np.ndim(y if hasattr(y, "ndim") else np.asarray(y)) == 1
             task = cls._learn(loss, flat, list(frame.columns), values, weight)

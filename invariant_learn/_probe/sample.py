@@ -135,6 +135,15 @@ class ProbedRows:
         targets = [target.reindexed(rows) for target in targets]
         return cls(len(groups), rows, targets, inputs, features, caveats)
 
+    @property
+    def too_rare(self) -> bool:
+        """Whether most rows of every attribute are in groups too small for an attacker to learn."""
+        return all(
+            not target.continuous
+            and np.mean(np.bincount(target.values)[target.values] < _RARE_GROUP) > 0.5
+            for target in self.targets
+        )
+
     def raw(self, raw: Any, group_columns: list[Any]) -> Any:
         """Return the probed rows of the raw input (by default X), without the group columns."""
         table = self.X

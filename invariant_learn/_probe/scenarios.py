@@ -23,7 +23,7 @@ from .._base.sklearn_api import GroupScorer
 from .._data.attributes import which_continuous
 from .._data.people import count_people, pairs
 from .._data.tables import column_names, to_pandas
-from .._data.targets import as_columns, declared, positions_in, row_codes, warn_if_misaligned
+from .._data.targets import as_columns, check_aligned, declared, positions_in, row_codes
 from .._stats.attackers import standardised
 from .._warnings import warn_privacy
 from .attacks import Attackers, balanced_accuracy, pooled_accuracy, r_squared, run_attackers
@@ -191,7 +191,7 @@ def invariance_report(
         raise ValueError(f"rows_per_group must hold positive integers, got {bag_sizes}.")
     cv, model = reusable_cv(cv), group_step(transformer)
     groups = read_groups(X, groups, transformer)
-    warn_if_misaligned(X, y, recordings)
+    check_aligned(X, y, recordings)
     attributes = _read_attributes(X, attributes, len(groups))
     continuous_groups, continuous_attributes = _which_continuous(
         groups, attributes, continuous, transformer
@@ -210,7 +210,7 @@ def invariance_report(
         probe.sources[LABEL], labels = label_matrix(on_probed_rows(y, "y"))
     if labels is not None and attackers is None:  # counting is the best attack on a few classes
         counting = {"counts": DecisionTreeClassifier(), "means": DecisionTreeRegressor()}
-        probe.attackers_of_source[LABEL] = Attackers(counting, random_state)
+        probe.attackers_of_source[LABEL] = Attackers(counting, random_state, device="cpu")
 
     score, target = probe.attack_single_rows(sample, cv, bag_sizes)
     seen_groups = getattr(model, "groups_", ()) if seen_groups is None else seen_groups
@@ -322,7 +322,20 @@ class Probe:
                 scores.append(self.attack(f"{target.name}, from one row", target, splits))
             else:
                 scores.append(self.attack(SINGLE_ROW, target, splits, bag_sizes))
-            caveats += _order_caveats(sample.features, target, splits, scores[-1])
+            if _order_leaks(sample.features, target, splits, scores[-1]):
+                title = f"{target.name or 'the attribute'}, as a quantity"
+                ranks = replace(target, values=rankdata(target.values), groups=None)
+                scores[-1] = min(scores[-1], self.attack(title, ranks, splits))
+                self.notes.append(
+                    "The attribute's values are numbers, and the features give away their order "
+                    f'far better than the exact value. So the score is that of "{title}".'
+                )
+        if min(scores) > 0.5 and sample.too_rare:
+            raise ValueError(
+                "Most rows are in groups of under five rows, which an attacker can hardly learn, "
+                "so the leak cannot be measured. Pass more rows of each group, merge rare values, "
+                "or set continuous=True if the attribute is a quantity."
+            )
         n_rows, n_columns = sample.features.shape
         if self.attackers.estimators is not None and n_columns > n_rows / 2:
             caveats.append(
@@ -402,21 +415,17 @@ class Probe:
         self.attack(scenario, target, splits, units=units)
 
 
-def _order_caveats(features: Any, target: Target, splits: Splits, score: float) -> list[str]:
-    """Return a caveat if numbers that look hidden as groups, such as ages, leak as a quantity."""
-    if not target.ordered or len(np.unique(target.values)) < _MANY_VALUES or score <= 0.5:
-        return []
-    regressors = Attackers([Ridge(), KNeighborsRegressor(min(10, len(target.values) // 2))])
+def _order_leaks(features: Any, target: Target, splits: Splits, score: float) -> bool:
+    """Say whether numbers that look hidden as groups, such as ages, leak as a quantity."""
+    if not target.ordered or len(np.unique(target.values)) < _MANY_VALUES or score <= 0.3:
+        return False
+    neighbours = KNeighborsRegressor(min(10, len(target.values) // 2))
+    regressors = Attackers([Ridge(), neighbours], device="cpu")
     guesses = run_attackers(
         features[target.rows], rankdata(target.values), True, splits, regressors
     )
     r2 = max(r2_score(guess.truth, guess.answers) for guess in guesses.values())
-    if r2 <= 1 - score + 0.3:  # not clearly more than the leak that was found
-        return []
-    return [
-        "The attribute's values were attacked as unrelated groups, but the features give away "
-        f"their order (R2 {r2:.2f}). If it is a quantity, set continuous=True."
-    ]
+    return r2 > 1 - score + 0.2  # clearly more than the leak that was found
 
 
 def _sample_notes(sample: ProbedRows, target: Target, group_sizes: np.ndarray) -> list[str]:
@@ -447,7 +456,7 @@ def _read_attributes(X: Any, attributes: Any, n_rows: int) -> pd.DataFrame:
         raise ValueError("attributes must map names to values, such as {'gender': gender}.")
     columns = {}
     for name, values in attributes.items():
-        warn_if_misaligned(X, values)
+        check_aligned(X, values)
         frame = as_columns(values, f"attribute {name!r}", n_rows, complete=False)
         columns[name] = (
             frame.iloc[:, 0].array if frame.shape[1] == 1 else row_codes(frame).astype(str)

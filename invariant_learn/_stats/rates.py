@@ -13,7 +13,6 @@ import pandas as pd
 from scipy import sparse
 
 from .._data.people import pairs
-from .._warnings import warn_data
 from .intervals import Clustering, PeopleInCells, wilson
 
 CONSTRAINTS = ("demographic_parity", "equalized_odds", "equal_opportunity")
@@ -46,13 +45,8 @@ def compared_by(
     if constraint != "equal_opportunity":
         strata = labels if constraint == "equalized_odds" else 0 * labels
         return strata, labels if len(labels) > 2 else np.array([positive])
-    if pos_label is None and len(labels) > 2:
-        raise ValueError(f"Equal opportunity needs the favourable label of {names}: set pos_label.")
     if pos_label is None and names not in ([0, 1], [-1, 1]):
-        warn_data(
-            f"Equal opportunity takes {names[-1]!r} as the favourable label. Set pos_label to "
-            "confirm that, or to choose the other."
-        )
+        raise ValueError(f"Equal opportunity needs the favourable label of {names}: set pos_label.")
     return np.where(labels == positive, 0, -1), np.array([positive])
 
 

@@ -18,9 +18,11 @@ from sklearn.utils import Tags
 from .._audit.result import ReleaseAudit
 from .._audit.run import audit_release
 from .._base.saving import Saved
-from .._data.inputs import Inputs
-from .._data.tables import Table
+from .._data.inputs import Columns, Inputs, has_columns, stray_columns
+from .._data.roles import WRONG_GROUPS, check_whole_people
+from .._data.tables import Table, column_names
 from .._data.targets import is_fractional
+from .._table.find_rules import split_auto
 from .._warnings import quiet, warn_privacy
 from .deposit import Description
 from .release import Release
@@ -137,33 +139,35 @@ def check_shape(X: Table, owner: str) -> None:
         )
 
 
+def learn_columns(estimator: Any, X: Any, groups: Any, as_given: list[Any]) -> Columns:
+    """Return the columns to release: not the groups, and not a saved row number.
+
+    Their text will be read as numbers, dates or tidy categories, but for those ``as_given``.
+    """
+    names = column_names(estimator.group_column)
+    ids = X[names] if has_columns(X, names) else groups
+    stray = stray_columns(X, ids, recoded=False)
+    stray += [name] if has_columns(X, [name := getattr(groups, "name", None)]) and not names else []
+    as_given = [*as_given, *split_auto(estimator.identifiers)[1]]
+    ignored = [name for name in dict.fromkeys(stray) if name not in [*names, *as_given]]
+    columns = Columns.learn(X, estimator.group_column, type(estimator).__name__, ignored)
+    return replace(columns, as_given=as_given)
+
+
 def people_of(inputs: Inputs) -> np.ndarray:
     """Return a code for each row's person. One row each is fine, and a measurement is not."""
     people, names = inputs.coded_groups(check=False)
     return inputs.coded_groups().codes if is_fractional(names) else people
 
 
-def warn_if_not_people(columns: Any, people: np.ndarray, n_labels: int = 0) -> None:
-    """Warn of groups that may be something else, as everything is counted in groups."""
-    n_people = people.max() + 1
-    if columns.nunique().max() < n_people:
-        concern = (
-            f"Each combination of {list(columns)} is taken to be a different person. If one of "
-            "these is a visit or a session, leave it out of the groups."
-        )
-    elif n_people > 0.8 * len(people):
-        concern = (
+def check_groups_are_people(table: Any, ids: Any, people: np.ndarray) -> None:
+    """Refuse groups that are plainly finer than people, as everything is counted in groups."""
+    check_whole_people(ids, "groups", table)
+    if people.max() + 1 > 0.8 * len(people):
+        warn_privacy(
             "Nearly every row is taken to be a different person. If people have several rows, "
-            "pass the person as groups, and not the row."
+            f"pass the person as groups, and not the row. {WRONG_GROUPS}"
         )
-    elif n_labels > 3 * n_people:
-        concern = f"There are {n_labels} labels and {n_people} people. Are y and groups swapped?"
-    else:
-        return
-    warn_privacy(
-        f"{concern} With the wrong groups one person's own values count as shared, are released, "
-        "and pass the audit."
-    )
 
 
 def check_enough_people(people: np.ndarray, min_people: int) -> None:

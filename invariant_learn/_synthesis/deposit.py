@@ -1,7 +1,6 @@
 """The two files that are handed over: the table, and a sheet that describes it to its reader."""
 
 import re
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from .._base.files import atomic_write
 from .._data.tables import is_text, is_time, unpacked
 from .._version import __version__
 from .spreadsheet import as_text, write_csv
@@ -81,11 +81,9 @@ def write(table: pd.DataFrame, description: Description, folder: Path, overwrite
     if not overwrite and (there := [n for n in (TABLE, SHEET) if (folder / n).exists()]):
         raise FileExistsError(f"{folder} already holds {there}. Pass overwrite=True to replace.")
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as draft:
-        marked = write_csv(table, Path(draft, TABLE))
-        Path(draft, SHEET).write_text(_sheet(table, description, marked), encoding="utf-8")
-        for name in (TABLE, SHEET):
-            Path(draft, name).replace(folder / name)
+    with atomic_write(folder / SHEET) as sheet, atomic_write(folder / TABLE) as rows:
+        marked = write_csv(table, rows)
+        sheet.write_text(_sheet(table, description, marked), encoding="utf-8")
     return folder
 
 

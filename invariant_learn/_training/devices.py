@@ -53,8 +53,10 @@ def usable_device(device: str | torch.device) -> torch.device:
 
 @contextmanager
 def plain_torch() -> Iterator[None]:
-    """Leave a caller's autocast and inference mode for the block. Neither can train this net."""
+    """Leave a caller's autocast, inference mode and default device for the block."""
     with ExitStack() as modes:
+        if torch.empty(0).device.type != "cpu":
+            modes.enter_context(torch.device("cpu"))
         if torch.is_inference_mode_enabled():
             modes.enter_context(torch.inference_mode(False))
         for kind in ("cpu", "cuda", "mps"):

@@ -11,7 +11,6 @@ from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 import sklearn
@@ -19,6 +18,7 @@ import torch
 from joblib.hashing import NumpyHasher
 from torch.utils.hooks import RemovableHandle
 
+from .._base.files import atomic_write
 from .._base.sklearn_api import is_default_scorer
 from .._version import __version__
 from .._warnings import warn_result
@@ -198,6 +198,5 @@ class Checkpoint:
 
     def store(self, outcome: Outcome, share: float) -> None:
         if outcome.error is None:  # a failure may be the machine's, so it is tried again
-            draft = self.folder / f"{uuid4().hex}.tmp"
-            draft.write_text(json.dumps(outcome.values), encoding="utf-8")
-            draft.replace(self._path(outcome.pair, share))
+            with atomic_write(self._path(outcome.pair, share)) as draft:
+                draft.write_text(json.dumps(outcome.values), encoding="utf-8")

@@ -41,8 +41,8 @@ from .._base.sklearn_api import (
 from .._data.attributes import Attributes
 from .._data.inputs import read_inputs
 from .._data.sampling import as_seed, assign_folds, hold_out, splits_of
-from .._data.tables import as_array, to_pandas
-from .._data.targets import as_columns, encode_groups, row_codes, warn_if_misaligned
+from .._data.tables import as_array, is_text, to_pandas
+from .._data.targets import as_columns, check_aligned, encode_groups, row_codes
 from . import _results, _running
 from ._members import (
     Outcome,
@@ -62,7 +62,7 @@ def search_inputs(
     estimator: Any, X: Any, y: Any, groups: Any, split_groups: Any, sample_weight: Any, people: Any
 ) -> list[Any]:
     """Return X, y, both kinds of groups, weights and people, in forms whose rows can be picked."""
-    warn_if_misaligned(X, groups, split_groups)
+    check_aligned(X, y, groups, split_groups, sample_weight, people)
     (X,) = indexable(to_pandas(as_array(X)))
     if (column := groups_in(steps_of(estimator), X, fitted=False)) is not None:
         groups, split_groups = column, groups if split_groups is None else split_groups
@@ -70,7 +70,9 @@ def search_inputs(
         X, y, groups, sample_weight, people, columns="The search", needs=("groups",)
     )
     if y is not None:
-        as_columns(y, "y", inputs.n_rows)
+        labels = as_columns(y, "y", inputs.n_rows)
+        if labels.shape[1] == 1 and is_text(labels.iloc[:, 0]):
+            y = labels.iloc[:, 0]  # in one spelling, for the scorers too
     groups = inputs.groups.squeeze(axis=1)
     return [X, *indexable(as_array(y)), groups, split_groups, inputs.weight, inputs.people]
 

@@ -72,8 +72,8 @@ def test_a_row_alone_gets_the_inner_models_answer(model):
     np.testing.assert_allclose(model.predict_proba(X_NEW[[0] * 9], groups=[1] * 9), inner[[0] * 9])
     np.testing.assert_allclose(model.predict_proba(X_NEW[:1]), inner[:1])
     np.testing.assert_array_equal(model.adapt(X_NEW[:1]).predict_proba(X_NEW[:60]), inner)
-    with pytest.warns(UserWarning, match="got no groups"):
-        np.testing.assert_array_equal(model.predict_proba(X_NEW[:60]), inner)
+    with pytest.raises(ValueError, match="got no groups"):
+        model.predict_proba(X_NEW[:60])
 
 
 @pytest.mark.parametrize("most", [2000, 25])
@@ -263,7 +263,7 @@ def test_bad_input_is_refused_and_leaves_the_fit_intact(model):
     for message, call in {
         "inconsistent numbers": lambda: model.fit(X, Y, WHO[1:]),
         "contains NaN": lambda: model.predict(X[:2], [1, None]),
-        "like a continuous attribute": lambda: model.fit(X, Y, X[:, 0]),
+        "like a continuous attribute": lambda: model.fit(X, Y, X[:, 0] + 0.5),
         "takes 256": lambda: model.fit(X, np.arange(len(X)) % 300, WHO),
         "takes no sample_weight": lambda: model.fit(X, Y, WHO, np.ones(len(X))),
         "expecting 8 features": lambda: model.adapt(X[:, :3]),

@@ -93,8 +93,8 @@ def test_people_who_are_alike_are_not_adapted_to():
     assert_allclose(personal.predict(X), model.estimator_.predict(X))
 
 
-def test_too_much_confidence_is_warned_of(model):
-    with pytest.warns(ResultWarning, match="times as many people"):
+def test_too_much_confidence_is_refused(model):
+    with pytest.raises(ValueError, match="times as many people"):
         model.predict_interval(X, confidence=0.9999)
     with pytest.raises(ValueError, match="such as 0.9"):
         model.predict_interval(X, confidence=90)

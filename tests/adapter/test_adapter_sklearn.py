@@ -55,8 +55,9 @@ class Rehearsed(GroupAdapter):
         n_rows = len(np.atleast_1d(np.asarray(y)))
         return super().fit(X, y, groups=np.arange(n_rows) % 3)
 
-    def score(self, X, y):
-        return super().score(X, y, groups=np.zeros(len(y)))
+    def _proba(self, X, groups, method):
+        alone = np.arange(X.shape[0] if hasattr(X, "shape") else len(np.asarray(X)))
+        return super()._proba(X, alone, method)
 
 
 @pytest.mark.filterwarnings("ignore:GroupAdapter.* got")

@@ -112,7 +112,7 @@ def test_a_personal_predictor_knows_whose_it_is():
     before = repr(personal)
     with pytest.raises(ValueError, match="for another person"):
         personal.update(NEW[NEW_USER == 1])
-    with pytest.warns(DataWarning, match="for another person"):
+    with pytest.raises(ValueError, match="for another person"):
         personal.predict(NEW[NEW_USER == 1])
     assert repr(personal) == before != repr(personal.update(X[USER == 0].drop(columns="user")))
 

@@ -137,16 +137,13 @@ def test_documents(wrap, around):
     ],
 )
 def test_an_inner_threshold_is_not_dropped_in_silence(wrap, inner):
-    with pytest.warns(ResultWarning, match="has no effect"):
-        model = wrap(inner).fit(X, y, PERSON, WEIGHT)
-    expected = LogisticRegression().fit(X, y, WEIGHT).predict_proba(X)
-    assert_allclose(model.estimator_.predict_proba(X), expected)
+    with pytest.raises(ValueError, match="ignore the threshold"):
+        wrap(inner).fit(X, y, PERSON, WEIGHT)
 
 
-def test_the_adapter_uses_a_frozen_model_as_it_is_and_says_what_that_needs():
+def test_the_adapter_uses_a_frozen_model_as_it_is():
     frozen = FrozenEstimator(LogisticRegression().fit(-X, y))
-    with pytest.warns(ResultWarning, match="If it was trained on these people"):
-        model = WRAPPERS["adapter"](frozen).fit(X, y, PERSON, WEIGHT)
+    model = WRAPPERS["adapter"](frozen).fit(X, y, PERSON, WEIGHT)
     assert_allclose(model.estimator_.predict_proba(X), frozen.predict_proba(X))
 
 

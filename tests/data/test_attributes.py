@@ -61,12 +61,13 @@ def test_auto_leaves_as_categories_whatever_can_be():
     def continuous(attribute, **settings):
         return bool(small(max_epochs=1, **settings).fit(X, y, attribute).bin_edges_)
 
-    years = who["age"].round()
+    years = who["age"].round().rename("code")
     assert [continuous(a) for a in (years, years / 2 // 1 + 0.5, who["age"])] == [0, 0, 1]
     assert continuous(years, continuous=True)
     assert continuous(pd.to_datetime(who["age"], unit="D"))
-    with pytest.warns(UserWarning, match="read as a quantity"):
-        assert continuous((1e6 * who["age"]).astype(int))
+    assert continuous(years.rename("age"))
+    with pytest.raises(ValueError, match="a quantity or ids"):
+        continuous((1e6 * who["age"]).astype(int).rename("code"))
 
 
 def test_the_probe_remembers_that_an_attribute_was_continuous():

@@ -150,7 +150,7 @@ def changed(values, value, dtype=float):
         ({"continuous": False}, {"groups": X[:, 1]}, "continuous.*qcut"),
         ({}, {"groups": np.arange(240)}, "row number"),
         ({}, {"X": frame.assign(id=[f"r{i}" for i in range(240)])}, "'id'.*nearly one a row"),
-        ({}, {"X": frame.assign(a=changed(X[:, 0], "?", object))}, r"'\?' is not"),
+        ({}, {"X": frame.assign(a=changed(X[:, 0], "?!", object))}, r"'\?!' cannot"),
         ({}, {"sample_weight": -np.ones(240)}, "none negative"),
         ({"preprocess": False}, {"X": changed(X, np.nan)}, "NaN.*preprocess=True"),
         ({"preprocess": False}, {"X": mixed_frame()}, "'text'.*preprocess=True"),
@@ -209,12 +209,6 @@ def test_collapse_warns():
         small(class_weight={0: 1, 1: 0, 2: 0}).fit(X, y, groups)
 
 
-@pytest.mark.parametrize("column", [groups * 10.5, np.array(list("wxyz"))[groups]])
-def test_a_column_that_is_the_group_warns(column):
-    with pytest.warns(UserWarning, match="'who' of X is the group itself"):
-        small().fit(frame.assign(who=column), y, groups)
-
-
 @pytest.mark.filterwarnings("error")
 def test_empty_cells_and_groups_of_one_row_just_work():
     sparse_groups = np.where(y == 2, 0, groups)
@@ -232,9 +226,9 @@ def scaled(column):
 
 @pytest.mark.parametrize(
     ("codes", "every"),
-    [([-999], 30), ([-999], 3), ([9.97e36], 600), ([1e200], 50), ([-999, -888, 9999], 20)],
+    [([-555], 30), ([-555], 3), ([9.97e36], 600), ([1e200], 50), ([-777, -888, 8888], 20)],
 )
-def test_sentinels_do_not_flatten_a_column(codes, every):
+def test_wild_values_do_not_flatten_a_column(codes, every):
     column, wild = SIGNAL.copy(), np.arange(600) % every == 0
     column[wild] = np.resize(codes, wild.sum())
     with pytest.warns(UserWarning, match="'reading'.*make them NaN"):
@@ -293,9 +287,9 @@ def test_every_kind_of_number_keeps_its_digits(column):
     assert_allclose(scaled(column), (DIGITS - DIGITS.mean()) / DIGITS.std(), atol=1e-6)
 
 
-@pytest.mark.parametrize("form", ["{},5", "1,{:03}.50", "$ {}", "{}%", "{} kg", "2024-01-{:02}"])
+@pytest.mark.parametrize("form", ["{},5", "1,{:03}.50", "$ {}", "{}%", "{} kg", "{:02}/01/2024"])
 def test_numbers_in_any_dress_are_not_silently_categories(form):
-    with pytest.warns(UserWarning, match="'reading' is text"):
+    with pytest.raises(ValueError, match="'reading' is text"):
         scaled([form.format(i % 28 + 1) for i in range(600)])
 
 
@@ -303,7 +297,7 @@ def test_columns_with_integer_names_must_keep_their_order():
     model = small(max_epochs=1).fit(pd.DataFrame(X), y, groups)
     with pytest.raises(ValueError, match="same order"):
         model.predict(pd.DataFrame(X)[[1, 0, 2, 3, 4]])
-    with pytest.warns(UserWarning, match="read by position"):
+    with pytest.raises(ValueError, match="go by position"):
         model.predict(pd.DataFrame(X, columns=range(1, 6)))
     assert_array_equal(model.predict(X.astype(object)), model.predict(X))
 

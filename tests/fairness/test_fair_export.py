@@ -19,7 +19,7 @@ from invariant_learn._data.preprocessing import Preprocessor
 from invariant_learn._network.export import ExportInput
 from invariant_learn._network.onnx_steps import Converted, check_agreement
 from invariant_learn._network.plain import scaling
-from invariant_learn.exceptions import PrivacyWarning, ResultWarning
+from invariant_learn.exceptions import ResultWarning
 
 from ..helpers import ROOT, run_graph, run_onnx, small
 
@@ -45,15 +45,13 @@ def network(kind=il.APMClassifier):
 
 def test_the_file_has_a_score_for_each_of_two_classes_and_names_no_group(tmp_path):
     path = tmp_path / "fair.onnx"
-    with pytest.warns(UserWarning, match="sex"):  # it is a feature too
-        model = fair(network()).fit(FRAME, y, FRAME["sex"])
-    with pytest.warns(PrivacyWarning, match=r"\['sex'\] hold the groups' names"):
-        model.to_onnx(path)
+    model = fair(network()).fit(FRAME, y, FRAME["sex"])
+    model.to_onnx(path)
     for rows in (FRAME, FRAME[:1]):
         outputs, metadata = run_onnx(path, model.export_rows(rows))
         assert_allclose(outputs["scores"] @ [-1, 1], model.decision_function(rows), atol=1e-4)
         assert_array_equal(model.classes_[outputs["scores"].argmax(1)], model.predict(rows))
-    assert (model.predict(FRAME) != model.estimator_.predict(FRAME)).mean() > 0.05
+    assert (model.predict(FRAME) != model.estimator_.predict(FRAME.drop(columns="sex"))).any()
     assert "infers each row's group" in metadata["infers_group"]
     assert metadata["categories"] == {"job": ["<missing>", "cook", "vet"]}
     for text in ("secret", ".py", str(ROOT)):

@@ -74,7 +74,7 @@ def test_a_group_that_is_left_out_is_named():
 
 def test_the_favourable_label_is_never_guessed_in_silence():
     options = {"groups": list("aabb"), "constraint": "equal_opportunity"}
-    with pytest.warns(UserWarning, match="takes 'y' as the favourable"):
+    with pytest.raises(ValueError, match="set pos_label"):
         fairness_gap(list("nyny"), list("nyyn"), **options)
     with pytest.raises(ValueError, match="set pos_label"):
         fairness_gap([0, 1, 2, 1], [0, 1, 2, 1], **options)

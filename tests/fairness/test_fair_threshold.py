@@ -219,8 +219,8 @@ def test_a_fitted_model_is_used_as_it_is(frozen):
         model.fit(X, y + 5, groups)
 
 
-def test_a_fitted_model_that_knows_the_rows_is_suspected():
-    with pytest.warns(UserWarning, match="If it was trained on them"):
+def test_a_fitted_model_that_knows_the_rows_is_refused():
+    with pytest.raises(ValueError, match="trained on these rows"):
         fair(DecisionTreeClassifier().fit(X, y), prefit=True, max_gap=1).fit(X, y, groups)
 
 
@@ -247,7 +247,7 @@ def test_the_rule_sees_only_what_a_pipeline_passes_on():
 
 def test_folds_of_sorted_rows_are_not_believed():
     rows = np.argsort(groups, kind="stable")
-    with pytest.warns(UserWarning, match="lie mostly in one fold"):
+    with pytest.raises(ValueError, match="lie mostly in one fold"):
         fair(cv=KFold(3), max_gap=1).fit(X[rows], y[rows], groups[rows])
 
 

@@ -118,8 +118,9 @@ def test_repeated_measures_without_people_are_noticed():
         fair(max_gap=1, cv=splits).fit(*rows).with_max_gap(0.2, confidence=0.9)
     for model in fair(), small(FairClassifier, validation_fraction=0.6):
         model.set_params(max_gap=0.9, confidence=0.9)
-        with pytest.warns(ResultWarning, match="Neighbouring rows are alike.*Pass people="):
+        with pytest.warns(UserWarning, match="The rows repeat people|too few|promised"):
             model.fit(X, y, groups)
+        assert model._candidates.n_people >= 20
     by_label = np.lexsort(rows[1:])
     fair(max_gap=0.9, confidence=0.9).fit(*(column[by_label] for column in rows))
 
@@ -175,5 +176,5 @@ def test_the_rule_and_the_adapter_refuse_each_other_at_any_depth(hide):
         fair(hide(GroupAdapter(LogisticRegression()))).fit(X, y, groups)
     with pytest.raises(ValueError, match="cannot hold a FairThresholdClassifier"):
         GroupAdapter(hide(fair())).fit(X, y, person)
-    with pytest.raises(ResultWarning, match="do not hold"):
+    with pytest.raises(ValueError, match="cannot hold a FairClassifier"):
         GroupAdapter(hide(FairClassifier())).fit(X, y, person)

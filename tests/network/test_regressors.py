@@ -130,7 +130,10 @@ def test_a_target_that_lies_between_the_groups_warns_with_the_share():
 
 @pytest.mark.parametrize(
     ("target", "message"),
-    [(groups.astype(str), "use a classifier"), (np.where(y > 120, np.nan, y), "y contains NaN")],
+    [
+        (np.array(list("abcdefghijklmnop"))[groups], "use a classifier"),
+        (np.where(y > 120, np.nan, y), "y contains NaN"),
+    ],
 )
 def test_a_bad_target_is_named(target, message):
     with pytest.raises(ValueError, match=message):
@@ -202,7 +205,7 @@ def test_pieces_do_not_turn_a_quantity_into_groups_in_silence():
     model = small(il.APMRegressor, attribute_weights="equal")
     with pytest.raises(ValueError, match="a column for each of"):
         clone(model).set_params(continuous=["age"]).partial_fit(X, y, who, all_groups=[0, 1])
-    with pytest.warns(UserWarning, match=r"set continuous=\['age'\]"):
+    with pytest.raises(ValueError, match=r"set continuous=\['age'\]"):
         clone(model).partial_fit(X[:100], y[:100], who[:100], all_groups=who[:100])
     model.set_params(continuous=["age"]).partial_fit(X, y, who, all_groups=[(0, 0), (0, 1)])
     assert list(model.bin_edges_) == ["age"]

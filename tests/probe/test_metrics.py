@@ -218,7 +218,7 @@ def test_gaps_are_fairlearns(seed):
         )
 
 
-def test_shuffling_only_one_pandas_input_warns():
+def test_shuffling_only_one_pandas_input_is_refused():
     groups = pd.Series(TWO)
     shuffled = groups.sample(frac=1, random_state=0)
     for measure in (
@@ -226,7 +226,7 @@ def test_shuffling_only_one_pandas_input_warns():
         lambda: certify_codes(shuffled, groups),
         lambda: fairness_gap(shuffled, shuffled, groups),
     ):
-        with pytest.warns(UserWarning, match="same index in different orders"):
+        with pytest.raises(ValueError, match="same index in different orders"):
             measure()
 
 

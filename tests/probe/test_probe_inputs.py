@@ -92,12 +92,11 @@ def test_any_attacker_finds_a_small_group(attacker):
     assert invariance_score(X[::-1], rare, attackers=attacker) > 0.85
 
 
-def test_a_quantity_read_as_groups_warns():
+def test_a_quantity_read_as_groups_is_scored_as_a_quantity():
     years = np.random.default_rng(0).integers(20, 60, 1200)
     X = np.random.default_rng(1).normal(years, 4)[:, None]
-    with pytest.warns(UserWarning, match="give away their order"):
-        invariance_score(X, years, **LINEAR)
-    with pytest.warns(UserWarning, match="groups of under five rows"):
+    assert invariance_score(X, years) < 0.15
+    with pytest.raises(ValueError, match="groups of under five rows"):
         invariance_score(NOISE[:, None], years[:150], **LINEAR)
     assert invariance_score(X, years, continuous=True, **LINEAR) < 0.15
 

@@ -140,10 +140,8 @@ def test_a_refusal_comes_before_anything_is_spent(settings, message, monkeypatch
         private(**settings).fit(FEW)
 
 
-def test_ids_that_may_not_be_people_are_refused_or_warned_of():
-    with pytest.raises(ValueError, match="ids must all have one type"):
-        private().fit(FEW.assign(person=["07", *FEW["person"][1:]]))
-    with pytest.warns(PrivacyWarning, match="a visit or a session"):
+def test_visits_are_not_taken_for_people():
+    with pytest.raises(ValueError, match="for a visit and not for a person"):
         private(group_column=["person", "visit"]).fit(FEW.assign(visit=FEW.index % 2))
 
 

@@ -60,8 +60,8 @@ def test_very_different_people_get_releases_of_one_distribution(settings):
 def test_a_persons_rows_are_the_same_draws_whatever_their_real_rows(system):
     X, y, user = study()
     X = X.assign(text=np.where(X["d"] > 0, "up", "down"), count=X["b"].round().astype(int))
-    X = X.assign(d=X["d"].where(X["d"] < 1), age=20 + 3 * user, row=np.arange(len(X)))
-    with pytest.warns(PrivacyWarning, match=r"\['age', 'row'\] look like identifiers"):
+    X = X.assign(d=X["d"].where(X["d"] < 1), age=20 + 3 * user, line=np.arange(len(X)))
+    with pytest.warns(PrivacyWarning, match=r"\['age', 'line'\] look like identifiers"):
         model = quick().fit(X, y, user)
     other = X.assign(a=-X["a"] * 1e6, b=np.nan, d=0.5, text="secret", count=0.25, age=99, row=7)
     results = []
@@ -151,8 +151,7 @@ def test_the_table_carries_nothing_that_links_back():
     X.index, X.attrs = pd.Index(user.astype(str), name="user"), {"source": "ward 7"}
     y = y.astype(pd.CategoricalDtype(["rest", "walk", "seizure"])).sort_values()
     model = quick().fit(X, y.array, user)
-    with pytest.warns(UserWarning, match="The index of X"):
-        model.transform(X, y.array, user)
+    assert model.transform(X, y.array, user).index.equals(pd.RangeIndex(len(X)))
     released = model.release(X, y.set_axis(X.index), user).table
     assert list(released) == [*X, "activity"]
     pd.testing.assert_index_equal(released.index, pd.RangeIndex(len(X)), exact=True)
@@ -191,21 +190,23 @@ def test_a_label_of_too_few_people_is_never_released():
     with pytest.warns(DataWarning, match="stand-ins of any label"):
         assert model.transform(X, y, user)["a"].max() < 20
     with pytest.raises(ValueError, match="Spell them as in fit"):
-        model.transform(X, y.str.upper(), user)
+        model.transform(X, y + "ing", user)
 
 
-def test_groups_that_are_not_people_warn():
+def test_groups_that_are_not_people_are_refused():
     X, y, user = study(240)
-    X["email"] = [f"person{u}@example.org" for u in user]
+    visit = np.arange(240) // 60
     mistakes = {
-        "Each combination": (y, pd.DataFrame({"user": user, "visit": np.arange(240) % 4})),
-        "Nearly every row": (y, np.arange(240)),
-        "swapped": (user, np.arange(240) % 3),
+        "Each combination": (X, pd.DataFrame({"user": user, "visit": visit})),
+        "a person and a visit": (X, [f"p{u}_visit{v}" for u, v in zip(user, visit, strict=True)]),
+        "people of column 'subject_id'": (X.assign(subject_id=user), np.arange(240)),
     }
-    for message, given in mistakes.items():
-        with pytest.warns(match=r"\['email'\] look like identifiers"), pytest.warns(match=message):
-            model = quick().fit(X, *given)
-        assert model.release(X, *given).table["email"].isna().all()
+    for message, (table, groups) in mistakes.items():
+        with pytest.raises(ValueError, match=message):
+            quick().fit(table, y, groups)
+    with pytest.warns(PrivacyWarning, match="Nearly every row"):
+        quick().fit(X, y, np.arange(240))
+    quick().fit(X, y, pd.DataFrame({"site": user % 2, "number": user // 2}))
 
 
 def test_the_end_of_a_range_does_not_give_away_a_neighbours_value():

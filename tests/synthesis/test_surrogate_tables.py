@@ -132,23 +132,24 @@ def test_what_describes_a_person_is_named_and_does_not_come_out():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"z": rng.normal(size=N), "weight": rng.normal(70, 9, 15)[USER]})
     X = X.assign(sex=np.array(["f", "m"])[USER % 2], name=[f"n{u}" for u in USER], number=USER + 1)
-    X = X.assign(row=np.arange(N), record_id=rng.integers(10**9, size=N), key=X["z"].astype(str))
+    X = X.assign(
+        line=np.arange(N), record_id=rng.integers(10**9, size=N), key="k" + X["z"].astype(str)
+    )
     with pytest.warns(UserWarning, match="Columns") as caught:
         out = released(X)
     ids, personal = (str(warning.message) for warning in caught)
-    assert "['name', 'number', 'row', 'record_id', 'key'] look like identifiers" in ids
+    assert "['name', 'number', 'line', 'record_id', 'key'] look like identifiers" in ids
     assert "['weight', 'sex'] are constant for a person" in personal
-    for name in "weight", "name", "number", "row", "record_id", "key":
+    for name in "weight", "name", "number", "line", "record_id", "key":
         assert not out[name].isin(X[name]).any()
     assert np.mean(out["sex"] == X["sex"]) == pytest.approx(0.5, abs=0.06)
 
 
-def test_numbers_stored_as_text_are_pointed_out():
+def test_numbers_stored_as_text_are_numbers():
     X = pd.DataFrame(
         {"rate": ["n/a", *map(str, np.random.default_rng(0).integers(99, size=N - 1))]}
     )
-    with pytest.warns(UserWarning, match=r"\['rate'\] are text but mostly hold numbers"):
-        released(X)
+    assert released(X)["rate"].mean() == pytest.approx(49, abs=5)
 
 
 def test_a_person_with_half_of_the_rows_counts_as_one():

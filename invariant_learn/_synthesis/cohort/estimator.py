@@ -23,16 +23,17 @@ from ..._base.sklearn_api import (
 )
 from ..._data.inputs import Columns
 from ..._data.sampling import Draws, draw_seed
-from ..._data.tables import unused
+from ..._data.tables import column_names, unused
 from ..._training.devices import choose_device
 from ..._warnings import warn_privacy
-from ..base import IDENTIFIERS, RULES, Synthesizer, warn_if_not_people
+from ..base import IDENTIFIERS, RULES, Synthesizer, check_groups_are_people, learn_columns
 from ..deposit import Description
 from ..private.budget import Budget, correlation_error, distribution_error, people_needed
 from ..private.domain import declare
+from ..private.inputs import declared_columns, read_privately
 from ..private.model import PrivateModel
 from ..release import Release
-from .inputs import PERSON, Settings, check_plain_ids, learn_columns, named, read
+from .inputs import PERSON, Settings, check_size, named, read
 from .model import CohortModel
 
 
@@ -195,18 +196,23 @@ class CohortSynthesizer(Synthesizer):
         self
         """
         validate(self)
-        columns = learn_columns(X, groups, self.group_column, type(self).__name__)
-        table, people, ids = read(X, y, groups, columns)
-        warn_if_not_people(ids, people)
+        if self.epsilon is None:
+            columns = learn_columns(self, X, groups, as_given=column_names(self.time_column))
+        else:
+            columns = declared_columns(self, X, groups)
+        check_size(X, columns)
+        table, people, ids = (read if self.epsilon is None else read_privately)(
+            X, y, groups, columns
+        )
         settings = self._settings(table, columns.names is not None)
         model: CohortModel | PrivateModel
         if self.epsilon is not None:
-            check_plain_ids(X, groups, self.group_column)
             domain = declare(self.domain, table.columns.tolist(), columns.names is not None)
             model = PrivateModel.learn(table, people, domain, self._budget(), settings)
         else:
             if self.domain is not None:
                 warn_privacy("domain is not used without epsilon, and this model is not private.")
+            check_groups_are_people(table, ids, people)
             model = CohortModel.learn(table, people, ids, settings)
         commit(
             self,
@@ -265,7 +271,8 @@ class CohortSynthesizer(Synthesizer):
         """
         check_is_fitted(self)
         check_analysis(analysis)
-        real, people, ids = read(X, y, groups, self._columns)
+        reader = read if self._fitted_with["epsilon"] is None else read_privately
+        real, people, ids = reader(X, y, groups, self._columns)
         if real.shape[1] != len(self._names):
             raise ValueError("Pass y to both fit and release, or to neither.")
         table, settings = self.sample(self._model.n_people), self._fitted_with

@@ -29,8 +29,9 @@ from ..._base.sklearn_api import (
     one_of,
     validate,
 )
-from ..._data.inputs import Columns, read_inputs, warn_if_index_tells
+from ..._data.inputs import Columns, read_inputs
 from ..._data.preprocessing import chunks
+from ..._data.roles import index_names_people
 from ..._data.sampling import draw_pseudonyms, draw_seed, permutation
 from ..._data.tables import Table, take
 from ..._data.targets import as_columns
@@ -40,10 +41,11 @@ from ..base import (
     IDENTIFIERS,
     RULES,
     Synthesizer,
+    check_groups_are_people,
     check_shape,
     label_name,
+    learn_columns,
     people_of,
-    warn_if_not_people,
 )
 from ..release import Release
 from . import publishing
@@ -181,12 +183,12 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
         validate(self)
         choose_device(self.device)
         min_people, seed = self.min_people, draw_seed(self.random_state)
-        columns = Columns.learn(X, self.group_column, type(self).__name__)
+        columns = learn_columns(self, X, groups, as_given=[])
         given = read_inputs(X, y, groups, columns=columns, needs=("groups",))
         X, people = given.X, people_of(given)
         check_shape(X, type(self).__name__)
         labels, classes = shared_labels(y, people, min_people, required=self.keep == "label")
-        warn_if_not_people(given.groups, people, labels.max() + 1)
+        check_groups_are_people(X, given.groups, people)
 
         totals, rng = np.bincount(labels[labels >= 0]), np.random.default_rng(seed)
         check_size(len(totals) + self.n_codes * (self.keep == "signal"), X.shape[1])
@@ -237,7 +239,7 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
         """Return a stand-in for each row, in X's own columns, units and types.
 
         Within a person and label, high rows get high stand-ins. So the order still tells of the
-        person, as does X's index, which is kept: to publish, use ``release``.
+        person: to publish, use ``release``. X's index is kept, unless it may name people.
 
         Parameters
         ----------
@@ -252,7 +254,6 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
         pandas DataFrame if X is a DataFrame of any kind, and ndarray otherwise
         """
         table, labels, people = self._read(X, y, groups, "get stand-ins of any label")
-        warn_if_index_tells(X)
         strata = self._assign_strata(table, labels, people)
         order = permutation(len(people))
         order = order[np.argsort(people[order], kind="stable")]
@@ -265,7 +266,10 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
         if not hasattr(X, "columns"):
             return result.array()
         frame = result.frame()
-        frame.index, frame.columns = table.index, table.columns
+        frame.columns = table.columns
+        ids = groups if groups is not None else X[self._columns.group_columns]
+        if not index_names_people(table, pd.unique(np.ravel(ids))):
+            frame.index = table.index
         return frame
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:

@@ -1,0 +1,143 @@
+"""Columns and indexes that are not measurements: a person's id, or a saved row number.
+
+A column's name is evidence, and so is how its values follow the groups.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .spelling import normalize_id
+from .tables import Table, category_names, is_text, numbers, take
+
+_PERSON = "person|subject|subj|patient|participant|user|wearer|respondent|usubjid|subjid|pid"
+_PERSON_NAME = re.compile(rf"({_PERSON})( ?(id|no|nr|number|code))?")
+_ID_NAME = re.compile(
+    rf"\b({_PERSON}|id|uid|uuid|name|surname|initials|owner|who|contact|e?mail|phone|address|mrn)\b"
+)
+_SITE_NAME = re.compile(
+    r"\b(site|cent(re|er)|hospital|clinic|study|cohort|school|household|family)"
+)
+_QUANTITY_NAME = re.compile(r"\b(age|height|weight|bmi|income|salary|wage)\b")
+_ALWAYS_AN_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
+_OFTEN_AN_INDEX = {"", "...1", "index", "level_0", "row", "row_nr", "rowid", "rownames"}
+_VISIT_SUFFIX = r"(?i)[\W_]+(v|visit|ses|session|day|week|wave|run|trial)[\W_]?\d+$"
+_FEWEST_ROWS = 20  # with fewer, a column can follow the groups by chance
+WRONG_GROUPS = "With the wrong groups, one person's own values count as shared by several."
+
+
+def _words(name: Any) -> str:
+    """Return a column's name in lower-case words: "user id" for "userID" and for "user_id"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", str(name))
+    return spaced.lower().strip()
+
+
+def is_named_like_an_id(name: Any) -> bool:
+    return bool(_ID_NAME.search(_words(name))) and not is_named_like_a_quantity(name)
+
+
+def is_named_like_a_person(name: Any) -> bool:
+    return bool(_PERSON_NAME.fullmatch(_words(name)))
+
+
+def is_named_like_a_quantity(name: Any) -> bool:
+    words = _words(name)
+    return bool(_QUANTITY_NAME.search(words)) and not re.search("group|band|class|cat|bin", words)
+
+
+def is_site_and_number(ids: pd.DataFrame) -> bool:
+    """Say whether all columns but one are named like a place, in which people may be numbered."""
+    return sum(not _SITE_NAME.search(_words(name)) for name in ids.columns) <= 1
+
+
+def saved_indexes(X: Table, by_name_only: bool = False) -> list[int]:
+    """Return the positions of the columns that hold the row numbers of a file that was saved."""
+    positions = []
+    for position, name in enumerate(getattr(X, "columns", ())):
+        if _ALWAYS_AN_INDEX.fullmatch(str(name)):
+            positions.append(position)
+        elif name in _OFTEN_AN_INDEX and not by_name_only:
+            column = X.iloc[:, position]
+            positions += [position] * (column.dtype.kind in "iu" and column.is_unique)
+    return positions
+
+
+def copies_of_groups(X: Table, groups: pd.DataFrame | None, recoded: bool = True) -> list[int]:
+    """Return the positions of the columns of X that hold a column of the groups.
+
+    With ``recoded``, so does one that pairs off with the groups as text, or as consecutive whole
+    numbers. A measurement that is constant for a person, such as a height, does not.
+    """
+    if groups is None or X.ndim != 2 or X.shape[0] < _FEWEST_ROWS:
+        return []
+    count = min(5000, 2**21 // X.shape[1] + 2)
+    rows = np.unique(np.linspace(0, X.shape[0] - 1, count, dtype=int))
+    frame, positions = pd.DataFrame(take(X, rows)), set()
+    text = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind not in "biufMm"]
+    text = [i for i in text if is_text(frame.iloc[:, i])]
+    coded = frame.copy(deep=False)
+    for i in text:
+        codes, names = pd.factorize(category_names(frame.iloc[:, i]))
+        coded.isetitem(i, pd.factorize(np.array([*map(normalize_id, names)]))[0][codes])
+    values = numbers(coded)
+    for _, ids in groups.iloc[rows].items():
+        known = np.flatnonzero(ids.notna())
+        _, first, codes = np.unique(pd.factorize(ids.iloc[known])[0], True, True)
+        first = known[first]
+        follows = (values[known] == values[first[codes]]).all(0) & (len(first) > 1)
+        names = [normalize_id(name) for name in category_names(ids.iloc[first])]
+        for i in np.flatnonzero(follows).tolist():
+            distinct = np.unique(values[first, i])
+            if len(distinct) < len(first):
+                continue
+            is_code = i in text or len(first) == 2 or (np.diff(distinct) == 1).all()
+            is_code = (is_code or is_named_like_an_id(frame.columns[i])) and recoded
+            own = map(normalize_id, category_names(frame.iloc[first, i]))
+            if (is_code and 2 * len(first) <= len(known)) or list(own) == names:
+                positions.add(i)
+    return sorted(positions)
+
+
+def index_names_people(X: Any, groups: Any = ()) -> bool:
+    """Say whether a frame's index may say whose a row is. ``groups`` are ids that are known."""
+    if not isinstance(X, pd.DataFrame) or X.index.dtype.kind in "Mm":
+        return False
+    index = X.index
+    if index.nlevels > 1 or index.name is not None or 2 * index.nunique() <= len(index):
+        return True
+    if index.dtype.kind in "iu":
+        return False
+    ids = {normalize_id(name) for name in groups if isinstance(name, str)}
+    labels = [normalize_id(label) for label in index[:5000]]
+    return index.has_duplicates or any(
+        "@" in label or label in ids or not ids.isdisjoint(re.split(r"[\W_]", label))
+        for label in labels
+    )
+
+
+def check_whole_people(ids: pd.DataFrame, name: str, X: Any = None) -> None:
+    """Refuse ids that plainly stand for a person's visits or rows, where people are needed."""
+    distinct = ids.drop_duplicates()
+    if distinct.nunique(dropna=False).max() < len(distinct) and not is_site_and_number(ids):
+        raise ValueError(
+            f"Each combination of {list(ids)} would count as another person. If one of them is a "
+            f"visit or a session, leave it out of {name}. If it takes all of them to name a "
+            f"person, join them into one column. {WRONG_GROUPS}"
+        )
+    if ids.shape[1] == 1 and is_text(column := distinct.iloc[:, 0]):
+        stems = column.astype(str).str.replace(_VISIT_SUFFIX, "", regex=True)
+        if 1 < stems.nunique() < 0.8 * len(stems):
+            raise ValueError(
+                f"{name} holds values such as {column.iloc[0]!r}, which name a person and a visit. "
+                f"Pass the person alone, as in {stems.iloc[0]!r}. {WRONG_GROUPS}"
+            )
+    for title in filter(is_named_like_a_person, getattr(X, "columns", ())):
+        people = X[title].to_numpy()
+        nested = len(ids.assign(_person=people).drop_duplicates()) == len(distinct)
+        if nested and 2 < len(set(map(normalize_id, pd.unique(people)))) < 0.8 * len(distinct):
+            raise ValueError(
+                f"{name} splits the people of column {title!r} into visits or rows. Pass that "
+                f"column as {name}, or rename it if it does not hold people. {WRONG_GROUPS}"
+            )

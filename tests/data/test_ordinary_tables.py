@@ -1,0 +1,178 @@
+"""A table as people keep it gives the clean one's result, or a refusal that names the cause."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression
+
+import invariant_learn as il
+from invariant_learn._data.spelling import merge_spellings
+
+from ..helpers import run_graph, small
+
+pytestmark = pytest.mark.filterwarnings("error::invariant_learn.exceptions.DataWarning")
+
+rng = np.random.default_rng(0)
+N = 300
+USER = pd.Series([f"p{i % 6:02}" for i in range(N)], name="user")
+CLEAN = pd.DataFrame(
+    {
+        "pulse": pd.Series(rng.integers(50, 120, N)).mask(rng.random(N) < 0.3),
+        "ward": rng.choice(["north", "south"], N),
+        "clinic": rng.choice(["01", "02"], N),
+        "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(90, size=N), "D"),
+        "height": rng.normal(1.7, 0.1, N),
+    }
+)
+Y = pd.Series(np.where(CLEAN["height"] > 1.7, "sit", "walk"))
+
+
+def mistyped(column):
+    """Return text with a few values in capitals, and a few with a trailing space."""
+    draw = np.random.default_rng(1).random(len(column))
+    return column.mask(draw < 0.15, column.str.upper()).mask(draw > 0.85, column + " ")
+
+
+def fitted(X=CLEAN, y=Y, groups=USER, **settings):
+    return small(max_epochs=2, **settings).fit(X, y, groups)
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return fitted()
+
+
+KEPT = {
+    "case and spaces": CLEAN.assign(ward=mistyped(CLEAN["ward"])),
+    "categorical": CLEAN.assign(ward=mistyped(CLEAN["ward"]).astype("category")),
+    "n/a": CLEAN.assign(pulse=CLEAN["pulse"].astype(object).fillna("N/A ").astype(str)),
+    "-999": CLEAN.assign(pulse=CLEAN["pulse"].fillna(-999)),
+    "9999": CLEAN.assign(pulse=CLEAN["pulse"].fillna(9999)),
+    "ISO dates": CLEAN.assign(day=CLEAN["day"].dt.strftime("%Y-%m-%d")),
+}
+
+
+@pytest.mark.parametrize("X", KEPT.values(), ids=KEPT)
+def test_it_reads_as_the_clean_table_in_fit_and_after_it(clean, X):
+    expected = clean.predict_proba(CLEAN)
+    assert_allclose(clean.predict_proba(X), expected)
+    assert_allclose(fitted(X).predict_proba(CLEAN), expected)
+    assert_allclose(run_graph(clean, X), expected, atol=1e-5)
+
+
+def test_labels_and_ids_in_other_spellings_are_the_same(clean):
+    model = fitted(y=mistyped(Y), groups=mistyped(USER))
+    assert_array_equal(model.groups_, clean.groups_)
+    assert_array_equal(model.predict(CLEAN), clean.predict(CLEAN))
+    assert clean.score(CLEAN, mistyped(Y)) == clean.score(CLEAN, Y)
+
+
+def test_a_case_that_may_be_meant_is_refused_unless_declared():
+    genotypes = pd.Series(["AA", "Aa", "aa", "aa "])
+    with pytest.raises(ValueError, match="letter case"):
+        merge_spellings(genotypes, "gene")
+    assert merge_spellings(genotypes[:3].astype("category"), "gene").nunique() == 3
+    assert merge_spellings(pd.Series(["f", "F", "m", "M "]), "sex").nunique() == 2
+
+
+STRAY = {
+    "user": USER,
+    "mail": USER + "@example.org",
+    "code": pd.factorize(USER)[0],
+    "Unnamed: 0": range(N),
+}
+
+
+@pytest.mark.parametrize("name", STRAY)
+def test_the_groups_and_a_saved_index_are_never_features(clean, name):
+    X = CLEAN.assign(**{name: STRAY[name]})
+    model = fitted(X)
+    assert_allclose(model.transform(X), clean.transform(CLEAN))
+    assert not model.export_categories().get(name)
+    numeric = X[["height", name]]
+    adapter = il.GroupAdapter(LogisticRegression(), random_state=0).fit(numeric, Y, USER)
+    assert adapter.estimator_.n_features_in_ == 1
+    assert adapter.score(numeric, Y, USER) > 0.8
+
+
+def test_a_measurement_that_is_constant_for_a_person_stays_a_feature():
+    X = CLEAN.assign(mass=np.array([61.5, 70.2, 88, 54.1, 79, 95])[pd.factorize(USER)[0]])
+    model = fitted(X, lambda_=0)
+    assert not np.allclose(model.transform(X), model.transform(X.assign(mass=61.5)))
+
+
+@pytest.mark.parametrize("kind", [il.APMClassifier, il.Anonymizer])
+def test_ids_in_the_index_do_not_stand_beside_features(kind):
+    model = small(kind, max_epochs=2).set_output(transform="pandas").fit(CLEAN, Y, USER)
+    for index in USER, USER.to_numpy(), [f"{user}_{i}" for i, user in enumerate(USER)]:
+        assert model.transform(CLEAN.set_axis(index)).index.equals(pd.RangeIndex(N))
+    assert model.transform(CLEAN[::-2]).index.equals(CLEAN[::-2].index)
+
+
+def test_an_index_in_another_order_is_refused(clean):
+    shuffled = Y.sample(frac=1, random_state=0)
+    for call in lambda: fitted(y=shuffled), lambda: clean.score(CLEAN, shuffled):
+        with pytest.raises(ValueError, match="same index in different orders"):
+            call()
+
+
+def test_a_column_that_did_not_vary_counts_only_once_it_has_varied():
+    X = CLEAN.assign(empty=np.nan, constant=3.0, site="a")
+    later = X.assign(empty=rng.normal(70, 5, N), constant=rng.normal(size=N), site="b")
+    model = fitted(X)
+    assert_array_equal(model.transform(later), model.transform(X))
+    model.partial_fit(later, Y, USER)
+    assert not np.allclose(model.transform(later), model.transform(X))
+
+
+def test_a_column_in_another_type_or_unit_is_read_rightly_or_refused(clean):
+    assert_array_equal(clean.transform(CLEAN.astype({"clinic": int})), clean.transform(CLEAN))
+    changes = {
+        "day": CLEAN["day"].dt.as_unit("ms").astype("int64"),
+        "height": CLEAN["height"] * 100,
+    }
+    for name, column in changes.items():
+        with pytest.raises(ValueError, match=f"Column '{name}'"):
+            clean.predict(CLEAN.assign(**{name: column}))
+    assert len(clean.predict(CLEAN.assign(day=CLEAN["day"] + pd.Timedelta(days=2000)))) == N
+
+
+def test_many_categories_are_kept_up_to_a_limit():
+    def categories(count):
+        X = pd.DataFrame({"item": [f"item-{i // 2}" for i in range(2 * count)]})
+        rows = np.arange(len(X))
+        return fitted(X, rows % 2, rows % 3, input_noise=0).export_categories()["item"]
+
+    assert len(categories(600)) == 600
+    with pytest.raises(ValueError, match="'item'.*the limit is 2,048"):
+        categories(2100)
+
+
+def test_ids_with_a_decimal_point_are_not_taken_for_a_quantity():
+    ids = pd.Series([i % 60 // 10 + (i % 10 + 11) / 100 for i in range(N)])
+    assert len(fitted(groups=ids.rename("subject")).groups_) == 60
+    assert len(fitted(groups=ids, continuous=False).groups_) == 60
+    with pytest.raises(ValueError, match="continuous"):
+        fitted(groups=ids)
+
+
+def test_a_code_for_missing_in_a_target_is_refused():
+    with pytest.raises(ValueError, match="y holds -999"):
+        small(il.APMRegressor).fit(CLEAN, CLEAN["pulse"].fillna(-999), USER)
+
+
+def test_an_imputed_mean_does_not_make_ratings_wild():
+    rating = pd.Series(rng.integers(1, 4, N)).mask(CLEAN["pulse"].isna())
+    model = fitted(CLEAN.assign(rating=rating.fillna(rating.mean())))
+    assert model._network.preprocessor.scale[-1] > 0.5
+
+
+def test_a_synthesizer_reads_the_same_way():
+    X = KEPT["n/a"].assign(ward=mistyped(CLEAN["ward"]), day=KEPT["ISO dates"]["day"], **STRAY)
+    X = X.drop(columns=["mail", "code"])
+    tables = [
+        il.CohortSynthesizer(random_state=0).fit(table, groups=ids).sample(6, random_state=0)
+        for table, ids in ((CLEAN, USER), (X, mistyped(USER).rename(None)))
+    ]
+    pd.testing.assert_frame_equal(*tables, check_dtype=False)
