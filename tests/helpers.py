@@ -29,6 +29,9 @@ def small(kind=il.APMClassifier, **parameters):
     """Return a seeded estimator that learns `table()` in a fraction of a second."""
     quick = {"hidden_layer_sizes": (16,), "n_components": 8, "max_epochs": 10, "batch_size": 64}
     quick |= {"learning_rate": 0.01, "random_state": 0, "device": "cpu"}
+    if issubclass(kind, il.InvariantClassifier | il.InvariantRegressor):  # spare the trials
+        quick |= {"input_noise": 0.1, "group_shift": 0.3}
+        quick |= {"temperature": 1.0} if issubclass(kind, il.InvariantClassifier) else {}
     if kind is il.FairClassifier:
         quick["max_gap"] = 0.5
     return kind(**quick | parameters)

@@ -30,7 +30,7 @@ FAULTS = {
     "RevGrad's detach is missing": (BASELINES, "fixed = features.detach()", "fixed = features"),
     "lambda is ignored": (
         "objectives/_base.py",
-        "torch.addcmul(label, self.lambda_, penalty)",
+        "torch.addcmul(label, weight, penalty)",
         "label + penalty",
     ),
     "kappa is ignored": ("_training/net.py", "range(objective.kappa)", "range(1)"),

@@ -65,7 +65,7 @@ def test_the_code_gives_what_its_page_promises(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
         "invariant_learn._network.data.auto_epochs",
-        lambda n_rows, batch_size: math.ceil(STEPS / math.ceil(n_rows / batch_size)),
+        lambda n_rows, batch_size, saturating: math.ceil(STEPS / math.ceil(n_rows / batch_size)),
     )
     monkeypatch.setitem(sys.modules, "page", module := ModuleType("page"))
     with sklearn.config_context():

@@ -12,6 +12,8 @@ from invariant_learn import APMClassifier, InvariantClassifier
 from invariant_learn.backbones import ImageCNN, SensorCNN, SpeechCNN
 
 METHODS = ("plain", "RevGrad", "AFL", "CrossGrad", "AM", "CORAL", "APM")
+# The paper has ReLU features, no perturbed rows and no calibration.
+PAPER_RECIPE = {"bottleneck": "relu", "input_noise": 0, "group_shift": 0, "temperature": 1}
 # The other data sets are tables, and get the dense network.
 BACKBONES = {
     "mnist_r": ImageCNN,
@@ -85,6 +87,7 @@ def make_model(
         "backbone": plan.backbone() if plan.backbone else "auto",
         "batch_size": plan.batch_size,
         "learning_rate": 0.001,
+        **PAPER_RECIPE,
         "max_epochs": ceil(plan.steps / ceil(n_rows / plan.batch_size)),
         "random_state": seed,
     }

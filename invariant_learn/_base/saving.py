@@ -106,6 +106,7 @@ class Saved:
 
     _saved: ClassVar[dict[str, Any]] = {}
     _optional: ClassVar[tuple[str, ...]] = ()
+    _former_parameters: ClassVar[dict[str, Any]] = {}  # what an earlier format did without them
 
     @classmethod
     def _parameters(cls) -> dict[str, inspect.Parameter]:
@@ -136,8 +137,8 @@ class Saved:
             )
         state = self._migrated(state) if version < 3 else state
         check_keys(state, ["format", "parameters", "attributes", "extras"], owner)
-        # A parameter that a later release adds defaults to the earlier behaviour.
         defaults = {n: p.default for n, p in self._parameters().items() if p.default is not p.empty}
+        defaults |= self._former_parameters if version < FORMAT else {}
         vars(self).update(defaults | state["parameters"] | state["extras"])
         if state["attributes"] is not None:
             attributes = state["attributes"]

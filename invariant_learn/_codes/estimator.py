@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.sklearn_api import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of
 from .._data.targets import check_aligned
 from .._network.base import NetworkEstimator
-from .._network.fit import checked, prepare, read_data
+from .._network.fit import check_penalty_can_act, checked, prepare, read_data
 from .._network.network import FittedNetwork, Method
 from .._network.tasks import Classification, Targets
 from .._training.rows import Rows
@@ -177,7 +177,9 @@ class Anonymizer(NetworkEstimator):
 
         return self._network.map(of_rows, X, dtype)
 
-    def _fit_steps(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Iterator[Job]:
+    def _fit_steps(
+        self, X: Any, y: Any, groups: Any, sample_weight: Any, memo: Any = None
+    ) -> Iterator[Job]:
         signal = self.keep == "signal"
         read, y = (_no_labels, ()) if y is None and signal else (Classification.read, y)
         data, earlier = read_data(self, (X, y, groups, sample_weight), read)
@@ -190,6 +192,8 @@ class Anonymizer(NetworkEstimator):
         lambda_ = _LAMBDA[self.keep] if isinstance(self.lambda_, str) else float(self.lambda_)
         # The signal's features are bounded, or they would outgrow the training noise.
         method = Method(lambda_, plain=lambda_ == 0 and not signal, bounded=signal)
+        if lambda_:
+            check_penalty_can_act(data, method, "Pass labels that groups share, or no y.")
         network, job = prepare(self, data, method, earlier)
 
         yield job

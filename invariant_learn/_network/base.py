@@ -37,6 +37,7 @@ from ..objectives import Objective, Setup
 from . import saving
 from .network import FittedNetwork, Settings
 from .saving import to_format3
+from .tuning import Memo
 
 LAYER_SIZES = [COUNT, "array-like"]
 # The constraints of the parameters that every method has, and of those that several share.
@@ -44,7 +45,15 @@ PENALTY_CONSTRAINTS: dict[str, list[Any]] = {
     "lambda_": [NON_NEGATIVE],
     "continuous": ["boolean", str, Integral, list, tuple],
     "attribute_weights": [one_of("equal"), dict, "array-like", None],
+    "bottleneck": [one_of("saturating", "relu")],
+    "input_noise": [NON_NEGATIVE, one_of("auto")],
+    "group_shift": [NON_NEGATIVE, one_of("auto")],
+    "weight_decay": [NON_NEGATIVE],
+    "early_stopping": ["boolean"],
+    "n_iter_no_change": [COUNT],
 }
+# The values that make a model as formats 1 to 3 did, which had none of these parameters.
+FORMER_RECIPE = {"bottleneck": "relu", "input_noise": 0.0, "group_shift": 0.0}
 CENTROID_CONSTRAINTS: dict[str, list[Any]] = {
     "gamma": [fraction("left")],
     "conditional": ["boolean"],
@@ -134,11 +143,13 @@ class NetworkEstimator(Saved, TransformerMixin, BaseEstimator):
             job.net.train(job.schedule, job.valid)
         return self
 
-    def _fit_steps(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Iterator[Job]:
+    def _fit_steps(
+        self, X: Any, y: Any, groups: Any, sample_weight: Any, memo: Memo | None = None
+    ) -> Iterator[Job]:
         """Do all of a fit but the training: yield that as a job, for the caller to train.
 
-        A search trains the jobs of many fits together, as one stack. The estimator changes only
-        at the very end, in `_commit`.
+        A search trains the jobs of many fits together, as one stack, and shares what they tune
+        through ``memo``. The estimator changes only at the very end, in `_commit`.
         """
         raise NotImplementedError
 
@@ -197,6 +208,18 @@ class NetworkEstimator(Saved, TransformerMixin, BaseEstimator):
     @property
     def history_(self) -> History:
         return self._network.net.history
+
+    @property
+    def input_noise_(self) -> float:
+        return self._network.method.input_noise
+
+    @property
+    def group_shift_(self) -> float:
+        return self._network.method.group_shift
+
+    @property
+    def temperature_(self) -> float:
+        return self._network.method.temperature
 
     @property
     def _n_features_out(self) -> int:

@@ -34,15 +34,15 @@ class AFLClassifier(InvariantClassifier):
     Parameters
     ----------
     lambda_ : float, default=1.0
-        Weight of the penalty. 0 gives the plain network, which needs no groups.
+        Weight of the penalty. 0 gives the plain network, which is regularised in the same way.
     kappa : int, default=1
         Steps of the discriminator, on the current batch, for each step of the encoder.
     discriminator_layer_sizes : sequence of int, default=(128,)
         Hidden layers of the discriminator.
     continuous : "auto", bool, or column names, default="auto"
         Which attributes are quantities, such as age. Training cuts those into quantile bins,
-        and the probe attacks their true values. "auto" picks numbers that are too varied to be
-        categories: nearly one a row, or fractions with many values.
+        and the probe attacks their true values. "auto" picks fractions with many values, and
+        numbers that are named like a quantity, and refuses numbers that may be either.
     attribute_weights : "equal", dict or list, optional
         Remove each attribute column on its own, with this weight times ``lambda_``. By
         default several columns stand for their combinations.
@@ -56,12 +56,32 @@ class AFLClassifier(InvariantClassifier):
         Dense layers of a built-in encoder, before the features.
     n_components : int, default=16
         Number of features of a built-in encoder. More features leak more.
+    bottleneck : "saturating" or "relu", default="saturating"
+        How the built-in MLP's features end. Saturating ones are mostly exactly -1 or 1. They hide
+        the group far better, and keep little but the label. "relu" is the paper's.
+    input_noise : float or "auto", default="auto"
+        Gaussian noise on the training rows, in standard deviations of each input. For the built-in
+        MLP, "auto" is chosen on held-out groups, or on held-out rows if there are under three.
+        For any other backbone it is 0.
+    group_shift : float or "auto", default="auto"
+        How far each training row is moved as if it came from an invented group, in standard
+        deviations between the real groups. "auto" is chosen together with ``input_noise``.
+    weight_decay : float, default=0.0
+        Shrink the weights by ``learning_rate * weight_decay`` at each step, as AdamW does.
+    early_stopping : bool, default=False
+        Hold out ``validation_fraction`` of the rows, and keep the epoch that predicts them best.
+        That takes no account of the leak.
+    n_iter_no_change : int, default=10
+        Stop early after so many epochs without a better validation loss.
+    temperature : float or "auto", default="auto"
+        The logits are divided by it. "auto" calibrates the built-in MLP's probabilities on the
+        same held-out groups, and is 1 for any other backbone.
     max_epochs : int or "auto", default="auto"
-        "auto" trains for 3,000 steps up to 20,000 rows, longer in proportion to the square
-        root of the rows beyond that, and for at most 750 epochs.
+        "auto" trains saturating features for 1,500 steps and others for 3,000, a small table for
+        fewer, and beyond 20,000 rows longer in proportion to the square root of the rows.
     batch_size : int, default=128
     learning_rate : float or "auto", default="auto"
-        "auto" is 0.003 for the built-in MLP and 0.001 for any other backbone.
+        "auto" is 0.002 for saturating features, 0.003 for "relu", and 0.001 for any other backbone.
     optimizer : "rmsprop", "adam", "sgd" or callable, default="rmsprop"
         A callable, such as a ``torch.optim`` class, is called as ``(parameters, lr=...)``.
     weight_averaging : bool, default=True
@@ -73,8 +93,8 @@ class AFLClassifier(InvariantClassifier):
         Take the groups from these columns of a DataFrame, in place of ``groups``. They are
         never features, and are optional at prediction.
     validation_fraction : float or "auto", default="auto"
-        Share of the rows held out for validation. "auto" holds out 0.1 if a callback
-        monitors validation and none otherwise, unless the class says something else.
+        Share of the rows held out for validation. "auto" holds out 0.1 for
+        ``early_stopping`` or a callback that monitors validation, and none otherwise.
     callbacks : list of skorch callbacks, optional
         They are copied; the copies that ran are in ``net_.callbacks_``.
     warm_start : bool, default=False
@@ -97,6 +117,10 @@ class AFLClassifier(InvariantClassifier):
         The sorted groups seen in fit. For a continuous attribute they are the bins' numbers.
     bin_edges_ : dict
         For each continuous attribute, the upper end of each bin but the last.
+    input_noise_, group_shift_ : float
+        The regularisation that was used.
+    temperature_ : float
+        What the logits are divided by.
     history_ : skorch.history.History
         A list with a dict of losses for each epoch.
     net_ : skorch.NeuralNet
@@ -133,6 +157,13 @@ class AFLClassifier(InvariantClassifier):
         backbone: str | nn.Module = "auto",
         hidden_layer_sizes: Sequence[int] = (256,),
         n_components: int = 16,
+        bottleneck: str = "saturating",
+        input_noise: float | str = "auto",
+        group_shift: float | str = "auto",
+        weight_decay: float = 0.0,
+        early_stopping: bool = False,
+        n_iter_no_change: int = 10,
+        temperature: float | str = "auto",
         max_epochs: int | str = "auto",
         batch_size: int = 128,
         learning_rate: float | str = "auto",
@@ -156,6 +187,13 @@ class AFLClassifier(InvariantClassifier):
             backbone=backbone,
             hidden_layer_sizes=hidden_layer_sizes,
             n_components=n_components,
+            bottleneck=bottleneck,
+            input_noise=input_noise,
+            group_shift=group_shift,
+            weight_decay=weight_decay,
+            early_stopping=early_stopping,
+            n_iter_no_change=n_iter_no_change,
+            temperature=temperature,
             max_epochs=max_epochs,
             batch_size=batch_size,
             learning_rate=learning_rate,

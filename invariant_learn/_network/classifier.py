@@ -10,23 +10,25 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.sklearn_api import one_of
+from .._base.sklearn_api import POSITIVE, one_of
 from .._data import targets
 from .._data.tables import as_array
 from .._training.devices import plain_torch
 from .._training.stack import Job
-from .base import PENALTY_CONSTRAINTS, NetworkEstimator
+from .base import FORMER_RECIPE, PENALTY_CONSTRAINTS, NetworkEstimator
 from .data import Data
 from .export import Exportable
 from .fit import (
     PartialFit,
     check_declared,
+    check_penalty_can_act,
     checked,
     method_of,
     prepare,
     read_data,
 )
 from .tasks import Classification
+from .tuning import Memo, tuned
 
 
 def check_classes(data: Data, declared: bool = False) -> None:
@@ -81,23 +83,42 @@ class InvariantClassifier(NetworkClassifier):
     _: KW_ONLY
     continuous: Any = "auto"
     attribute_weights: Any = None
+    bottleneck: str = "saturating"
+    input_noise: float | str = "auto"
+    group_shift: float | str = "auto"
+    weight_decay: float = 0.0
+    early_stopping: bool = False
+    n_iter_no_change: int = 10
+    temperature: float | str = "auto"
 
     __metadata_request__partial_fit: ClassVar = {"groups": True}
     _parameter_constraints: ClassVar = (
-        NetworkClassifier._parameter_constraints | PENALTY_CONSTRAINTS
+        NetworkClassifier._parameter_constraints
+        | PENALTY_CONSTRAINTS
+        | {"temperature": [POSITIVE, one_of("auto")]}
     )
+    _former_parameters: ClassVar = FORMER_RECIPE | {"temperature": 1.0}
 
     def _fit_steps(
-        self, X: Any, y: Any, groups: Any, sample_weight: Any, piece: PartialFit | None = None
+        self,
+        X: Any,
+        y: Any,
+        groups: Any,
+        sample_weight: Any,
+        memo: Memo | None = None,
+        piece: PartialFit | None = None,
     ) -> Iterator[Job]:
         arguments = X, y, groups, sample_weight
         data, earlier = read_data(self, arguments, Classification.read, self.lambda_ != 0, piece)
         check_classes(data, declared=piece is not None)
         method = method_of(self, data, earlier)
+        if self.lambda_ and getattr(self, "conditional", False) and piece is None:
+            check_penalty_can_act(data, method, "Set conditional=False, which costs accuracy.")
         network, job = prepare(self, data, method, earlier, epochs=1 if piece else None)
+        network, job, calibrated = tuned(self, network, job, earlier, memo, explore=piece is None)
         yield job
         # One epoch on one piece is too little to judge a collapse by.
-        self._commit(checked(network, job, collapse=piece is None))
+        self._commit(calibrated(checked(network, job, collapse=piece is None)))
 
     @available_if(lambda self: self.class_weight != "balanced")
     @plain_torch()
@@ -136,6 +157,6 @@ class InvariantClassifier(NetworkClassifier):
         if classes is not None and self.__sklearn_is_fitted__():
             check_declared(declared, self.classes_)
         piece = PartialFit(all_groups, Classification(declared))
-        for job in self._fit_steps(X, y, groups, sample_weight, piece):
+        for job in self._fit_steps(X, y, groups, sample_weight, piece=piece):
             job.run()
         return self

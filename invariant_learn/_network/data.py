@@ -91,14 +91,15 @@ class Data:
         return Rows(X[first].__getitem__, shape, *kept, None if target is None else target[first])
 
 
-def auto_epochs(n_rows: int, batch_size: int) -> int:
+def auto_epochs(n_rows: int, batch_size: int, saturating: bool) -> int:
     """Return the epochs for ``max_epochs="auto"``.
 
-    That is 3,000 steps up to 20,000 rows and grows with the square root of the rows after
-    that, but is at most 750 epochs and at least one.
+    That is so many steps up to 20,000 rows, and grows with the square root of the rows after
+    that. A small table gets fewer, since it would be learned by heart.
     """
-    steps = 3000 * max(1, (n_rows / 20_000) ** 0.5)
-    return min(750, ceil(steps / ceil(n_rows / batch_size)))
+    steps, steps_per_epoch = 1500 if saturating else 3000, ceil(n_rows / batch_size)
+    most_epochs = max(150, ceil(400 / steps_per_epoch)) if saturating else 750
+    return min(most_epochs, ceil(steps * max(1, (n_rows / 20_000) ** 0.5) / steps_per_epoch))
 
 
 def share_between_groups(data: Data) -> np.ndarray:

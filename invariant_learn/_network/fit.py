@@ -10,6 +10,7 @@ from .._base.sklearn_api import validate
 from .._data import targets
 from .._data.attributes import Attributes
 from .._data.inputs import Columns, Inputs, read_inputs
+from .._data.people import count_people
 from .._data.preprocessing import Preprocessor
 from .._data.roles import copies_of_groups, saved_indexes
 from .._data.sampling import draw_seed
@@ -19,6 +20,7 @@ from .._training.rows import Rows, Schedule
 from .._training.stack import Job
 from .._training.state import export_state, import_state
 from .._warnings import warn_data, warn_result
+from ..backbones._encoders import is_built_in_mlp
 from . import data as data_module
 from .data import Data, Schema
 from .fingerprints import Fingerprints
@@ -38,7 +40,7 @@ def read_data(
     estimator: Any,
     given: tuple[Any, ...],
     read_targets: ReadTargets,
-    needs_groups: bool = True,
+    penalised: bool = True,
     piece: PartialFit | None = None,
     complete: Callable[[Inputs], Inputs] = lambda inputs: inputs,
 ) -> tuple[Data, FittedNetwork | None]:
@@ -50,7 +52,7 @@ def read_data(
     earlier = vars(estimator).get("_network") if estimator.warm_start or piece else None
     known, owner = earlier and earlier.schema, type(estimator).__name__
     columns = known.columns if known else Columns.learn(given[0], estimator.group_column, owner)
-    inputs = read_inputs(*given, columns=columns, needs=("y", "groups")[: 1 + needs_groups])
+    inputs = read_inputs(*given, columns=columns, needs=("y", "groups"))
     inputs = complete(inputs)
     before = known or piece
     task, encoded = read_targets(inputs.y, inputs.n_rows, inputs.weight, before and before.task)
@@ -58,8 +60,8 @@ def read_data(
         raise ValueError("X holds one sample. Pass the rows of several groups and labels.")
 
     continuous = getattr(estimator, "continuous", False)
-    attributes, codes = _coded_groups(inputs, continuous, known, piece, needs_groups)
-    if needs_groups and np.count_nonzero(np.bincount(codes, inputs.weight)) < 2:
+    attributes, codes = _coded_groups(inputs, continuous, known, piece, penalised)
+    if penalised and np.count_nonzero(np.bincount(codes, inputs.weight)) < 2:
         problem = "The rows hold one group, so there is no difference between groups to remove."
         if piece is None or len(attributes.groups) < 2:
             raise ValueError(f"{problem} Pass rows of at least two groups.")
@@ -76,11 +78,10 @@ def _coded_groups(
 ) -> tuple[Attributes, np.ndarray]:
     known, frame = schema.attributes if schema else Attributes.none(), inputs.groups
     all_groups = piece and piece.all_groups
-    if frame is None and all_groups is not None and not len(known.groups):
-        known = Attributes([], {}, targets.declared(all_groups, "all_groups"))
-    # A plain network that is fed in pieces, and was told of no groups, has no use for them.
+    assert frame is not None
+    # A plain network that is fed in pieces, and got no all_groups, has no use for them.
     untold = piece and all_groups is None and not len(known.groups)
-    if frame is None or (untold and not needed):
+    if untold and not needed:
         return known, np.zeros(inputs.n_rows, dtype=np.int32)
     if len(known.groups):
         if all_groups is not None and not known.edges:
@@ -117,8 +118,13 @@ def prepare(
     if not isinstance(estimator.validation_fraction, str):
         validation_share = estimator.validation_fraction
     elif validation_share is None:
-        validation_share = 0.1 if want_validation(estimator.callbacks) else 0.0
+        stops_early = getattr(estimator, "early_stopping", False)
+        validation_share = 0.1 if stops_early or want_validation(estimator.callbacks) else 0.0
     train, valid = data.split(validation_share, seed)
+    if valid is None and getattr(estimator, "early_stopping", False):
+        raise ValueError(
+            "early_stopping needs validation rows. Raise validation_fraction, or pass more rows."
+        )
     weight = data.weight_of(train)
     if earlier:
         preprocessor = earlier.preprocessor.extended(data.X)
@@ -142,7 +148,7 @@ def prepare(
     rows = data.rows(train, *shared, one_batch=estimator.batch_size)
     batch_size = min(int(estimator.batch_size), len(rows))
     if epochs is None and estimator.max_epochs == "auto":
-        epochs = data_module.auto_epochs(len(rows), batch_size)
+        epochs = data_module.auto_epochs(len(rows), batch_size, method.saturating)
     first_epoch = len(network.net.history)
     schedule = Schedule(rows, batch_size, int(epochs or estimator.max_epochs), seed, first_epoch)
     return network, Job(network.net, schedule, None if valid is None else data.rows(valid, *shared))
@@ -167,9 +173,31 @@ def _collapse(network: FittedNetwork, rows: Rows) -> str | None:
 
 
 def method_of(estimator: Any, data: Data, earlier: FittedNetwork | None) -> Method:
-    """Return the method that an estimator's ``lambda_`` and ``attribute_weights`` ask for."""
+    """Return the method that an estimator's parameters ask for, before anything is tuned."""
     attributes, penalised = data.schema.attributes, estimator.lambda_ > 0
     weights = attributes.weights(estimator.attribute_weights) if penalised else None
     if penalised and weights is None and earlier is None:
         attributes.warn_if_one_decides()
-    return Method.at(estimator.lambda_, weights)
+    is_mlp = is_built_in_mlp(estimator.backbone, data.X.shape[1:])
+    saturating = is_mlp and estimator.bottleneck == "saturating"
+    if earlier and saturating != earlier.method.saturating:
+        raise ValueError(
+            "bottleneck has changed since the last fit, so training cannot go on from it. Restore "
+            "it, or fit afresh with warm_start=False."
+        )
+    return replace(Method.at(estimator.lambda_, weights), saturating=saturating)
+
+
+def check_penalty_can_act(data: Data, method: Method, fix: str) -> None:
+    """Refuse to match rows within their labels, if no label has two groups to match."""
+    counted = slice(None) if data.weight is None else data.weight > 0
+    labels, groups = data.targets.strata[counted], data.groups[counted]
+    attributes = [groups]
+    if method.attribute_weights is not None:
+        each = zip(data.schema.attributes.each().T, method.attribute_weights, strict=True)
+        attributes = [values[groups] for values, weight in each if weight and values.any()]
+    if any(count_people(labels, values).max() < 2 for values in attributes):
+        raise ValueError(
+            "No label is shared by two groups. The penalty is conditional: it matches a row only "
+            f"to other groups' rows of the same label, so it could not act. {fix}"
+        )

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from skorch.callbacks import EarlyStopping
+from torch import nn
 
 from .._data.inputs import Columns
 from .._data.preprocessing import Preprocessor
@@ -24,6 +26,7 @@ from ..objectives._apm import TableTooLarge
 from ..objectives._base import Plain, Separate
 from .data import Schema
 from .fingerprints import Fingerprints
+from .tasks import Classification
 
 _SMALLER_TABLE = {"conditional": "conditional=False", "perception": "perception='hidden'"}
 
@@ -52,16 +55,28 @@ class Settings:
 
 @dataclass(frozen=True)
 class Method:
-    """How the objective is made. It is plain data.
+    """How the network and its objective are made, with every "auto" decided. It is plain data.
 
     With ``plain`` the estimator's ``make_objective`` is not asked. ``bounded`` features end in
-    a tanh. ``attribute_weights`` gives each attribute an objective of its own.
+    a tanh, and ``saturating`` ones in a noisy clip. ``attribute_weights`` gives each attribute an
+    objective of its own. The head's outputs are divided by ``temperature``.
     """
 
     lambda_: float
     plain: bool
     bounded: bool = False
     attribute_weights: list[float] | None = None
+    saturating: bool = False
+    input_noise: float = 0.0
+    group_shift: float = 0.0
+    temperature: float = 1.0
+
+    _added: ClassVar = {
+        "saturating": False,
+        "input_noise": 0.0,
+        "group_shift": 0.0,
+        "temperature": 1.0,
+    }
 
     @classmethod
     def at(cls, lambda_: float, attribute_weights: list[float] | None = None) -> "Method":
@@ -95,9 +110,13 @@ def build_net(
     generator, task = torch.Generator().manual_seed(seed), schema.task
     hidden = layer_sizes(settings.hidden_layer_sizes, "hidden_layer_sizes")
 
+    classifies, ending = isinstance(task, Classification), "tanh" if method.bounded else "relu"
+    if method.saturating:
+        ending = "saturating" if classifies else "saturating gently"
+
     def new_encoder() -> Encoder:
         width = int(settings.n_components)
-        return make_encoder(settings.backbone, shape, hidden, width, generator, method.bounded)
+        return make_encoder(settings.backbone, shape, hidden, width, generator, ending)
 
     with seeded(seed, torch.device("cpu")):
         encoder = new_encoder()
@@ -111,22 +130,32 @@ def build_net(
             generator=generator,
             make_encoder=new_encoder,
             label_loss=task.label_loss(),
+            fading=method.saturating and classifies and not method.plain,
         )
         model = Model(encoder, head, _objective(settings, method, schema, setup))
     rate = settings.learning_rate
     if isinstance(rate, str):
-        rate = 0.003 if isinstance(encoder, TableEncoder) else 0.001
+        rate = 0.002 if method.saturating else 0.003 if isinstance(encoder, TableEncoder) else 0.001
+    callbacks = copied(settings.callbacks)
+    if getattr(settings, "early_stopping", False):
+        stopper = EarlyStopping(patience=settings.n_iter_no_change, load_best=True, sink=_ignore)
+        callbacks.append(("early_stopping", stopper))
     return task.make_net(
         model if has_float64(device) else model.float(),
         optimizer=settings.optimizer,
         lr=float(rate),
+        weight_decay=float(getattr(settings, "weight_decay", 0)),
         averaging=settings.weight_averaging,
         cuda_graph=settings.cuda_graph,
         progress=bool(settings.verbose),
         suspects=suspects(settings),
-        callbacks=copied(settings.callbacks),
+        callbacks=callbacks,
         device=device,
     ).initialize()
+
+
+def _ignore(message: str) -> None:
+    """Keep a callback from printing."""
 
 
 def _objective(settings: Any, method: Method, schema: Schema, setup: Setup) -> Objective:
@@ -199,10 +228,18 @@ class FittedNetwork:
         """Return the function from scaled rows to features."""
         return _feature_function(self.net.module_)
 
+    @torch.no_grad()
+    def plain_head(self) -> nn.Linear:
+        """Return a copy of the head on the CPU, with the temperature folded into it."""
+        layer = self.net.module_.head.plain().cpu()
+        for parameter in layer.parameters():
+            parameter.div_(self.method.temperature)
+        return layer
+
     def head_function(self) -> RowFunction:
         """Return the function from features to outputs."""
         # Through torch: alternating with numpy's own threads would make both wait.
-        layer = self.net.module_.head.plain().cpu().double().requires_grad_(False)
+        layer = self.plain_head().double().requires_grad_(False)
         return lambda features: layer(torch.from_numpy(features)).numpy()
 
     def output_function(self) -> RowFunction:

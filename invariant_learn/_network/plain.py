@@ -19,7 +19,7 @@ _FAR_FROM_ZERO = 1e3
 def plain_network(network: FittedNetwork) -> nn.Sequential:
     """Return a copy of the network, from unscaled rows to logits or predictions."""
     preprocessor, model = network.preprocessor, network.net.module_
-    head, task = model.head.plain().cpu(), network.schema.task
+    head, task = network.plain_head(), network.schema.task
     parts = OrderedDict[str, nn.Module](
         scale=scaling(preprocessor, preprocessor.categories),
         encoder=model.encoder.plain(),

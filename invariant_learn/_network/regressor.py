@@ -19,12 +19,13 @@ from .._training.devices import plain_torch
 from .._training.rows import Rows
 from .._training.stack import Job
 from ..objectives._regression import LOSSES
-from .base import PENALTY_CONSTRAINTS, NetworkEstimator
+from .base import FORMER_RECIPE, PENALTY_CONSTRAINTS, NetworkEstimator
 from .data import warn_if_groups_explain_the_target
 from .export import Exportable
-from .fit import PartialFit, checked, method_of, prepare, read_data
+from .fit import PartialFit, check_penalty_can_act, checked, method_of, prepare, read_data
 from .network import FittedNetwork
 from .tasks import Regression
+from .tuning import Memo, tuned
 
 _MOST_ROWS, _ROWS_PER_FEATURE = 20_000, 10
 _WORTH_IT = 0.9
@@ -83,26 +84,42 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
     loss: str = "squared_error"
     continuous: Any = "auto"
     attribute_weights: Any = None
+    bottleneck: str = "saturating"
+    input_noise: float | str = "auto"
+    group_shift: float | str = "auto"
+    weight_decay: float = 0.0
+    early_stopping: bool = False
+    n_iter_no_change: int = 10
 
     __metadata_request__partial_fit: ClassVar = {"groups": True}
     _parameter_constraints: ClassVar = (
         NetworkEstimator._parameter_constraints | PENALTY_CONSTRAINTS | {"loss": [one_of(*LOSSES)]}
     )
+    _former_parameters: ClassVar = FORMER_RECIPE
 
     def _fit_steps(
-        self, X: Any, y: Any, groups: Any, sample_weight: Any, piece: PartialFit | None = None
+        self,
+        X: Any,
+        y: Any,
+        groups: Any,
+        sample_weight: Any,
+        memo: Memo | None = None,
+        piece: PartialFit | None = None,
     ) -> Iterator[Job]:
         arguments, read = (X, y, groups, sample_weight), partial(Regression.read, self.loss)
         data, earlier = read_data(self, arguments, read, self.lambda_ != 0, piece)
         if self.lambda_ > 0 and not (piece and earlier):
             warn_if_groups_explain_the_target(data)
         method = method_of(self, data, earlier)
+        if self.lambda_ and getattr(self, "conditional", False) and piece is None:
+            check_penalty_can_act(data, method, "Set conditional=False, which costs accuracy.")
         network, job = prepare(self, data, method, earlier, epochs=1 if piece else None)
+        network, job, calibrated = tuned(self, network, job, earlier, memo, explore=piece is None)
         yield job
         network.net.check_finite()
         refit_head(network, job.schedule.rows)
         # One epoch on one piece is too little to judge a collapse by.
-        self._commit(checked(network, job, collapse=piece is None))
+        self._commit(calibrated(checked(network, job, collapse=piece is None)))
 
     @plain_torch()
     def partial_fit(
@@ -125,7 +142,7 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
         -------
         self
         """
-        for job in self._fit_steps(X, y, groups, sample_weight, PartialFit(all_groups)):
+        for job in self._fit_steps(X, y, groups, sample_weight, piece=PartialFit(all_groups)):
             job.run()
         return self
 

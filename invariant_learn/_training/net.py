@@ -27,7 +27,7 @@ from ..objectives._base import Separate
 from .callbacks import CallbackHost, RowsDataset, check_patterns, has
 from .devices import plain_torch, seeded
 from .model import Model
-from .optimizers import Average, FlatRMSprop, make_optimizer, set_gradients
+from .optimizers import Average, FlatRMSprop, decay_weights, make_optimizer, set_gradients
 from .rows import Rows, Schedule, batches
 from .tape import GraphedStep, TapedStep
 
@@ -56,6 +56,7 @@ class Net(CallbackHost):
         module: Model,
         *,
         averaging: bool = False,
+        weight_decay: float = 0.0,
         cuda_graph: bool = False,
         progress: bool = False,
         suspects: str = "learning_rate",
@@ -64,6 +65,7 @@ class Net(CallbackHost):
         verbose = progress or has(settings.get("callbacks"), PrintLog)
         super().__init__(module, criterion=nn.CrossEntropyLoss, verbose=verbose, **settings)
         self.averaging, self.cuda_graph = averaging, cuda_graph
+        self.weight_decay = weight_decay
         self.progress, self.suspects = progress, suspects
 
     def initialize_optimizer(self) -> "Net":
@@ -107,6 +109,8 @@ class Net(CallbackHost):
         set_gradients(self.optimizer_, losses["train_loss"], own_memory)
         if self.callbacks:
             self._show_gradients(batch)
+        if self.weight_decay:
+            decay_weights(self.optimizer_, self.weight_decay)
         self.optimizer_.step()
         losses |= adversary
         values = torch.stack([loss.detach() for loss in losses.values()])

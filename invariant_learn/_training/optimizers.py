@@ -129,6 +129,15 @@ def set_gradients(optimizer: Optimizer, loss: Tensor, own_memory: bool) -> None:
         parameter.grad = torch.empty_like(parameter).copy_(dense) if own_memory else dense
 
 
+@torch.no_grad()
+def decay_weights(optimizer: Optimizer, rate: float) -> None:
+    """Shrink the weights that have a gradient, as AdamW does: w <- w * (1 - lr * rate)."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if parameter.grad is not None:
+                parameter.mul_(max(0.0, 1 - group["lr"] * rate))
+
+
 _HORIZON = 9
 
 

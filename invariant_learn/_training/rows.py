@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from ..objectives import Batch, RegressionBatch
+from .augmentation import Augmentation
 
 _RESIDENT_BYTES = 512 * 2**20
 _BLOCK_VALUES = 2**19
@@ -91,17 +92,28 @@ class Rows:
 
 @dataclass(frozen=True)
 class Schedule:
-    """Which rows one model sees at each step."""
+    """Which rows one model sees at each step, and how they are perturbed.
+
+    ``subset`` holds the positions of the rows to train on, if that is not all of them.
+    """
 
     rows: Rows
     batch_size: int
     epochs: int
     seed: int
     first_epoch: int = 0
+    subset: np.ndarray | None = None
+    augmentation: Augmentation | None = None
+    input_noise: float = 0.0
+    group_shift: float = 0.0
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows if self.subset is None else self.subset)
 
     @property
     def steps_per_epoch(self) -> int:
-        return ceil(len(self.rows) / self.batch_size)
+        return ceil(self.n_rows / self.batch_size)
 
     @property
     def steps(self) -> int:
@@ -113,11 +125,20 @@ class Schedule:
         An epoch's last batch is filled up from its first, so that shapes never change.
         """
         for epoch in count(self.first_epoch):
-            order = np.random.default_rng([self.seed, epoch]).permutation(len(self.rows))
-            whole = len(order) - len(order) % self.batch_size
-            yield from order[:whole].reshape(-1, self.batch_size)
-            if whole < len(order):
-                yield np.concatenate([order[whole:], order[: whole - len(order) + self.batch_size]])
+            order = np.random.default_rng([self.seed, epoch]).permutation(self.n_rows)
+            order = order if self.subset is None else self.subset[order]
+            yield from np.resize(order, (self.steps_per_epoch, self.batch_size))
+
+    def blocks(self, n_steps: int, skipped: int) -> Iterator[Batch]:
+        """Yield the perturbed batches of ``n_steps`` steps at a time, as (steps, batch, ...)."""
+        positions = islice(self.positions(), skipped, None)
+        for step in count(self.first_epoch * self.steps_per_epoch + skipped, n_steps):
+            block = self.rows.take(np.stack(list(islice(positions, n_steps))))
+            if self.augmentation is not None:
+                X = block.X.view(n_steps * self.batch_size, -1)
+                amounts = self.input_noise, self.group_shift
+                self.augmentation.perturb(X, step * self.batch_size, *amounts)
+            yield block
 
 
 def batches(schedules: Sequence[Schedule], skipped: int = 0) -> Iterator[Batch]:
@@ -126,12 +147,8 @@ def batches(schedules: Sequence[Schedule], skipped: int = 0) -> Iterator[Batch]:
     Rows are gathered for many steps at once, which costs far less than step by step.
     """
     first = schedules[0]
-    steps = max(1, min(_BLOCK_VALUES // (first.batch_size * prod(first.rows.shape)), first.steps))
-    streams = [islice(schedule.positions(), skipped, None) for schedule in schedules]
-    while True:
-        blocks = [
-            schedule.rows.take(np.stack(list(islice(stream, steps))))
-            for schedule, stream in zip(schedules, streams, strict=True)
-        ]
+    values = first.batch_size * prod(first.rows.shape) * min(len(schedules), 2)
+    n_steps = max(1, min(_BLOCK_VALUES // values, first.steps))
+    for blocks in zip(*(schedule.blocks(n_steps, skipped) for schedule in schedules), strict=True):
         fields = (torch.stack(field, 1).unbind() for field in zip(*blocks, strict=True))
         yield from starmap(type(blocks[0]), zip(*fields, strict=True))

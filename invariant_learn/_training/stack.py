@@ -46,7 +46,14 @@ class Job:
             for module in model.modules()
         )
         shapes = tuple(tensor.shape for tensor in _tensors(model))
-        training = net.optimizer, net.lr, net.averaging, net.cuda_graph, net.device
+        training = (
+            net.optimizer,
+            net.lr,
+            net.weight_decay,
+            net.averaging,
+            net.cuda_graph,
+            net.device,
+        )
         return modules, shapes, training, self.schedule.batch_size, self.schedule.rows.shape
 
     def bytes_needed(self) -> int:
@@ -126,7 +133,7 @@ def _stacked(like: Net, members: Sequence[Model]) -> Net:
     model = copy.deepcopy(members[0])
     for tensor, *parts in zip(_tensors(model), *map(_tensors, members), strict=True):
         tensor.data = torch.cat([part.detach() for part in parts])
-    shared = ("optimizer", "lr", "averaging", "cuda_graph", "device")
+    shared = ("optimizer", "lr", "weight_decay", "averaging", "cuda_graph", "device")
     return Net(model, **{name: getattr(like, name) for name in shared}).initialize()
 
 

@@ -11,6 +11,7 @@ from math import prod
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import hardtanh
 
 from ._convolutional import SensorCNN, small_image_cnn
 
@@ -65,19 +66,64 @@ class StackedMLP(nn.Module):
         return nn.Sequential(*layers[:-1])
 
 
+# The noise and the gain of `Saturating`. A number needs finer features than a class does.
+SATURATION = {"saturating": (0.5, 1.75), "saturating gently": (0.2, 1.0)}
+_NOISE_ROWS = 1031  # a prime, so that a place in the batch meets them all
+
+
+class Saturating(nn.Module):
+    """The last activation: clip(u + noise, -1, 1) in training, and then clip(gain * u, -1, 1).
+
+    The size of a ReLU feature tells who it was, however well the discriminator is fooled. Here
+    the label loss pushes u out to where noise cannot reach, so most features end up exactly -1
+    or 1, whoever the row is from.
+
+    The noise is drawn once and gone through in a cycle. So each member has its own, and the step
+    draws no random number.
+    """
+
+    noise: Tensor
+    position: Tensor
+
+    def __init__(self, width: int, generator: torch.Generator, spread: float, gain: float) -> None:
+        super().__init__()
+        self.gain = gain
+        noise = torch.randn(1, _NOISE_ROWS, width, generator=generator, dtype=torch.float32)
+        self.register_buffer("noise", spread * noise, persistent=False)
+        self.register_buffer("position", torch.zeros(1, 1, dtype=torch.long), persistent=False)
+
+    def forward(self, u: Tensor) -> Tensor:
+        if not self.training:
+            return hardtanh(self.gain * u)
+        rows = (self.position + torch.arange(u.shape[1], device=u.device)) % _NOISE_ROWS
+        self.position.add_(u.shape[1])
+        return hardtanh(u + self.noise.gather(1, rows[:, :, None].expand_as(u)))
+
+
 class TableEncoder(StackedMLP):
     """The built-in MLP, the one encoder that stacks to more than one member."""
 
-    def __init__(self, widths: Sequence[int], generator: torch.Generator, bounded: bool) -> None:
+    activation: nn.Module
+
+    def __init__(self, widths: Sequence[int], generator: torch.Generator, ending: str) -> None:
         super().__init__(widths, generator)
         self.width = widths[-1]
-        self.activation = nn.Tanh() if bounded else nn.ReLU()
+        if ending in SATURATION:
+            self.activation = Saturating(self.width, generator, *SATURATION[ending])
+        else:
+            self.activation = nn.Tanh() if ending == "tanh" else nn.ReLU()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.activation(super().forward(x.flatten(2)))
 
+    @torch.no_grad()
     def plain(self) -> nn.Sequential:
-        return nn.Sequential(nn.Flatten(), *super().plain(), copy.copy(self.activation))
+        layers = super().plain()
+        if not isinstance(self.activation, Saturating):
+            return nn.Sequential(nn.Flatten(), *layers, copy.copy(self.activation))
+        for parameter in layers[-1].parameters():
+            parameter.mul_(self.activation.gain)
+        return nn.Sequential(nn.Flatten(), *layers, nn.Hardtanh())
 
 
 class ModuleEncoder(nn.Module):
@@ -112,18 +158,26 @@ class ModuleEncoder(nn.Module):
 Encoder = TableEncoder | ModuleEncoder
 
 
+def is_built_in_mlp(backbone: str | nn.Module, shape: tuple[int, ...]) -> bool:
+    return not isinstance(backbone, nn.Module) and (backbone == "mlp" or len(shape) == 1)
+
+
 def make_encoder(
     backbone: str | nn.Module,
     shape: tuple[int, ...],
     hidden: Sequence[int],
     n_components: int,
     generator: torch.Generator,
-    bounded: bool = False,
+    ending: str = "relu",
 ) -> Encoder:
-    """Return a new encoder for rows of the given shape. ``bounded`` ends it with a tanh."""
+    """Return a new encoder for rows of the given shape.
+
+    ``ending`` is the built-in MLP's last activation. "tanh" is added to any other encoder too.
+    """
+    if is_built_in_mlp(backbone, shape):
+        return TableEncoder([prod(shape), *hidden, n_components], generator, ending)
+    bounded = ending == "tanh"
     if not isinstance(backbone, nn.Module):
-        if backbone == "mlp" or len(shape) == 1:
-            return TableEncoder([prod(shape), *hidden, n_components], generator, bounded)
         backbone = _convolutional(shape, [*hidden] if bounded else [*hidden, n_components])
     if bounded:
         backbone = nn.Sequential(backbone, *as_rows(), nn.LazyLinear(n_components), nn.Tanh())

@@ -61,6 +61,20 @@ def classification_loss(logits: Tensor, batch: Batch) -> Tensor:
     return cross_entropy(logits, batch.y, batch.label_weight)
 
 
+@torch.no_grad()
+def skill(label_loss: Tensor, batch: Batch, n_classes: int) -> Tensor:
+    """Return the share of the labels' entropy that each member explains, and at least a tenth.
+
+    A constant feature has no penalty, and one that has saturated there gets no gradient to
+    recover by. Where the labels are noisy, a fixed weight would push the features that far. This
+    one eases off as they lose the label.
+    """
+    mass = label_loss.new_zeros(len(label_loss), n_classes)
+    mass.scatter_add_(1, batch.y, batch.label_weight)
+    entropy = -torch.xlogy(mass, mass / mass.sum(1, keepdim=True).clamp_min(1e-20)).sum(1)
+    return (1 - label_loss / entropy.clamp_min(1e-20)).clamp_min(0.1)
+
+
 @dataclass(frozen=True)
 class Setup:
     """What an objective needs to know to build itself.
@@ -79,6 +93,8 @@ class Setup:
         Returns another encoder of the same architecture.
     label_loss : callable
         Takes the head's outputs and the batch, and returns each member's loss on the targets.
+    fading : bool
+        Whether the penalty of a classifier is weighted by its `skill`.
     """
 
     lambda_: float
@@ -89,6 +105,7 @@ class Setup:
     generator: torch.Generator
     make_encoder: Callable[[], nn.Module]
     label_loss: LabelLoss = classification_loss
+    fading: bool = False
 
 
 class Objective(nn.Module):
@@ -119,6 +136,7 @@ class Objective(nn.Module):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.adversary, self._label_loss = None, setup.label_loss
+        self._fading, self._n_classes = setup.fading, setup.n_classes
         self.register_buffer(
             "lambda_", torch.tensor([float(setup.lambda_)]).float(), persistent=False
         )
@@ -144,10 +162,15 @@ class Objective(nn.Module):
         self, network: Any, features: Tensor, logits: Tensor, batch: Batch
     ) -> dict[str, Tensor]:
         """Return the losses for ``history_``. The step minimises ``"train_loss"``."""
-        return self._combine(self._label_loss(logits, batch), self.penalty(features, batch))
+        label = self._label_loss(logits, batch)
+        return self._combine(label, self.penalty(features, batch), self._weight(label, batch))
 
-    def _combine(self, label: Tensor, penalty: Tensor) -> dict[str, Tensor]:
-        total = torch.addcmul(label, self.lambda_, penalty)  # label loss + lambda * penalty
+    def _weight(self, label: Tensor, batch: Batch) -> Tensor:
+        """Return each member's weight of the penalty: lambda, or lambda times its `skill`."""
+        return self.lambda_ * skill(label, batch, self._n_classes) if self._fading else self.lambda_
+
+    def _combine(self, label: Tensor, penalty: Tensor, weight: Tensor) -> dict[str, Tensor]:
+        total = torch.addcmul(label, weight, penalty)  # label loss + weight * penalty
         return {"train_loss": total, "label_loss": label, "penalty": penalty}
 
     def validation_loss(self, network: Any, logits: Tensor, batch: Batch) -> Tensor:

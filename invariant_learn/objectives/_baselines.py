@@ -43,9 +43,9 @@ class RevGrad(Objective):
     ) -> dict[str, Tensor]:
         # loss = -log q_M(y | z) - log q_D(a | R(z)), where R(z) = z and dR/dz = -lambda
         fixed = features.detach()
-        reversed_ = fixed - self.lambda_[:, None, None] * (features - fixed)
-        group = cross_entropy(self.discriminator(reversed_), batch.groups, batch.weight)
         label = self._label_loss(logits, batch)
+        reversed_ = fixed - self._weight(label, batch)[:, None, None] * (features - fixed)
+        group = cross_entropy(self.discriminator(reversed_), batch.groups, batch.weight)
         return {
             "train_loss": label + group,
             "label_loss": label,

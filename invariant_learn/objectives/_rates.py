@@ -55,4 +55,4 @@ class RateMatching(Objective):
         pulls = soft * ((own - overall) * weight)
         if self.only is not None:
             pulls = pulls[:, self.only, None] * (stratum == self.only)
-        return self._combine(self._label_loss(logits, batch), pulls.sum((1, 2)))
+        return self._combine(self._label_loss(logits, batch), pulls.sum((1, 2)), self.lambda_)

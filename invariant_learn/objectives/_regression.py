@@ -49,7 +49,9 @@ class Fading(Objective):
             )
         penalty = self.penalty(features, batch)
         label = self._label_loss(logits, batch)
-        return self._combine(label, penalty * kept.clamp(max=1)) | {"penalty": penalty}
+        return self._combine(label, penalty * kept.clamp(max=1), self.lambda_) | {
+            "penalty": penalty
+        }
 
 
 def _variance(values: Tensor, weight: Tensor) -> Tensor:

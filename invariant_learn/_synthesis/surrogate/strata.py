@@ -165,7 +165,9 @@ def fit_network(
     if keep == "signal":
         network = Anonymizer(keep="signal", n_codes=1)  # only its encoder is used
     else:
-        network = APMClassifier()
+        network = APMClassifier(
+            bottleneck="relu", input_noise=0.0, group_shift=0.0, temperature=1.0
+        )
         if max_epochs == "auto":
             max_epochs = min(100, ceil(_PREDICTOR_STEPS / ceil(len(rows) / network.batch_size)))
     network.set_params(max_epochs=max_epochs, **settings)
