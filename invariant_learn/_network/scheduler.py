@@ -18,9 +18,12 @@ from .._base.routing import addressed, fit, steps_of, within
 from .._training.devices import plain_torch
 from .._training.stack import Job, Paused, train_stack
 from .base import can_stage
+from .tuning import Memo
 
 
-def fit_steps(model: Any, X: Any, y: Any, metadata: dict[str, Any]) -> Iterator[Job]:
+def fit_steps(
+    model: Any, X: Any, y: Any, metadata: dict[str, Any], memo: Memo | None = None
+) -> Iterator[Job]:
     """Fit any estimator or pipeline, and yield each job that can be stacked, to be trained."""
     steps = steps_of(model)
     position = next((i for i, step in enumerate(steps) if can_stage(step)), None)
@@ -32,13 +35,13 @@ def fit_steps(model: Any, X: Any, y: Any, metadata: dict[str, Any]) -> Iterator[
     if before:
         X = fit(_pipeline(before), X, y, metadata, "fit_transform")
     taken = addressed(network, metadata)
-    for job in network._fit_steps(X, y, taken.get("groups"), taken.get("sample_weight")):
+    for job in network._fit_steps(X, y, taken.get("groups"), taken.get("sample_weight"), memo):
         if job.stack_key() is None:
             job.run()
         else:
             yield job
     if after:
-        yield from fit_steps(_pipeline(after), network.transform(X), y, metadata)
+        yield from fit_steps(_pipeline(after), network.transform(X), y, metadata, memo)
 
 
 def _pipeline(steps: list[Any]) -> Pipeline:

@@ -17,13 +17,15 @@ from scipy import sparse
 from scipy.stats import rankdata
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
-from torch.nn.functional import cross_entropy, mse_loss
+from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from .._data.people import group_indices, pairs
-from .._stats.attackers import make_attackers, predictions, probabilities, standardised
+from .._stats.attackers import make_attackers, predictions, probabilities, row_ids, standardised
 from .._stats.intervals import PeopleInCells, clopper_pearson
 from .._training.devices import choose_device, plain_torch
-from .._training.optimizers import FlatRMSprop, set_gradients
+from .._training.optimizers import FlatRMSprop
+from .._training.tape import TapedStep
 from ..backbones._encoders import StackedMLP
 from .sample import N_FOLDS, ONE_GROUP, Splits
 
@@ -142,6 +144,29 @@ def _sklearn_answers(
     }
 
 
+class _Batch(NamedTuple):
+    """Each split's ``distinct`` rows in a batch, each row's place among them, and its target."""
+
+    distinct: Tensor
+    slots: Tensor
+    truth: Tensor
+
+
+def _distinct_rows(batches: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return `_Batch.distinct`, padded, and `_Batch.slots`, for rows that are equal if ``ids`` are.
+
+    Saturated features repeat, and a row that a batch holds many times is computed only once.
+    """
+    order = np.argsort(ids[batches], axis=-1)
+    rows = np.take_along_axis(batches, order, -1)
+    in_order = np.cumsum(np.diff(ids[rows], prepend=-1) != 0, axis=-1) - 1
+    distinct = np.zeros((*batches.shape[:-1], in_order.max() + 1), dtype=batches.dtype)
+    slots = np.empty_like(batches)
+    np.put_along_axis(distinct, in_order, rows, -1)
+    np.put_along_axis(slots, order, in_order, -1)
+    return distinct, slots
+
+
 @plain_torch()
 @torch.enable_grad()
 def mlp_answers(
@@ -170,11 +195,23 @@ def mlp_answers(
     y = torch.as_tensor((target - centre) / scale, dtype=torch.long if n_groups else torch.float32)
     X, y = torch.as_tensor(np.vstack(X_train, dtype=np.float32)).to(device), y.to(device)
     batches = _shuffled_batches(np.array([len(rows) for rows in X_train]), rng)
-    for step, rows in enumerate(torch.as_tensor(batches).flatten(1).to(device)):
-        outputs = stack(X.index_select(0, rows).unflatten(0, (n_splits, -1))).flatten(0, 1)
-        truth = y.index_select(0, rows)
-        loss = cross_entropy(outputs, truth) if n_groups else mse_loss(outputs[:, 0], truth)
-        set_gradients(optimizer, loss, own_memory=False)
+    parameters = list(stack.parameters())
+
+    def gradients(batch: _Batch) -> tuple[Tensor, ...]:
+        outputs = stack(X.index_select(0, batch.distinct.flatten()).unflatten(0, (n_splits, -1)))
+        if n_groups:  # see objectives._base.cross_entropy for the order of the axes
+            picked = batch.truth * outputs.shape[1] + batch.slots
+            loss = -outputs.mT.log_softmax(1).flatten(1).gather(1, picked).mean()
+        else:
+            loss = mse_loss(outputs[:, :, 0].gather(1, batch.slots), batch.truth)
+        return torch.autograd.grad(loss, parameters)
+
+    replayed: Any = TapedStep(gradients) if device.type == "cpu" else gradients  # type: ignore[arg-type]
+    distinct, slots = _distinct_rows(batches, row_ids(np.vstack(X_train)))
+    fields = [torch.as_tensor(field).to(device) for field in (distinct, slots, batches)]
+    for step, batch in enumerate(map(_Batch, fields[0], fields[1], y[fields[2]])):
+        for parameter, gradient in zip(parameters, replayed(batch), strict=True):
+            parameter.grad = gradient
         decayed = rate * (1 - step / len(batches))
         optimizer.param_groups[0] |= {"lr": decayed, "momentum": _MLP_MOMENTUM}
         optimizer.step()

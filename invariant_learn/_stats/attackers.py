@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_classifier, is_regressor
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
@@ -23,16 +24,64 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from sklearn.utils import get_tags
+from sklearn.tree import ExtraTreeClassifier
+from sklearn.utils import check_array, get_tags
 
 from .._data.attributes import quantile_edges
-from .._data.people import group_indices
+from .._data.people import group_indices, pairs
 
 _N_TREES, _N_TREES_ON_BEST_COLUMNS = 50, 30
 _MAX_FOREST_VALUES = 50_000_000  # bounds a forest's memory
 _WIDE = 32  # more columns than this can drown out one that leaks
 _MIN_BEST_COLUMNS, _MAX_BEST_COLUMNS = 2, 256
 _MLP_STEPS = 1500
+
+
+def row_ids(X: np.ndarray) -> np.ndarray:
+    """Return a code for each row, which equal rows share."""
+    whole_rows = np.ascontiguousarray(X).view(np.dtype((np.void, X.itemsize * X.shape[1])))
+    return np.unique(whole_rows.ravel(), return_inverse=True)[1]
+
+
+class Forest(ClassifierMixin, BaseEstimator):
+    """Grows the very trees of `ExtraTreesClassifier`, but checks the rows and settings only once.
+
+    On the few hundred rows of a probe, making and checking each tree costs more than growing it.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int,
+        min_samples_split: int = 2,
+        max_leaf_nodes: int | None = None,
+        random_state: int = 0,
+    ) -> None:
+        self.n_estimators, self.random_state = n_estimators, random_state
+        self.min_samples_split, self.max_leaf_nodes = min_samples_split, max_leaf_nodes
+
+    def fit(self, X: Any, y: np.ndarray) -> "Forest":
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        X, random = check_array(X, dtype=np.float32), np.random.RandomState(self.random_state)
+        options = {
+            "min_samples_split": self.min_samples_split,
+            "max_leaf_nodes": self.max_leaf_nodes,
+        }
+        weight = None
+        if self.min_samples_split == 2:  # then copies of a row act just as a weight does
+            _, first, weight = np.unique(pairs(row_ids(X), codes), True, return_counts=True)
+            X, codes = X[first], codes[first]
+        self.trees_ = []
+        with config_context(skip_parameter_validation=True):
+            for seed in random.randint(2**31 - 1, size=self.n_estimators):
+                random.seed(seed)  # far quicker than a new generator
+                tree = ExtraTreeClassifier(random_state=random, **options)
+                self.trees_.append(tree.fit(X, codes, weight, check_input=False).tree_)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        X = check_array(X, dtype=np.float32)
+        return np.asarray(sum(tree.predict(X) for tree in self.trees_)) / len(self.trees_)
+
 
 # For the audit's many fits on thousands of rows.
 quick_forest = partial(ExtraTreesClassifier, 50, min_samples_leaf=2)
@@ -74,7 +123,8 @@ def make_attackers(
         # Each node of a tree holds a number for each group, so many groups need smaller trees.
         leaves = _MAX_FOREST_VALUES // (2 * _N_TREES * n_groups)
         limit = max(leaves, 2) if leaves < n_rows else None
-        forest = partial(ExtraTreesClassifier, max_leaf_nodes=limit, random_state=seed)
+        kind = ExtraTreesClassifier if sparse.issparse(X) else Forest
+        forest = partial(kind, max_leaf_nodes=limit, random_state=seed)
         # Leaves of a few rows are quicker and steadier, unless a group has hardly more.
         forest = partial(forest, min_samples_split=int(np.clip(n_rows / n_groups / 20, 2, 5)))
         trees = forest(_N_TREES)

@@ -95,7 +95,7 @@ class Saturating(nn.Module):
     def forward(self, u: Tensor) -> Tensor:
         if not self.training:
             return hardtanh(self.gain * u)
-        rows = (self.position + torch.arange(u.shape[1], device=u.device)) % _NOISE_ROWS
+        rows = (self.position + self.position.new_ones(1, u.shape[1]).cumsum(1)) % _NOISE_ROWS
         self.position.add_(u.shape[1])
         return hardtanh(u + self.noise.gather(1, rows[:, :, None].expand_as(u)))
 

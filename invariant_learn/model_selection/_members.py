@@ -1,122 +1,21 @@
 """A worker's job: fit some (candidate, split) pairs, stacked where possible, and score them."""
 
-import inspect
 import traceback
-from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn import config_context
 from sklearn.base import clone
-from sklearn.metrics import check_scoring
-from sklearn.utils.metadata_routing import get_routing_for_object
 
-from .._base.routing import call, group_columns, steps_of, takes, through
-from .._base.sklearn_api import is_default_scorer, knowing_classes, scorer_takes_weights, take_rows
-from .._data.inputs import without
+from .._base.sklearn_api import take_rows
 from .._network.scheduler import StagedFit, fit_steps, fit_together
-from .._probe.matrix import label_matrix
-from .._probe.report import LABEL, RAW
+from .._network.tuning import Memo
+from .._training.devices import plain_torch
 from .._training.stack import Paused
-from ..metrics import InvarianceScorer, invariance_score
-
-_PREDICTIONS = (
-    "predict",
-    "predict_proba",
-    "predict_log_proba",
-    "decision_function",
-    "score",
-    "transform",
-)
-
-
-def named_scorers(estimator: Any, scoring: Any, with_invariance: bool) -> dict[str, Any]:
-    """Return the ``scoring`` parameter as scorers by name. A single one is "score"."""
-    if isinstance(scoring, list | tuple | set):
-        scoring = {
-            name: name for name in (sorted(scoring) if isinstance(scoring, set) else scoring)
-        }
-    elif not isinstance(scoring, Mapping):
-        scoring = {"score": scoring}
-    scorers = {
-        name: InvarianceScorer() if how == "invariance" else check_scoring(estimator, how)
-        for name, how in scoring.items()
-    }
-    if with_invariance and invariance_name(scorers) is None:
-        scorers["invariance"] = InvarianceScorer()
-    return scorers
-
-
-def invariance_name(scorers: dict[str, Any]) -> str | None:
-    return next((n for n, scorer in scorers.items() if isinstance(scorer, InvarianceScorer)), None)
-
-
-def score(
-    name: str, scorer: Any, model: Any, X: Any, y: Any, groups: Any, weight: Any
-) -> dict[str, float]:
-    """Return a scorer's metrics by name. Groups and weights go wherever they are taken."""
-    weighted = weight is not None and scorer_takes_weights(scorer)
-    given = {"sample_weight": weight} if weighted else {}
-    wants_groups = groups is not None and _wants_groups(scorer)
-    if wants_groups:
-        given["groups"] = groups
-    if not isinstance(scorer, InvarianceScorer):
-        model = WithGroups.around(model, groups)
-    # A scorer of scikit-learn's needs routing for groups, and a Pipeline none for plain weights.
-    routing = {"enable_metadata_routing": wants_groups} if given else {}
-    with config_context(**routing):
-        result = knowing_classes(scorer, model)(model, X, y, **given)
-    return {
-        k: float(v) for k, v in (result if isinstance(result, Mapping) else {name: result}).items()
-    }
-
-
-def baselines(spec: Any, scorer: InvarianceScorer, continuous: Any) -> dict[str, float]:
-    """Return the invariance of the raw input and of the label, on the first split's probed rows."""
-    X, y, groups, _ = spec.rows(spec.splits[0].probe)
-    X = without(X, group_columns(spec.estimator))
-    sources = {RAW: X} | ({} if y is None else {LABEL: label_matrix(pd.DataFrame(y))[0]})
-    options = {"continuous": continuous} | scorer.options
-    return {name: invariance_score(rows, groups, **options) for name, rows in sources.items()}
-
-
-def _wants_groups(scorer: Any) -> bool:
-    if is_default_scorer(scorer):
-        return False
-    if hasattr(scorer, "get_metadata_routing"):
-        return bool(get_routing_for_object(scorer).consumes("score", ["groups"]))
-    return "groups" in inspect.signature(scorer).parameters
-
-
-class WithGroups:
-    """A fitted model that needs the scored rows' groups, as a scorer can call it: with X alone."""
-
-    def __init__(self, model: Any, groups: Any) -> None:
-        self._model, self._groups = model, groups
-
-    @classmethod
-    def around(cls, model: Any, groups: Any) -> Any:
-        methods = "predict", "transform"
-        needed = any(takes(step, name, "groups") for step in steps_of(model) for name in methods)
-        return cls(model, groups) if needed and groups is not None else model
-
-    def __getattr__(self, name: str) -> Any:
-        result = getattr(self._model, name)
-        if name not in _PREDICTIONS:
-            return result
-        method: Any = partial(self._call, name)
-        method.__name__ = name  # scikit-learn's scorers go by it
-        return method
-
-    def _call(self, name: str, X: Any, *arguments: Any, **keywords: Any) -> Any:
-        *front, last = steps_of(self._model)
-        X = through(front, X, self._groups)
-        return call(last, name, X, self._groups, *arguments, **keywords)
-
+from .._warnings import quiet
+from ._scoring import is_of_known_people, score
 
 Pair = tuple[int, int]  # (candidate, split)
 
@@ -168,23 +67,33 @@ class Outcome:
     paused: Paused | None = None  # if it was scored before the end of its training
 
 
-def evaluate(spec: SearchSpec, pairs: dict[Pair, Paused | None], share: float) -> list[Outcome]:
-    """Fit and score the pairs, in stacks where they allow it.
+def evaluate(
+    spec: SearchSpec, pairs: dict[Pair, Paused | None], share: float, memo: Memo
+) -> list[Outcome]:
+    """Fit and score the pairs, in stacks where they allow it. What they tune is added to ``memo``.
 
     Each goes on from where it was paused, if it was, up to a ``share`` of its training.
     """
-    fits = (_staged_fit(spec, pair, paused) for pair, paused in pairs.items())
+    fits = (_staged_fit(spec, pair, paused, memo) for pair, paused in pairs.items())
     ended = fit_together(fits, spec.memory_budget, share, spec.raise_errors)
     outcomes = {staged.label: _scored(spec, staged) for staged in ended}
     return [outcomes[pair] for pair in pairs]
 
 
-def _staged_fit(spec: SearchSpec, pair: Pair, paused: Paused | None) -> StagedFit:
+def tune(spec: SearchSpec, pair: Pair) -> Memo:
+    """Run a fit only as far as its training, and return what it has tuned by then."""
+    memo: Memo = {}
+    with quiet(), plain_torch(), suppress(Exception):  # the real fit reports all that
+        next(_staged_fit(spec, pair, None, memo).steps, None)
+    return memo
+
+
+def _staged_fit(spec: SearchSpec, pair: Pair, paused: Paused | None, memo: Memo) -> StagedFit:
     model, train = spec.model(pair[0]), spec.splits[pair[1]].train
     X, y, groups, weight = spec.rows(train)
     people = None if spec.people is None else spec.people[train]
     metadata = {"groups": groups, "sample_weight": weight, "people": people}
-    return StagedFit(model, fit_steps(model, X, y, metadata), pair, paused)
+    return StagedFit(model, fit_steps(model, X, y, metadata, memo), pair, paused)
 
 
 def _scored(spec: SearchSpec, staged: StagedFit) -> Outcome:
@@ -192,7 +101,7 @@ def _scored(spec: SearchSpec, staged: StagedFit) -> Outcome:
     split, start, fitted = spec.splits[staged.label[1]], perf_counter(), staged.error is None
     outcome = Outcome(staged.label, error=staged.error, fitted=fitted, paused=staged.paused)
     for name, scorer in spec.scorers.items() if fitted else ():
-        parts = {"test": split.probe if isinstance(scorer, InvarianceScorer) else split.test}
+        parts = {"test": split.probe if is_of_known_people(scorer) else split.test}
         if spec.train_score:
             parts["train"] = split.train
         try:

@@ -19,6 +19,7 @@ class Standings:
 
     scores: np.ndarray
     n_splits: int
+    candidates: np.ndarray | None = None  # their positions in the grid
 
     @property
     def leader(self) -> int:
@@ -68,6 +69,23 @@ def not_least_leak(metric: str, invariance: str, tolerance: float) -> Verdict:
         for other in range(len(out)):
             out |= (score.lead(other, _SURE) > 0) & (hidden.lead(other, _SURE) > 0)
         return out
+
+    return verdict
+
+
+def outdone(metric: str, invariance: np.ndarray, tolerance: float) -> Verdict:
+    """As `not_least_leak`, where each candidate's invariance is already known.
+
+    Drop one that will not be the best, if it is surely beyond the tolerance, or a more invariant
+    one will likely end within it.
+    """
+
+    def verdict(standings: dict[str, Standings]) -> np.ndarray:
+        score = standings[metric]
+        hidden = np.nan_to_num(invariance[score.candidates], nan=-np.inf)
+        within = score.lead(score.leader, 1 - _LIKELY) <= tolerance
+        out = (score.lead(score.leader, _SURE) > tolerance) | (hidden < hidden[within].max())
+        return out & behind_in(metric, tolerance)(standings)
 
     return verdict
 
@@ -133,7 +151,7 @@ def rounds(
             alive, done, size = field, 0, _FIRST_SPLITS
         elif done < n_splits:
             so_far = {name: table[np.ix_(alive, order[:done])] for name, table in tables.items()}
-            alive = alive[_survivors(so_far, n_splits, verdict)]
+            alive = alive[_survivors(so_far, alive, n_splits, verdict)]
             size = max(ceil(_FITS_IN_A_ROUND / len(alive)), done // 4)
         elif appeal := _appeal(scores[0], alive, field):
             winner, rival, split, allowed = appeal
@@ -167,11 +185,16 @@ def _appeal(
     return int(winner), int(field[rival]), int(split), float(allowed)
 
 
-def _survivors(tables: dict[str, np.ndarray], n_splits: int, verdict: Verdict) -> np.ndarray:
+def _survivors(
+    tables: dict[str, np.ndarray], alive: np.ndarray, n_splits: int, verdict: Verdict
+) -> np.ndarray:
     finite: Any = np.isfinite([*tables.values()]).all(0)
     kept, usable = np.arange(len(finite)), finite.all(0)  # an undefined split says nothing
     while len(kept) > 1 and usable.sum() >= _FIRST_SPLITS:
-        standings = {n: Standings(table[kept][:, usable], n_splits) for n, table in tables.items()}
+        standings = {
+            n: Standings(table[kept][:, usable], n_splits, alive[kept])
+            for n, table in tables.items()
+        }
         out = verdict(standings)
         if not out.any():
             break

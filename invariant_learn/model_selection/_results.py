@@ -2,18 +2,14 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata, t
+from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
-from .._base.routing import within
 from .._warnings import warn, warn_result
-from . import _race
-from ._members import Outcome, Pair, SearchSpec, invariance_name
+from ._members import Outcome, Pair, SearchSpec
 
 
 def report_failures(outcomes: dict[Pair, Outcome]) -> None:
@@ -103,101 +99,3 @@ def tabulate(
         if spec.train_score:
             add(f"train_{name}")
     return results
-
-
-def best(means: np.ndarray) -> int:
-    """Return the first candidate with the highest mean."""
-    if np.isnan(means).all():
-        raise ValueError("Every candidate failed on some split, so none can be chosen.")
-    return int(np.nanargmax(means))
-
-
-def largest_lambda(scores: np.ndarray, lambdas: np.ndarray) -> int:
-    """Return the largest lambda whose scores are not significantly below the best candidate's.
-
-    ``scores`` is (candidates, splits). The test is a one-sided paired t-test at 5%, and the
-    mean decides among candidates of one lambda.
-    """
-    scores = scores[:, ~np.isnan(scores).all(0)]
-    means, n = scores.mean(1), scores.shape[1]
-    loss = scores[best(means)] - scores
-    allowed = t.ppf(0.95, n - 1) * loss.std(1, ddof=1) / np.sqrt(n)
-    eligible = loss.mean(1) <= allowed
-    return best(np.where(eligible & (lambdas == lambdas[eligible].max()), means, np.nan))
-
-
-def least_leak(means: np.ndarray, invariance: np.ndarray, tolerance: float) -> int:
-    """Return the most invariant candidate within ``tolerance`` of the best mean score."""
-    eligible = np.where(means >= means[best(means)] - tolerance, invariance, np.nan)
-    return best(np.where(eligible == eligible[best(eligible)], means, np.nan))
-
-
-NAMED = ("largest_lambda", "least_leak")
-
-
-@dataclass(frozen=True)
-class RefitRule:
-    """``metrics`` are those that the choice depends on, the main one first."""
-
-    metrics: list[str]
-    choose: Callable[[dict[str, Any]], int]
-    verdict: _race.Verdict
-
-
-def main_metric(refit: Any, names: list[str], invariance: str | None) -> str:
-    """Return the metric behind ``best_score_``."""
-    if isinstance(refit, str) and refit not in NAMED:
-        if refit not in names:
-            raise ValueError(
-                f"refit={refit!r} must be a bool, a callable or in {[*NAMED, *names]}."
-            )
-        return refit
-    others = [name for name in names if name != invariance]
-    if not others and (refit in NAMED or not names):
-        raise ValueError("scoring needs a metric besides invariance, such as 'accuracy'.")
-    return [*others, *names][0]
-
-
-def make_rule(refit: Any, tolerance: float, spec: SearchSpec, names: list[str]) -> RefitRule:
-    """Return the rule, for scores of these names."""
-    invariance, n_splits = invariance_name(spec.scorers), len(spec.splits)
-    metric = main_metric(refit, names, invariance)
-    models = [spec.model(index) for index in range(len(spec.candidates))]  # checks the grid
-    mean = f"mean_test_{metric}"
-    if callable(refit):
-        return RefitRule([*dict.fromkeys([metric, *names])], refit, _nobody)
-    if refit == "least_leak":
-        assert invariance is not None
-        return RefitRule(
-            [metric, invariance],
-            lambda results: least_leak(
-                results[mean], results[f"mean_test_{invariance}"], tolerance
-            ),
-            _race.not_least_leak(metric, invariance, tolerance),
-        )
-    if refit != "largest_lambda":
-        return RefitRule(
-            [metric], lambda results: best(results[mean]), _race.behind_in(metric, tolerance)
-        )
-    lambdas = [[e.lambda_ for e in within(model) if hasattr(e, "lambda_")] for model in models]
-    if n_splits < 2 or any(len(own) != 1 or isinstance(own[0], str) for own in lambdas):
-        raise ValueError(
-            "refit='largest_lambda' needs at least two splits and exactly one step with a "
-            "numeric lambda_. Use refit='least_leak' or a callable."
-        )
-    return RefitRule(
-        [metric],
-        lambda results: largest_lambda(
-            np.column_stack([results[f"split{s}_test_{metric}"] for s in range(n_splits)]),
-            np.ravel(lambdas),
-        ),
-        _race.not_largest_lambda(metric),
-    )
-
-
-def _nobody(standings: dict[str, _race.Standings]) -> np.ndarray:
-    warn_result(
-        "A callable refit might choose any candidate, so the race drops only those that fail. "
-        "Use a metric's name or a named rule to let it drop those that are behind."
-    )
-    return np.zeros(len(next(iter(standings.values())).scores), dtype=bool)

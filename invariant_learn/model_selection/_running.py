@@ -1,105 +1,20 @@
 """Score a search's pairs, all at once or in a race's rounds, with progress and a checkpoint."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable
 from itertools import product
 from math import ceil
 from typing import Any
 
 import numpy as np
-import torch
-from joblib import effective_n_jobs
-from joblib.parallel import get_active_backend
-from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 from .._base.routing import steps_of
 from .._network.base import can_stage
-from .._training.stack import Paused
-from .._warnings import quiet
 from . import _race, _results
 from ._checkpoint import Checkpoint
-from ._members import Outcome, Pair, SearchSpec, evaluate
-from ._results import RefitRule
-
-# A CPU is fastest while a stack's tensors stay in its cache; a GPU would take many more.
-# But scores are reported and kept only when a task ends, so its size is what a kill can lose.
-_CPU_MEMBERS, _CUDA_MEMBERS = 12, 64
-_PER_MEMBER = {"lambda_", "gamma", "alpha", "epsilon", "max_epochs", "random_state"}
-_RESENDS = 3
-
-
-def stack_size(model: Any, X: Any, workers: int) -> int:
-    """Guess the best size of a task. Each worker decides what really stacks."""
-    for step in steps_of(model):
-        if not can_stage(step) or step.callbacks:
-            continue
-        if step.backbone == "mlp" or (step.backbone == "auto" and getattr(X, "ndim", 2) <= 2):
-            if str(step.device) != "cpu" and torch.cuda.is_available():
-                return _CUDA_MEMBERS
-            return min(
-                _CPU_MEMBERS * (1 if workers > 1 else torch.get_num_threads()), _CUDA_MEMBERS
-            )
-    return 1
-
-
-def plan(spec: SearchSpec, pairs: Sequence[Pair], workers: int) -> list[list[Pair]]:
-    """Return tasks whose pairs are likely to share a shape and a length of training."""
-    kinds: dict[str, list[Pair]] = {}
-    for pair in sorted(pairs, key=lambda pair: (-len(spec.splits[pair[1]].train), pair[1])):
-        shape = {
-            name: (value == 0 and name.endswith("lambda_"))
-            if name.rpartition("__")[2] in _PER_MEMBER
-            else value
-            for name, value in spec.candidates[pair[0]].items()
-        }
-        kinds.setdefault(repr(shape), []).append(pair)
-    tasks = []
-    for alike in kinds.values():
-        size = stack_size(spec.model(alike[0][0]), spec.X, workers)
-        size = size if spec.stack_size is None or size == 1 else spec.stack_size
-        count = min(len(alike), workers * ceil(len(alike) / (size * workers)))
-        tasks += [[alike[i] for i in part] for part in np.array_split(range(len(alike)), count)]
-    return tasks
-
-
-def _evaluate(spec: Any, pairs: dict[Pair, Paused | None], share: float) -> list[Outcome]:
-    # With one worker joblib runs the task here, where Dask's future is still a future.
-    spec = spec if isinstance(spec, SearchSpec) else spec.result()
-    with quiet() if share < 1 else nullcontext():  # half-way, a network may still look collapsed
-        return evaluate(spec, pairs, share)
-
-
-class Dispatcher:
-    """Runs pairs of one search, over any number of rounds. A cluster gets its data once."""
-
-    def __init__(self, spec: SearchSpec, n_jobs: int | None) -> None:
-        self.spec, self.n_jobs = spec, n_jobs
-        self.client = getattr(get_active_backend()[0], "client", None)
-        self.workers = effective_n_jobs(-1 if self.client and n_jobs is None else n_jobs)
-        self.shared: Any = None if self.client else spec
-
-    def run(self, pairs: dict[Pair, Paused | None], share: float) -> Iterator[Outcome]:
-        """Yield each pair's outcome as soon as its task is done."""
-        left, resends = dict(pairs), 0
-        while left:
-            if self.client and (self.shared is None or self.shared.status != "finished"):
-                # joblib would leave the only copy with one worker, and lose it if that one dies.
-                self.shared = self.client.scatter([self.spec], broadcast=True, hash=False)[0]
-            parallel = Parallel(self.n_jobs, return_as="generator_unordered", batch_size=1)
-            planned = plan(self.spec, [*left], self.workers)
-            tasks = [{pair: left[pair] for pair in task} for task in planned]
-            try:
-                for done in parallel(delayed(_evaluate)(self.shared, t, share) for t in tasks):
-                    for outcome in done:
-                        del left[outcome.pair]
-                        yield outcome
-            except Exception:
-                # Dask reruns a dead worker's tasks, but cannot replace data that all of them lost.
-                resends += 1
-                if not self.client or self.shared.status == "finished" or resends > _RESENDS:
-                    raise
-
+from ._dispatch import Dispatcher, stack_size
+from ._members import Outcome, Pair, SearchSpec
+from ._rules import RefitRule
 
 # Successive halving: train every network for a while, and let the best go on from there.
 
@@ -131,6 +46,16 @@ def qualified(scores: np.ndarray, places: int) -> np.ndarray:
     return np.flatnonzero(~np.isfinite(means) | (means >= last))
 
 
+def most_invariant(
+    scores: np.ndarray, invariance: np.ndarray, places: int, tolerance: float
+) -> np.ndarray:
+    """Return the most invariant candidates among those that may end within ``tolerance``."""
+    means = np.nan_to_num(scores[:, np.isfinite(scores).any(0)], nan=-np.inf)
+    means = means.sum(1) / max(means.shape[1], 1)
+    near = np.flatnonzero((means >= means.max() - 2 * tolerance) & np.isfinite(invariance))
+    return near[np.argsort(-invariance[near], kind="stable")[:places]]
+
+
 Outcomes = dict[Pair, Outcome]
 
 
@@ -146,10 +71,8 @@ class Runner:
     def grid(self) -> None:
         self._score(np.ndindex(self.shape), self.outcomes)
 
-    def race(
-        self, rule_for: Callable[[Outcomes], RefitRule], error_score: Any, for_best: bool
-    ) -> None:
-        """Run rounds. Only a race ``for_best`` score starts with successive halving."""
+    def race(self, rule_for: Callable[[Outcomes], RefitRule], error_score: Any) -> None:
+        """Run rounds, after successive halving if the rule allows it."""
 
         def tables(outcomes: Outcomes = self.outcomes) -> dict[str, np.ndarray]:
             failure = np.nan if error_score == "raise" or np.isnan(error_score) else -np.inf
@@ -160,13 +83,20 @@ class Runner:
             return rule_for(self.outcomes).verdict(standings)
 
         starters = np.arange(self.shape[0])
-        for count, share in STAGES if for_best and can_halve(self.spec) else ():
+        rule = rule_for({})
+        for count, share in STAGES if rule.halves and can_halve(self.spec) else ():
             if len(starters) > (places := max(ceil(share * self.shape[0]), 2)):
                 splits = _race.first_splits(self.shape[1], count).tolist()
                 pairs = product(starters.tolist(), splits)
                 self._score([pair for pair in pairs if pair not in self.partial], self.partial)
                 (scores,) = tables(self.partial).values()
-                starters = starters[qualified(scores[starters], places)]
+                chosen = qualified(scores[starters], places)
+                if rule.invariance is not None:
+                    hiding = most_invariant(
+                        scores[starters], rule.invariance[starters], places, rule.tolerance
+                    )
+                    chosen = np.union1d(chosen, hiding)
+                starters = starters[chosen]
         for batch in _race.rounds(*self.shape, verdict, tables, starters):
             self._score(batch, self.outcomes)
 

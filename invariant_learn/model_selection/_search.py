@@ -1,32 +1,28 @@
-"""The search's scikit-learn contract."""
+"""`InvariantSearchCV`: its parameters, the order of its fit, and its predictions."""
 
+import re
+import sys
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral, Real
 from os import PathLike
 from time import perf_counter
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.model_selection import (
-    GroupKFold,
-    KFold,
-    LeaveOneGroupOut,
     ParameterGrid,
     ParameterSampler,
-    PredefinedSplit,
-    check_cv,
 )
-from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from .._base import routing
-from .._base.routing import groups_in, setting_of, steps_of
+from .._base.routing import setting_of, steps_of
 from .._base.saving import Saved
 from .._base.sklearn_api import (
     COUNT,
@@ -38,81 +34,45 @@ from .._base.sklearn_api import (
     one_of,
     validate,
 )
-from .._data.attributes import Attributes
-from .._data.inputs import read_inputs
-from .._data.sampling import as_seed, assign_folds, hold_out, splits_of
-from .._data.tables import as_array, is_text, to_pandas
-from .._data.targets import as_columns, check_aligned, encode_groups, row_codes
+from .._data.sampling import as_seed
+from .._warnings import warn_result
+from ..metrics import InvarianceScorer
 from . import _results, _running
-from ._members import (
-    Outcome,
-    Pair,
-    SearchSpec,
-    Split,
+from ._members import Outcome, Pair, SearchSpec
+from ._rules import NAMED, RefitRule, make_rule, summary
+from ._scoring import (
+    NEW_INVARIANCE,
+    NewPeopleScorer,
     WithGroups,
     baselines,
     invariance_name,
     named_scorers,
     score,
 )
-from ._results import NAMED, RefitRule, make_rule
+from ._splits import Grouping, people_cv, search_inputs
+
+DEFAULT_LAMBDAS, DEFAULT_GAMMAS = [0.3, 1.0, 3.0], [0.5, 0.9]
 
 
-def search_inputs(
-    estimator: Any, X: Any, y: Any, groups: Any, split_groups: Any, sample_weight: Any, people: Any
-) -> list[Any]:
-    """Return X, y, both kinds of groups, weights and people, in forms whose rows can be picked."""
-    check_aligned(X, y, groups, split_groups, sample_weight, people)
-    (X,) = indexable(to_pandas(as_array(X)))
-    if (column := groups_in(steps_of(estimator), X, fitted=False)) is not None:
-        groups, split_groups = column, groups if split_groups is None else split_groups
-    inputs: Any = read_inputs(
-        X, y, groups, sample_weight, people, columns="The search", needs=("groups",)
-    )
-    if y is not None:
-        labels = as_columns(y, "y", inputs.n_rows)
-        if labels.shape[1] == 1 and is_text(labels.iloc[:, 0]):
-            y = labels.iloc[:, 0]  # in one spelling, for the scorers too
-    groups = inputs.groups.squeeze(axis=1)
-    return [X, *indexable(as_array(y)), groups, split_groups, inputs.weight, inputs.people]
-
-
-def people_cv(cv: Any, groups: Any, people: np.ndarray) -> Any:
-    """Turn a number of folds into folds of people, each with its share of every group."""
-    if cv is not None and not isinstance(cv, Integral):
-        return cv
-    n_folds, strata = 5 if cv is None else int(cv), row_codes(pd.DataFrame(groups))
-    if n_folds < 2 or not people.any():
-        raise ValueError("A search by people needs two folds or more, and as many people.")
-    return PredefinedSplit(assign_folds(strata, n_folds, np.random.default_rng(0), people))
-
-
-def make_splits(
-    cv: Any, X: Any, y: Any, groups: Any, split_groups: Any, continuous: Any, probe_share: float
-) -> list[Split]:
-    """Return the splits, each with ``probe_share`` of its training rows set aside."""
-    attributes, codes = Attributes.learn(pd.DataFrame(groups), continuous, None)
-    by, name = (groups, "groups") if split_groups is None else (split_groups, "split_groups")
-    by = encode_groups(by, len(groups), name, check=False)[0]
-    if cv is not None and not isinstance(cv, Integral):
-        splitter = check_cv(cv)
-    elif split_groups is None and attributes.edges:  # a quantity has no groups to leave out
-        splitter = KFold(cv or 5, shuffle=True, random_state=0)
-    elif split_groups is None and len(attributes.groups) < 3:
+def default_grid(estimator: Any) -> list[dict[str, list[float]]]:
+    """Return the plain network, and a grid over lambda and any gamma, by their names in a model."""
+    parameters = estimator.get_params()
+    names = [name for name in parameters if name == "lambda_" or name.endswith("__lambda_")]
+    if len(names) != 1:
         raise ValueError(
-            f"With {len(attributes.groups)} groups, leaving one out leaves nothing to tell apart. "
-            "Pass split_groups= to split by something else, or cv=KFold(5, shuffle=True); for "
-            "classes, StratifiedKFold is better."
+            f"There is a default grid only for an estimator with one lambda_, and this one has "
+            f"{len(names)}. Pass param_grid."
         )
-    else:
-        splitter = LeaveOneGroupOut() if cv is None else GroupKFold(cv)
-    splits, rows = [], np.arange(len(groups))
-    for train, test in splits_of(splitter, X, y, by):
-        held = hold_out(codes[train], probe_share, seed=0)
-        splits.append(Split(rows[train][~held], rows[test], rows[train][held]))
-    if not splits:
-        raise ValueError("cv gave no splits. If it is a generator it may be used up: pass a list.")
-    return splits
+    gamma = names[0].removesuffix("lambda_") + "gamma"
+    gammas = {gamma: DEFAULT_GAMMAS} if gamma in parameters else {}
+    return [{names[0]: [0.0]}, {names[0]: DEFAULT_LAMBDAS} | gammas]
+
+
+def _has_invariant_features(estimator: Any) -> bool:
+    """Say whether the rows pass through a network that is trained to hide the groups."""
+    return any(
+        hasattr(step, "lambda_") and hasattr(step, "transform") for step in steps_of(estimator)
+    )
 
 
 def _delegate(name: str) -> Any:
@@ -134,20 +94,21 @@ def _delegate(name: str) -> Any:
 
 @dataclass(eq=False, repr=False)
 class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
-    """A search that trains folds and candidates together, and can choose by their leak.
+    """A search for the model that best hides new people, among the most accurate ones.
 
-    Groups reach the splitter and every estimator inside that takes them, with no routing setting.
+    It trains folds and candidates together. Groups reach the splitter and every estimator inside
+    that takes them, with no routing setting.
 
     Parameters
     ----------
     estimator : estimator or Pipeline
-    param_grid : dict or list of dicts
-        Lists of values, or distributions with an ``rvs`` method, such as scipy's.
+    param_grid : dict or list of dicts, optional
+        Lists of values, or distributions with an ``rvs`` method, such as scipy's. The default is
+        the plain network, and ``lambda_`` of 0.3, 1 and 3 with ``gamma`` of 0.5 and 0.9.
     strategy : "grid" or "race", default="grid"
         "grid" scores every candidate on every split. "race" scores all on three splits, drops
         those that paired differences show the ``refit`` rule will not choose, and repeats.
-        In a race of many networks for the best score, only the best quarter after a fifth of
-        their training go on.
+        Of many networks, only the most promising go on after a fifth of their training.
     n_iter : int, optional
         Draw this many candidates, as ``RandomizedSearchCV`` does. With a distribution in
         ``param_grid`` the default is 10.
@@ -159,13 +120,13 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
     scoring : str, callable, list or dict, optional
         As in ``GridSearchCV``. The name "invariance", or an `InvarianceScorer`, scores
         invariance on rows held out from each split's training groups.
-    refit : bool, str or callable, default=True
-        How to choose. "largest_lambda" takes the largest ``lambda_`` whose
-        score is not significantly below the best (one-sided paired t-test over splits, 5%).
-        "least_leak" takes the most invariant candidate within ``tolerance`` of the best
-        score, and adds "invariance" to the scoring. True takes the best score, which
-        usually removes little. "Score" is the first metric other than invariance. A metric's
-        name, a callable and False work as in ``GridSearchCV``.
+    refit : bool, str or callable, default="auto"
+        How to choose. "least_leak" takes, among the candidates within ``tolerance`` of the best
+        score, the one that best hides people whom it was not trained on. "auto" is that for an
+        estimator with invariant features, and otherwise True, which takes the best score alone.
+        "largest_lambda" takes the largest ``lambda_`` whose score is not significantly below the
+        best (one-sided paired t-test over splits, 5%). "Score" is the first metric other than
+        invariance. A metric's name, a callable and False work as in ``GridSearchCV``.
     tolerance : float, default=0.01
         The score that "least_leak" may give up. A race for the best score drops a candidate
         that trails the leader and is unlikely to end this far above it.
@@ -190,7 +151,10 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
     cv_results_, best_index_, best_params_, best_score_, best_estimator_, n_splits_, refit_time_
         As in ``GridSearchCV``. Members of a stack share its time equally. A race adds the
         columns ``dropped`` and ``n_splits_scored``; a dropped candidate's means are NaN, and it
-        ranks below all that lasted longer.
+        ranks below all that lasted longer. Choosing by the leak adds ``mean_test_invariance``, for
+        known people, and ``mean_test_new_invariance``, unless there are too few groups for it.
+    summary_ : str
+        What was chosen, and what that cost, in a sentence. ``verbose`` prints it.
     scorer_, multimetric_
         As in ``GridSearchCV``.
     invariance_baselines_ : dict
@@ -210,14 +174,14 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
     """
 
     estimator: Any
-    param_grid: Any
+    param_grid: Any = None
     _: KW_ONLY
     strategy: str = "grid"
     n_iter: int | None = None
     random_state: Any = None
     cv: Any = None
     scoring: Any = None
-    refit: bool | str | Callable[[dict[str, Any]], int] = True
+    refit: bool | str | Callable[[dict[str, Any]], int] = "auto"
     tolerance: float = 0.01
     invariance_fraction: float = 0.3
     error_score: float | str = np.nan
@@ -232,7 +196,7 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
     __metadata_request__score: ClassVar = {"groups": True, "sample_weight": True}
     _parameter_constraints: ClassVar = {
         "estimator": "no_validation",
-        "param_grid": [dict, list],
+        "param_grid": [dict, list, None],
         "strategy": [one_of("grid", "race")],
         "n_iter": [COUNT, None],
         "random_state": RANDOM_STATE,
@@ -252,8 +216,9 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
 
     _optional: ClassVar = (
         *("best_index_", "best_params_", "best_score_", "best_estimator_"),
-        *("refit_time_", "invariance_baselines_"),
+        *("refit_time_", "invariance_baselines_", "summary_"),
     )
+    _added: ClassVar = {"summary_": None}
     _saved: ClassVar = dict.fromkeys(["cv_results_", "n_splits_", "_metrics", *_optional], Any)
 
     def fit(
@@ -293,12 +258,8 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         cv = self.cv
         if people is not None and split_groups is None:
             split_groups, cv = people, people_cv(cv, groups, people)
-        scorers, continuous = (
-            self._scorers(),
-            setting_of(self.estimator, "continuous", "auto"),
-        )
-        invariance = invariance_name(scorers)
-        share = self.invariance_fraction if invariance else 0.0
+        continuous = setting_of(self.estimator, "continuous", "auto")
+        grouping = Grouping.of(groups, split_groups, continuous)
         spec = SearchSpec(
             estimator=self.estimator,
             candidates=self._candidates(),
@@ -307,54 +268,113 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
             groups=groups,
             sample_weight=weight,
             people=people,
-            splits=make_splits(cv, X, y, groups, split_groups, continuous, share),
-            scorers=scorers,
+            splits=grouping.splits(cv, X, y),
+            scorers=self._scorers(),
             train_score=self.return_train_score,
             raise_errors=self.error_score == "raise",
             memory_budget=self.memory_budget,
             stack_size=self.stack_size,
         )
-        # A callable may return a dict, so then the name in refit can only be checked later.
-        late = [self.refit] * (
-            callable(self.scoring) and isinstance(self.refit, str) and self.refit not in NAMED
-        )
-        make_rule(self.refit, self.tolerance, spec, [*scorers, *map(str, late)])
-
-        def rule_for(outcomes: dict[Pair, Outcome]) -> RefitRule:
-            names = _results.metric_names(spec, outcomes)
-            return make_rule(self.refit, self.tolerance, spec, names)
-
+        refit = self._resolved_refit(spec, grouping)
+        spec, leak_spec = self._with_leak(spec, grouping, by_leak=refit == "least_leak")
         with tqdm(total=0, unit="fit", disable=not self.verbose) as bar:
-            runner = _running.Runner(spec, self.checkpoint, self.n_jobs, bar)
-            if raced := self.strategy == "race":
-                by_score = not callable(self.refit) and self.refit not in (*NAMED, invariance)
-                runner.race(rule_for, self.error_score, by_score and [*scorers] != [invariance])
-            else:
-                runner.grid()
-        outcomes = runner.outcomes
-        _results.report_failures(outcomes)
-        results = _results.tabulate(spec, outcomes, self.error_score, raced)
+            results, rule = self._run(spec, leak_spec, refit, bar)
 
-        rule = rule_for(outcomes)
-        fitted = {"cv_results_": results, "n_splits_": len(spec.splits)}
-        fitted["_metrics"] = {"score": rule.metrics[0], "invariance": invariance}
+        probed = spec if invariance_name(spec.scorers) or leak_spec is None else leak_spec
+        metric, invariance = rule.metrics[0], invariance_name(probed.scorers)
+        fitted: dict[str, Any] = {"cv_results_": results, "n_splits_": len(spec.splits)}
+        fitted["_metrics"] = {"score": metric, "invariance": invariance}
         if invariance:
-            fitted["invariance_baselines_"] = baselines(spec, scorers[invariance], continuous)
-        if self.refit is not False or len(_results.metric_names(spec, outcomes)) == 1:
+            fitted["invariance_baselines_"] = baselines(
+                probed, probed.scorers[invariance], continuous
+            )
+        if refit is not False or sum(name.startswith("mean_test_") for name in results) == 1:
             index = rule.choose(results)
             fitted |= {"best_index_": index, "best_params_": spec.candidates[index]}
-            fitted["best_score_"] = results[f"mean_test_{rule.metrics[0]}"][index]
-        if self.refit is not False:
+            fitted["best_score_"] = results[f"mean_test_{metric}"][index]
+            fitted["summary_"] = summary(results, index, metric, invariance, refit == "least_leak")
+        if refit is not False:
             start, model = perf_counter(), spec.model(index)
             routing.fit(model, X, y, {"groups": groups, "sample_weight": weight, "people": people})
             fitted |= {"best_estimator_": model, "refit_time_": perf_counter() - start}
         commit(self, **fitted)
+        if self.verbose and "summary_" in fitted:
+            tqdm.write(fitted["summary_"], file=sys.stderr)
         return self
 
+    def _resolved_refit(self, spec: SearchSpec, grouping: Grouping) -> Any:
+        """Return ``refit``, with "auto" decided."""
+        if not (isinstance(self.refit, str) and self.refit == "auto"):
+            return self.refit
+        has_score = set(spec.scorers) != {invariance_name(spec.scorers)}
+        if not has_score or not _has_invariant_features(spec.model(0)):
+            return True
+        if not grouping.can_probe(self.invariance_fraction):
+            warn_result(
+                "The groups have too few rows to measure their leak, so the search chooses by the "
+                "score alone, and the model may hide nothing. Pass more rows, or set refit=True."
+            )
+            return True
+        return "least_leak"
+
+    def _with_leak(
+        self, spec: SearchSpec, grouping: Grouping, by_leak: bool
+    ) -> tuple[SearchSpec, SearchSpec | None]:
+        """Add what measuring the leak takes. If that is other splits, return their spec too."""
+        asked = invariance_name(spec.scorers)
+        options = spec.scorers[asked].options if asked else {}
+        added: dict[str, Any] = {"invariance": InvarianceScorer()} if by_leak and not asked else {}
+        new, leak_spec = {NEW_INVARIANCE: NewPeopleScorer(**options)}, None
+        if by_leak and grouping.tests_new_people(spec.splits):
+            added |= new
+        elif by_leak and (splits := grouping.leak_splits()):
+            splits = grouping.with_probes(splits, self.invariance_fraction)
+            leak_spec = replace(spec, splits=splits, scorers=added | new, train_score=False)
+            added = {}
+        if asked or added:
+            splits = grouping.with_probes(spec.splits, self.invariance_fraction)
+            spec = replace(spec, splits=splits, scorers=spec.scorers | added)
+        return spec, leak_spec
+
+    def _run(
+        self, spec: SearchSpec, leak_spec: SearchSpec | None, refit: Any, bar: tqdm
+    ) -> tuple[dict[str, Any], RefitRule]:
+        """Score the candidates, and return the results and the rule to choose by."""
+        # A callable may return a dict, so then the name in refit can only be checked later.
+        late = [refit] * (callable(self.scoring) and isinstance(refit, str) and refit not in NAMED)
+        leaks: dict[str, Any] = {}
+
+        def rule_for(outcomes: dict[Pair, Outcome]) -> RefitRule:
+            names = _results.metric_names(spec, outcomes) if outcomes else [*spec.scorers, *late]
+            unmeasured = None if leak_spec is None else np.zeros(len(spec.candidates))
+            measured = leaks.get(f"mean_test_{NEW_INVARIANCE}", unmeasured)
+            return make_rule(refit, self.tolerance, spec, names, measured)
+
+        rule_for({})  # refuses a bad rule or grid before any training
+        if leak_spec is not None:
+            runner = _running.Runner(leak_spec, self.checkpoint, self.n_jobs, bar)
+            runner.grid()
+            _results.report_failures(runner.outcomes)
+            table = _results.tabulate(leak_spec, runner.outcomes, self.error_score, raced=False)
+            leaks = {key: table[key] for key in table if re.match("(mean|std|rank)_test_", key)}
+        runner, raced = (
+            _running.Runner(spec, self.checkpoint, self.n_jobs, bar),
+            self.strategy == "race",
+        )
+        if raced:
+            runner.race(rule_for, self.error_score)
+        else:
+            runner.grid()
+        _results.report_failures(runner.outcomes)
+        results = _results.tabulate(spec, runner.outcomes, self.error_score, raced)
+        return results | leaks, rule_for(runner.outcomes)
+
     def _scorers(self) -> dict[str, Any]:
-        return named_scorers(self.estimator, self.scoring, self.refit == "least_leak")
+        return named_scorers(self.estimator, self.scoring)
 
     def _candidates(self) -> list[dict[str, Any]]:
+        if self.param_grid is None:
+            return list(ParameterGrid(default_grid(self.estimator)))
         grids = [self.param_grid] if isinstance(self.param_grid, Mapping) else self.param_grid
         values = (value for grid in grids if isinstance(grid, Mapping) for value in grid.values())
         if self.n_iter is None and not any(hasattr(value, "rvs") for value in values):
@@ -373,8 +393,8 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self, "best_estimator_")
         metric, scorers = self._metrics["score"], self._scorers()
         scorer = scorers[metric if metric in scorers else "score"]
-        fitted = score(metric, scorer, self.best_estimator_, X, y, groups, sample_weight)
-        return fitted[metric]
+        scores = score(metric, scorer, self.best_estimator_, X, y, groups, sample_weight)
+        return scores[metric]
 
     @property
     def multimetric_(self) -> bool:
@@ -386,6 +406,8 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         # Made when asked for, so that a saved search holds none of scikit-learn's private objects.
         check_is_fitted(self, "cv_results_")
         scorers = self._scorers()
+        if (name := self._metrics["invariance"]) and name not in scorers:
+            scorers[name] = InvarianceScorer()
         return (
             scorers
             if len(scorers) > 1 or isinstance(self.scoring, list | tuple | set | Mapping)

@@ -234,6 +234,8 @@ class TradeoffDisplay:
         The index of a point to circle.
     intervals : array-like of shape (n_points, 2), optional
         The lowest and highest leak or gap of each point, drawn as bars.
+    known_leak : array-like, optional
+        Each point's leak for known people, if ``leak`` is that for new ones. It is drawn hollow.
     xlabel, ylabel : str
 
     Attributes
@@ -252,12 +254,16 @@ class TradeoffDisplay:
     target: float | None = None
     chosen: int | None = None
     intervals: Any = None
+    known_leak: Any = None
     xlabel: str = _LEAK_AXIS
     ylabel: str = "accuracy"
 
     @classmethod
     def from_search(cls, search: Any, *, ax: Any = None) -> Self:
-        """Plot the candidates of an `InvariantSearchCV` that scored invariance."""
+        """Plot the candidates of an `InvariantSearchCV` that scored invariance.
+
+        If it measured new people, both leaks are drawn. The vertical lines are for known people.
+        """
         check_is_fitted(search)
         if not hasattr(search, "invariance_baselines_"):
             raise ValueError(
@@ -266,9 +272,13 @@ class TradeoffDisplay:
             )
         results, names = search.cv_results_, search._metrics
         leaks = {source: 1 - score for source, score in search.invariance_baselines_.items()}
+        known, new = (
+            results.get(f"mean_test_{n}") for n in (names["invariance"], "new_invariance")
+        )
         return cls(
-            1 - results[f"mean_test_{names['invariance']}"],
+            1 - (known if new is None else new),
             results[f"mean_test_{names['score']}"],
+            known_leak=None if new is None else 1 - known,
             labels=[
                 ", ".join(f"{key.rpartition('__')[2]}={value}" for key, value in params.items())
                 for params in results["params"]
@@ -349,6 +359,15 @@ class TradeoffDisplay:
         points = np.column_stack([self.leak, self.accuracy])
         style = {"marker": "o", "linestyle": "none" if self.name is None else "-"} | line_options
         (self.line_,) = self.ax_.plot(*points.T, **style)
+        if self.known_leak is not None:
+            hollow = style | {"color": self.line_.get_color(), "fillstyle": "none"}
+            _add_to_legend(self.line_, "new people")
+            _add_to_legend(
+                self.ax_.plot(self.known_leak, self.accuracy, **hollow)[0], "known people"
+            )
+            self.ax_.hlines(
+                points[:, 1], self.known_leak, self.leak, color=hollow["color"], alpha=0.3
+            )
         if self.intervals is not None:
             low, high = np.transpose(self.intervals)
             self.ax_.hlines(points[:, 1], low, high, color=self.line_.get_color(), alpha=0.3)

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from sklearn.ensemble import ExtraTreesClassifier
 
-from invariant_learn._probe.attacks import mlp_answers
+from invariant_learn._probe.attacks import _distinct_rows, mlp_answers
+from invariant_learn._stats.attackers import Forest
 from invariant_learn.metrics import invariance_report, invariance_score
 
 CPU = torch.device("cpu")
@@ -43,3 +45,20 @@ def test_workers_and_torchs_modes_change_no_figure():
 def test_an_unknown_device_is_refused():
     with pytest.raises(ValueError, match="device must be"):
         invariance_score(X, XOR, device="gpu")
+
+
+@pytest.mark.parametrize("min_samples_split", [2, 5])
+def test_the_quick_forest_is_scikit_learns(min_samples_split):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(0, 2, (300, 3)).clip(-1, 1), rng.integers(4, size=300)
+    options = {"min_samples_split": min_samples_split, "random_state": 3}
+    ours, theirs = (kind(10, **options).fit(X, y) for kind in (Forest, ExtraTreesClassifier))
+    np.testing.assert_allclose(ours.predict_proba(X + 0.1), theirs.predict_proba(X + 0.1))
+
+
+def test_a_batch_is_its_distinct_rows_in_their_places():
+    rng = np.random.default_rng(0)
+    ids, batches = rng.integers(9, size=100), rng.integers(100, size=(5, 3, 20))
+    distinct, slots = _distinct_rows(batches, ids)
+    assert distinct.shape[2] <= 9
+    np.testing.assert_array_equal(ids[np.take_along_axis(distinct, slots, 2)], ids[batches])
