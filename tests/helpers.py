@@ -23,6 +23,8 @@ METHODS = [
 ]
 REGRESSORS = [il.APMRegressor, il.AFLRegressor]
 ESTIMATORS = [*METHODS, *REGRESSORS, il.FairClassifier, il.Anonymizer]
+# Features that leak without a penalty, to show what a penalty does.
+RELU = {"bottleneck": "relu", "input_noise": 0, "group_shift": 0}
 
 
 def small(kind=il.APMClassifier, **parameters):

@@ -17,6 +17,7 @@ from .study import Study, frame_of, split_off
 
 Analysis = Callable[[pd.DataFrame], Any]
 
+SAME, LOST, FALSE, NOT_COMPARED = "same", "lost", "false", "not compared"
 _PARTS = ["estimate", "low", "high"]
 _HALVES, _FEWEST_HALVES = 50, 40
 _RETURNS = (
@@ -76,7 +77,27 @@ def compare_estimates(
         warn_result(f"The analysis ran on the real table, but not on the released one: {error!r}")
         of_released = of_real * np.nan
     names = [f"{side}{end}" for side in ("real", "released") for end in ("", "_low", "_high")]
-    return pd.concat([of_real, of_released], axis=1).set_axis(names, axis=1)
+    estimates = pd.concat([of_real, of_released], axis=1).set_axis(names, axis=1)
+    return estimates.assign(finding=conclusions(estimates))
+
+
+def conclusions(estimates: pd.DataFrame) -> pd.Series:
+    """Say for each term whether the release shows the same as the real table, by their intervals.
+
+    An interval without 0 is a finding. It is "lost" if only the real table has it, and "false" if
+    only the release does, or the two point in opposite directions.
+    """
+    real, released = (
+        (estimates[f"{side}_low"] > 0).astype(int) - (estimates[f"{side}_high"] < 0)
+        for side in ("real", "released")
+    )
+    unknown = (
+        estimates[["real_low", "real_high", "released_low", "released_high"]].isna().any(axis=1)
+    )
+    verdicts = np.select(
+        [unknown, real == released, released == 0], [NOT_COMPARED, SAME, LOST], FALSE
+    )
+    return pd.Series(verdicts, estimates.index, dtype=object)
 
 
 def _with_intervals(

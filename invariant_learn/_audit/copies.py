@@ -16,6 +16,10 @@ from .study import Study
 
 EXACT, NEAR = "Exact copies", "Near copies"
 _EXACT_NOTE = "The share of released rows that equal a row which one real person alone has."
+_NEARLY_EQUAL_NOTE = (
+    "The share of released rows that equal one person's but for a few columns or digits."
+)
+_FLOAT32 = 2e-7
 _NEAR_NOTE = (
     "The share of released rows that lie under {:.0%} as far from one real row as from any other."
 )
@@ -48,7 +52,8 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
         yield from (untested(test, "It takes three different real rows.") for test in (EXACT, NEAR))
         return
     n_queries = int(np.clip(_WORK / len(real) / width, 400, 3000))
-    asked = study.released.sample(n_queries, rng).table.iloc[:, columns]
+    asked_whole = study.released.sample(n_queries, rng).table
+    asked = asked_whole.iloc[:, columns]
     own = rng.permutation(distinct)[:n_queries]
     tables = asked, real.table.iloc[own, columns]
     queries = np.vstack([encode(table) for table in tables])
@@ -81,16 +86,38 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
         marks, people = pd.Series(copied), real.people[np.append(rows[:n], own)]
         return _judge(test, marks[:n].groupby(people[:n]), marks[n:].groupby(people[n:]), note)
 
-    exact = judge(EXACT, equal, source, _EXACT_NOTE)
-    if exact.verdict != LEAK and exact.value > exact.control == 0:
-        exact = replace(exact, verdict=LEAK if _too_fine_for_chance(sample) else SLIGHT)
+    def judge_equal(test: str, copied: np.ndarray, note: str) -> Finding:
+        finding = judge(test, copied, source, note)
+        if finding.verdict != LEAK and finding.value > finding.control == 0:
+            return replace(finding, verdict=LEAK if _too_fine_for_chance(sample) else SLIGHT)
+        return finding
+
+    is_exact = np.append(
+        _equal_in_full(asked_whole, real.table.iloc[source[:n]]), np.ones(len(own), bool)
+    )
+    exact = judge_equal(EXACT, equal & is_exact, _EXACT_NOTE)
     yield exact
     # A tight limit finds a few close copies, and a loose one many noisy copies.
     near_ones = [
         judge(NEAR, alone & (first < r * second), nearest, _NEAR_NOTE.format(r))
         for r in (0.5, 0.75)
     ]
+    if exact.verdict != LEAK:
+        near_ones.append(judge_equal(NEAR, equal, _NEARLY_EQUAL_NOTE))
     yield max(near_ones, key=lambda finding: finding.verdict == LEAK)
+
+
+def _equal_in_full(released: pd.DataFrame, real: pd.DataFrame) -> np.ndarray:
+    """Say which pairs of rows are equal, to float32's digits, in each column that is not blank."""
+    equal = np.ones(len(real), dtype=bool)
+    for (_, ours), (_, theirs) in zip(released.items(), real.items(), strict=True):
+        if ours.isna().all():
+            continue
+        same = category_names(ours) == category_names(theirs)
+        first, second = (quantities(column.to_frame())[:, 0] for column in (ours, theirs))
+        rounding = _FLOAT32 if "f" in ours.dtype.kind + theirs.dtype.kind else 0
+        equal &= same | np.isclose(first, second, rtol=rounding, atol=0)
+    return equal
 
 
 def spelled_alike(study: Study) -> np.ndarray:

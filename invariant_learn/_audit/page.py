@@ -6,8 +6,9 @@ from html import escape
 import pandas as pd
 
 from . import wording
+from .analysis import FALSE, LOST, SAME, conclusions
 from .findings import CLEAR, DIFFERS, LEAK, NOT_TESTED, RISK, SLIGHT, USE, Finding
-from .pictures import correlations, gauge, histogram
+from .pictures import correlations, forest_row, gauge, histogram
 from .wording import Answer, Contents
 
 _STYLE = """
@@ -38,6 +39,7 @@ td{border:0;padding:0}td[title]::before{content:attr(title) " ";color:#55616e}}
 @media print{body{font-size:11px;margin:0}details::details-content{content-visibility:visible}}
 """
 _CLASSES = {LEAK: "leak", CLEAR: "clear", SLIGHT: "slight", DIFFERS: "slight"}
+_CLASSES |= {SAME: "clear", LOST: "slight", FALSE: "leak"}
 
 
 def render(audit: Contents) -> str:
@@ -126,11 +128,17 @@ def _estimates(estimates: pd.DataFrame | None) -> str:
     if estimates is None:
         return ""
     text = "{:.4g} ({:.4g} to {:.4g})".format
-    rows = [
-        (escape(str(name)), {"real": text(*own[:3]), "released": text(*own[3:])}, [""])
-        for name, own in zip(estimates.index, estimates.to_numpy(), strict=True)
-    ]
-    return f"<h2>Your analysis, with 95% intervals</h2>{_rows(rows)}"
+    rows = []
+    for (name, own), finding in zip(estimates.iterrows(), conclusions(estimates), strict=True):
+        real, released = own.iloc[:6].to_numpy(dtype=float).reshape(2, 3)
+        verdict = f'<span class="{_CLASSES.get(finding, "open")}">{finding}</span>'
+        figures = {"real": text(*real), "released": text(*released)}
+        rows.append((escape(str(name)), figures, [forest_row(real, released), verdict]))
+    return (
+        "<h2>Your analysis, with 95% intervals</h2><p>In the forest plot, grey is the real table "
+        "and blue the released one. The upright line is 0, and each term has a scale of its own."
+        f"</p>{_rows(rows)}"
+    )
 
 
 def _rows(rows: list[tuple[str, dict[str, str], list[str]]]) -> str:

@@ -25,6 +25,23 @@ def gauge(finding: Finding) -> str:
     )
 
 
+def forest_row(real: np.ndarray, released: np.ndarray) -> str:
+    """Draw one term of a forest plot from (estimate, low, high) of each table, about 0."""
+    ends = np.abs([real, released])
+    scale = 85 / (ends[np.isfinite(ends)].max(initial=0) or 1)
+    marks = ""
+    for figures, y, colour in (real, 7, "#6b7785"), (released, 19, _RELEASED):
+        value, low, high = (90 + scale * figures).clip(0, 180).round(1)
+        if not isnan(low + high):
+            marks += f'<path d="M{low} {y}H{high}" stroke="{colour}" stroke-width="2"/>'
+        if not isnan(value):
+            marks += f'<circle cx="{value}" cy="{y}" r="3" fill="{colour}"/>'
+    return (
+        '<svg width="180" height="26" role="img" aria-label="Forest plot">'
+        f'<path d="M90 0V26" stroke="#1c2530"/>{marks}</svg>'
+    )
+
+
 def histogram(column: dict[str, Any]) -> str:
     caption = f"<b>{escape(column['name'])}</b><br>distance {column['distance']:.2f}"
     if any(column["gaps"]):

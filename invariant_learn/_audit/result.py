@@ -35,7 +35,8 @@ class ReleaseAudit(Saved):
         With differential privacy, the best AUC that any attacker of membership can reach, and the
         most that one can find at 1% false alarms.
     estimates : DataFrame or None
-        Your own analysis of the real and of the released table, with its intervals.
+        Your own analysis of the real and of the released table, with its intervals, and whether
+        each term's ``finding`` is the "same", "lost" or "false".
     settings : dict of str
     checksum, date, version : str
         Of the table, the audit and this package. Empty in an audit from an early release.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from .analysis import conclusions
 from .copies import EXACT, NEAR
 from .findings import (
     CLEAR,
@@ -223,6 +224,8 @@ def _about_use(audit: Contents) -> Answer:
         real, released = audit.estimates["real"], audit.estimates["released"]
         inside = released.between(audit.estimates["real_low"], audit.estimates["real_high"])
         reasons.append(f"{inside.sum()} of your {len(real)} estimates lie in the real intervals.")
+        counts = conclusions(audit.estimates).value_counts()
+        reasons.append(f"Conclusions: {', '.join(f'{n} {what}' for what, n in counts.items())}.")
     if not distance:
         short = "Not measured."
     elif distance.value > max(2 * distance.control, 0.1):

@@ -47,6 +47,20 @@ def is_named_like_a_quantity(name: Any) -> bool:
     return bool(_QUANTITY_NAME.search(words)) and not re.search("group|band|class|cat|bin", words)
 
 
+def is_named_like_a_visit(name: Any) -> bool:
+    return bool(
+        re.fullmatch(
+            r"(visit|wave|period|session|time ?point)( ?(no|nr|num|number|id))?", _words(name)
+        )
+    )
+
+
+def is_named_like_a_time(name: Any) -> bool:
+    return is_named_like_a_visit(name) or bool(
+        re.search(r"\b(time|date|day|week|month|year)s?\b", _words(name))
+    )
+
+
 def is_site_and_number(ids: pd.DataFrame) -> bool:
     """Say whether all columns but one are named like a place, in which people may be numbered."""
     return sum(not _SITE_NAME.search(_words(name)) for name in ids.columns) <= 1

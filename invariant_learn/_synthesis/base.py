@@ -101,9 +101,11 @@ class Synthesizer(Saved, BaseEstimator):
 
         def make_audit(released: pd.DataFrame, edited: bool) -> ReleaseAudit:
             options = {role: name for role, name in added_columns.items() if name in released}
-            if edited:
-                return audit_release(X, released, y, groups, **options, **audit_options)
-            options |= {"released_groups": released_groups, "remake": remake_from}
+            # An edit does not undo what the method shows of who took part, so that is still tested.
+            options |= {
+                "remake": remake_from,
+                "released_groups": None if edited else released_groups,
+            }
             audit = audit_release(
                 X, released, y, groups, synthetic=True, **options, **audit_options
             )

@@ -1,13 +1,16 @@
 """The two files that are handed over: the table, and a sheet that describes it to its reader."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from .._audit.findings import LEAK, MEASURED, Finding
 from .._base.files import atomic_write
 from .._data.tables import is_text, is_time, unpacked
 from .._version import __version__
@@ -19,10 +22,16 @@ _NO_PROOF = (
     "Nothing proves that this table is anonymous. It may show who took part, above all in a small "
     "study. Do not try to find that out, or link it to other data about people."
 )
+_ASK_THE_SENDER = "Ask the sender to check a result on the real data before you rely on it."
 _NO_AUDIT = (
-    "The audit of a release is made from the real data, so it is left out here and stays with the "
-    "sender. Ask the sender to check a result on the real data before you rely on it."
+    "There are no verdicts of an audit here. An audit is made from the real data, so the guarantee "
+    "would not cover them."
 )
+_AUDITED = (
+    "This table was attacked, and compared with the real one, before it was saved. That an attack "
+    "found nothing is no proof. The figures are made from the real data, and stay with the sender."
+)
+_MOST_CATEGORIES = 40  # that are listed for one column
 _READING = (
     "The file is UTF-8, and only an empty cell is missing: "
     f'`pandas.read_csv("{TABLE}", keep_default_na=False, na_values="")`. Import the columns of '
@@ -54,6 +63,14 @@ class Description:
         if self.guarantee is not None and not isinstance(self.n_people, str | None):
             raise ValueError("No guarantee covers the exact number of people. Give it in words.")
 
+    def with_suppressed(self, suppressed: dict[Any, str]) -> "Description":
+        """Add to the columns' remarks what was left out of them."""
+        remarks = {
+            name: "; ".join(filter(None, [self.columns.get(name), suppressed.get(name)]))
+            for name in self.columns | suppressed
+        }
+        return replace(self, columns=remarks)
+
     def after_edits(self) -> "Description":
         """Return what can still be said when somebody has changed the table."""
         method = (
@@ -61,7 +78,7 @@ class Description:
             "its use. Ask its sender what was changed. It may hold real data now. "
             f"Before the edit: {self.method}"
         )
-        return Description(method, False, self.n_people, (), self.does_not_support)
+        return Description(method, False, self.n_people, (), self.does_not_support, self.columns)
 
 
 UNDESCRIBED = Description(
@@ -69,8 +86,8 @@ UNDESCRIBED = Description(
 )
 
 
-def write(table: pd.DataFrame, description: Description, folder: Path, overwrite: bool) -> Path:
-    """Write both files, or neither."""
+def check_writable(table: pd.DataFrame, folder: Path, overwrite: bool) -> None:
+    """Refuse to lose an index or an earlier deposit."""
     if named := [name for name in table.index.names if name is not None]:
         raise ValueError(
             f"The table's index {named} would be lost. Make it a column with reset_index(), or "
@@ -80,14 +97,25 @@ def write(table: pd.DataFrame, description: Description, folder: Path, overwrite
         raise NotADirectoryError(f"{folder} is a file. Name a folder for the table and its sheet.")
     if not overwrite and (there := [n for n in (TABLE, SHEET) if (folder / n).exists()]):
         raise FileExistsError(f"{folder} already holds {there}. Pass overwrite=True to replace.")
+
+
+def write(
+    table: pd.DataFrame,
+    description: Description,
+    findings: Sequence[Finding],
+    accepted: Sequence[str],
+    folder: Path,
+) -> Path:
+    """Write both files, or neither. ``findings`` are the audit's, if there was one."""
+    audit = _verdicts(findings, accepted)
     folder.mkdir(parents=True, exist_ok=True)
     with atomic_write(folder / SHEET) as sheet, atomic_write(folder / TABLE) as rows:
         marked = write_csv(table, rows)
-        sheet.write_text(_sheet(table, description, marked), encoding="utf-8")
+        sheet.write_text(_sheet(table, description, audit, marked), encoding="utf-8")
     return folder
 
 
-def _sheet(table: pd.DataFrame, about: Description, marked: bool) -> str:
+def _sheet(table: pd.DataFrame, about: Description, audit: str, marked: bool) -> str:
     """Return the sheet as Markdown. ``marked`` says that some text was given an apostrophe."""
     people = f"{about.n_people:,}" if isinstance(about.n_people, int) else about.n_people
     opening = [
@@ -99,7 +127,8 @@ def _sheet(table: pd.DataFrame, about: Description, marked: bool) -> str:
     sections = {
         "What it supports": _bullets(about.supports),
         "What it does not support": _bullets(about.does_not_support),
-        "Privacy": _paragraphs(about.guarantee or _NO_PROOF, _NO_AUDIT),
+        "Privacy": _paragraphs(about.guarantee or _NO_PROOF, _ASK_THE_SENDER),
+        "The audit": audit,
         "Columns": _columns(table, about.columns),
         "Reading it": _paragraphs(_READING, _APOSTROPHES * marked),
     }
@@ -112,6 +141,18 @@ def _sheet(table: pd.DataFrame, about: Description, marked: bool) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def _verdicts(findings: Sequence[Finding], accepted: Sequence[str]) -> str:
+    if not findings:
+        return _NO_AUDIT
+    tests: dict[str, list[str]] = {}
+    for finding in sorted(findings, key=lambda finding: finding.verdict != LEAK):
+        if finding.verdict != MEASURED:
+            tests.setdefault(finding.verdict, []).append(_code(finding.test))
+    lines = tuple(f'Verdict "{verdict}": {", ".join(names)}.' for verdict, names in tests.items())
+    despite = f"**The sender accepted these findings: {', '.join(map(_code, accepted))}.**"
+    return _paragraphs(_AUDITED, despite * bool(accepted), _bullets(lines))
+
+
 def _paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
 
@@ -121,12 +162,31 @@ def _bullets(lines: tuple[str, ...]) -> str:
 
 
 def _columns(table: pd.DataFrame, remarks: dict[Any, str]) -> str:
-    """List the columns that are alike together, so that a wide table has a short sheet too."""
-    alike: dict[str, list[str]] = {}
+    """Return the codebook. But for the remarks, all of it is read from the released table."""
+    lines = []
     for name, column in table.items():
-        about = "; ".join(filter(None, [_kind(unpacked(column)), remarks.get(name)]))
-        alike.setdefault(about, []).append(_code(as_text(str(name))))
-    return _bullets(tuple(f"{', '.join(names)}: {about}" for about, names in alike.items()))
+        column = unpacked(column)
+        share = column.isna().mean()
+        missing = "none missing" if not share else f"{max(share, 0.001):.1%} missing"
+        about = [_kind(column), _values(column.dropna()), missing, remarks.get(name)]
+        lines.append(f"{_code(as_text(str(name)))}: {'; '.join(filter(None, about))}")
+    return _bullets(tuple(lines))
+
+
+def _values(column: pd.Series) -> str:
+    """Return a column's categories, or its range."""
+    if column.empty:
+        return ""
+    if is_text(column) or infer_dtype(column) == "boolean":
+        names = sorted(set(map(str, column.astype(str).unique())))
+        if len(names) > _MOST_CATEGORIES:
+            return f"{len(names):,} different values"
+        return "one of " + ", ".join(_code(as_text(name)) for name in names)
+    low, high = (
+        f"{end:.6g}" if isinstance(end, float | np.floating) else end
+        for end in (column.min(), column.max())
+    )
+    return f"from {low} to {high}"
 
 
 def _kind(column: pd.Series) -> str:

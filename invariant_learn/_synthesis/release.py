@@ -1,22 +1,35 @@
 """A table to hand over, with its audit, which is not to be handed over."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
 
-from .._audit.findings import LEAK, untested
+from .._audit.findings import LEAK, NOT_TESTED, Finding, untested
+from .._audit.membership import MEMBERSHIP
 from .._audit.result import ReleaseAudit, checksum
+from .._audit.values import OWN_VALUES
 from .._base.saving import FORMAT, Saved
 from .._warnings import warn_privacy
-from .deposit import UNDESCRIBED, Description, write
+from .deposit import UNDESCRIBED, Description, check_writable, write
 
 _NOTICE = "Not for sharing: its audit is made from the real data. Hand over what .save() writes"
 _EDITED = "The table was edited after it was made, so no guarantee holds."
 _NOT_COVERED = "This audit does not cover the edit. Audit the new table with audit_release."
+# By the start of a finding's name.
+_CURES = {
+    MEMBERSHIP: (
+        "The table may show who took part. Release fewer columns, or pool more people, or use "
+        "CohortSynthesizer with epsilon. Accept this only if taking part is no secret."
+    ),
+    "Named": "Rows point to their person. Use keep='label' and the default rows_per_person.",
+    "Inferred": "Rows give an attribute away. Use keep='label', without pseudonyms.",
+    OWN_VALUES: "Somebody's own value is in it. Drop that column, or list it in identifiers=.",
+    "": "It is too close to real rows. Undo any edit, or drop columns, or pool more people.",
+}
 
 
 class Release(Saved):
@@ -63,12 +76,15 @@ class Release(Saved):
             warn_privacy(_EDITED)
         return self._current_audit()
 
-    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write all that is to be handed over: ``table.csv``, and ``README.md`` for its reader.
+    def save(
+        self, folder: str | os.PathLike[str], *, overwrite: bool = False, accept: Iterable[str] = ()
+    ) -> Path:
+        """Audit the table, and write all that is to be handed over, unless it leaks.
 
-        The sheet says whether the table is synthetic, its columns, how many real people are behind
-        it, and which analyses it supports. The audit is left out, since it is made from the real
-        data. Text that a spreadsheet would run as a formula gets an apostrophe before it.
+        That is ``table.csv``, and ``README.md`` for its reader, with a codebook, the audit's
+        verdicts, and the analyses that the table supports. With ``epsilon`` the proof stands in
+        for the audit, which would not be private. Text that a spreadsheet would run as a formula
+        gets an apostrophe before it.
 
         Parameters
         ----------
@@ -76,21 +92,36 @@ class Release(Saved):
             It is made if need be.
         overwrite : bool, default=False
             Replace those two files if they are there. No other file is ever touched.
+        accept : list of str
+            The findings to save the table in spite of, by name. The sheet lists them.
 
         Returns
         -------
         Path
             The folder.
+
+        Raises
+        ------
+        ValueError
+            If the audit finds a leak that is not accepted, or could not test membership. Nothing
+            is written then.
         """
-        if edited := self._is_edited():
+        if not isinstance(accept, Iterable):
+            raise ValueError(f"accept must list the names of findings, not {accept!r}.")
+        accept = [accept] if isinstance(accept, str) else list(accept)
+        edited, path = self._is_edited(), Path(folder).expanduser()
+        check_writable(self.table, path, overwrite)
+        description = self._description.after_edits() if edited else self._description
+        findings = self._current_audit().findings if description.guarantee is None else ()
+        obstacles = [finding for finding in findings if _stops_a_save(finding)]
+        if any(finding.test not in accept for finding in obstacles):
+            raise ValueError(_refusal(obstacles, folder))
+        if edited:
             warn_privacy(
                 f"{_EDITED} The sheet says so, and promises nothing. To keep the promises, change "
                 "the real table instead, and make the release again."
             )
-        elif self._audit is not None and (leaks := [f.test for f in self._audit.leaks]):
-            warn_privacy(f"The audit found leaks, {leaks}. Read it before you hand this over.")
-        description = self._description.after_edits() if edited else self._description
-        return write(self.table, description, Path(folder).expanduser(), overwrite)
+        return write(self.table, description, findings, [f.test for f in obstacles], path)
 
     def _is_edited(self) -> bool:
         if not isinstance(self.table, pd.DataFrame):
@@ -158,3 +189,29 @@ def _without_promises(audit: ReleaseAudit) -> ReleaseAudit:
     """Return the audit of an edited table: what its maker said no longer holds."""
     notes = _EDITED, *audit.notes
     return replace(audit, notes=notes, guarantees=(), synthetic=None, bound=None)
+
+
+def _stops_a_save(finding: Finding) -> bool:
+    return finding.verdict == LEAK or (finding.test, finding.verdict) == (MEMBERSHIP, NOT_TESTED)
+
+
+def _refusal(obstacles: list[Finding], folder: Any) -> str:
+    """Say what leaks, what would cure it, and how to save all the same."""
+    lines = [
+        f"- {f.test}: {f.value:.0%}, against {f.control:.0%} with nothing to find."
+        if f.verdict == LEAK
+        else f"- {f.test} could not be tested. {f.note}"
+        for f in obstacles
+    ]
+    cures = [
+        next(cure for start, cure in _CURES.items() if f.test.startswith(start)) for f in obstacles
+    ]
+    return "\n".join(
+        [
+            "The audit does not clear this table of leaks, so nothing was written:",
+            *lines,
+            *dict.fromkeys(cures),
+            "See .audit for the details. To save it all the same, and say so on its sheet:",
+            f"    release.save({str(folder)!r}, accept={[f.test for f in obstacles]})",
+        ]
+    )

@@ -6,7 +6,7 @@ of the warped times keeps the cycle. Times count steps of ``scale`` seconds on t
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,9 @@ class Column:
     decimals: int | None = None  # of numbers that are not whole, if they are rounded
     mirrors: tuple[bool, bool] = (False, False)  # reflect at the low, high limit? Else clip
     cycle: np.ndarray | None = None  # the share of its times in each hour or day of the week
+    suppressed: str = ""  # what was left out of it, in words that give no value away
+
+    _added: ClassVar = {"suppressed": ""}
 
     @property
     def whole(self) -> bool:

@@ -20,7 +20,7 @@ from .enforcing import enforce
 from .find_rules import choose_rules
 from .identifiers import Names, blank, find_identifiers
 from .rules import Rule, rule_text
-from .screening import WARNINGS, screen
+from .screening import WARNINGS, WITHHELD, screen
 from .spans import Span, learn_spans
 
 
@@ -76,7 +76,7 @@ class ReleaseSchema:
             if is_text(sample.iloc[:, i]):
                 names.add(sample.iloc[:, i].unique())
         screened = [
-            (blank(values), "id" if i in guessed else None)
+            (replace(blank(values), suppressed=WITHHELD), "id" if i in guessed else None)
             if i in hidden
             else screen(values, people, min_people, names)
             for i, (_, values) in enumerate(sample.items())
@@ -98,6 +98,10 @@ class ReleaseSchema:
         chosen_rules = choose_rules(rules, sample, people, min_people, columns, tolerance, hidden)
         spans = learn_spans(self.floats(sample), people, min_people, columns, chosen_rules, as_is)
         return cls(columns, chosen_rules, spans)
+
+    def suppressed(self, names: Sequence[Any]) -> dict[Any, str]:
+        """Return, by name, what was left out of each column that lacks some real values."""
+        return {n: c.suppressed for n, c in zip(names, self.columns, strict=True) if c.suppressed}
 
     def rule_texts(self, names: Sequence[Any]) -> list[str]:
         """Return the rules as ``rules=`` takes them."""

@@ -48,6 +48,10 @@ WARNINGS = {
         "{min_people} people have it. Group their values more coarsely, or drop them."
     ),
 }
+RARE = "values that too few people have were suppressed, and replaced by commoner ones"
+RARE_ROWS = "rows of a label that too few people have were left out"
+EXTREME = "the most extreme values were suppressed"
+WITHHELD = "all of its values were withheld"
 _CODE_NAME = re.compile(
     r"(^|[\W_])(zip|post(al)?_?code|zipcode|code|icd\d*|fips|ndc)($|[\W_])", re.I
 )
@@ -69,7 +73,19 @@ def screen(
     )
     if column.limits is not None:
         column.has_gaps, column.about_row = values.hasnans, problem != "personal"
+    column.suppressed = _suppressed(column, values.dropna())
     return column, problem
+
+
+def _suppressed(column: Column, values: pd.Series) -> str:
+    """Say what a column's release lacks of these real values."""
+    if column.limits is None or values.empty:
+        return WITHHELD * (not values.empty)
+    floats = column.kind.encode(values)
+    if column.levels is not None or is_text(values):
+        kept = ~np.isnan(floats) if column.levels is None else np.isin(floats, column.levels)
+        return RARE * (not kept.all())
+    return EXTREME * bool(floats.min() < column.limits[0] or floats.max() > column.limits[1])
 
 
 def _screen_text(

@@ -90,7 +90,7 @@ class Saturating(nn.Module):
         self.gain = gain
         noise = torch.randn(1, _NOISE_ROWS, width, generator=generator, dtype=torch.float32)
         self.register_buffer("noise", spread * noise, persistent=False)
-        self.register_buffer("position", torch.zeros(1, 1, dtype=torch.long), persistent=False)
+        self.register_buffer("position", torch.zeros(1, 1, dtype=torch.long))
 
     def forward(self, u: Tensor) -> Tensor:
         if not self.training:

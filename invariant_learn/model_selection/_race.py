@@ -84,6 +84,7 @@ def outdone(metric: str, invariance: np.ndarray, tolerance: float) -> Verdict:
         score = standings[metric]
         hidden = np.nan_to_num(invariance[score.candidates], nan=-np.inf)
         within = score.lead(score.leader, 1 - _LIKELY) <= tolerance
+        within[score.leader] = True
         out = (score.lead(score.leader, _SURE) > tolerance) | (hidden < hidden[within].max())
         return out & behind_in(metric, tolerance)(standings)
 

@@ -51,6 +51,7 @@ from ._scoring import (
 )
 from ._splits import Grouping, people_cv, search_inputs
 
+_BY_SCORE_ALONE = "So the search chooses by the score alone, and the model may hide nothing."
 DEFAULT_LAMBDAS, DEFAULT_GAMMAS = [0.3, 1.0, 3.0], [0.5, 0.9]
 
 
@@ -66,6 +67,11 @@ def default_grid(estimator: Any) -> list[dict[str, list[float]]]:
     gamma = names[0].removesuffix("lambda_") + "gamma"
     gammas = {gamma: DEFAULT_GAMMAS} if gamma in parameters else {}
     return [{names[0]: [0.0]}, {names[0]: DEFAULT_LAMBDAS} | gammas]
+
+
+def _leak_is_known(results: dict[str, Any], spec: SearchSpec) -> bool:
+    known: Any = results.get(f"mean_test_{invariance_name(spec.scorers) or 'invariance'}")
+    return not np.isnan(results.get(f"mean_test_{NEW_INVARIANCE}", known)).all()
 
 
 def _has_invariant_features(estimator: Any) -> bool:
@@ -280,11 +286,15 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         with tqdm(total=0, unit="fit", disable=not self.verbose) as bar:
             results, rule = self._run(spec, leak_spec, refit, bar)
 
+        if self.refit == "auto" and refit == "least_leak" and not _leak_is_known(results, spec):
+            warn_result(f"The leak could not be measured. {_BY_SCORE_ALONE}")
+            refit = True
+            rule = make_rule(refit, self.tolerance, spec, rule.metrics[:1])
         probed = spec if invariance_name(spec.scorers) or leak_spec is None else leak_spec
         metric, invariance = rule.metrics[0], invariance_name(probed.scorers)
         fitted: dict[str, Any] = {"cv_results_": results, "n_splits_": len(spec.splits)}
         fitted["_metrics"] = {"score": metric, "invariance": invariance}
-        if invariance:
+        if invariance and np.isfinite(results[f"mean_test_{invariance}"]).any():
             fitted["invariance_baselines_"] = baselines(
                 probed, probed.scorers[invariance], continuous
             )
@@ -310,10 +320,7 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         if not has_score or not _has_invariant_features(spec.model(0)):
             return True
         if not grouping.can_probe(self.invariance_fraction):
-            warn_result(
-                "The groups have too few rows to measure their leak, so the search chooses by the "
-                "score alone, and the model may hide nothing. Pass more rows, or set refit=True."
-            )
+            warn_result(f"The groups have too few rows to measure their leak. {_BY_SCORE_ALONE}")
             return True
         return "least_leak"
 
@@ -398,16 +405,20 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
 
     @property
     def multimetric_(self) -> bool:
-        metrics = [key for key in self.cv_results_ if key.startswith("mean_test_")]
-        return metrics != ["mean_test_score"] or isinstance(self.scoring, Mapping)
+        metrics = {key for key in self.cv_results_ if key.startswith("mean_test_")}
+        if self.refit == "auto":  # the leaks that it adds are no metric of the user's
+            metrics -= {
+                f"mean_test_{name}" for name in {"invariance", NEW_INVARIANCE} - {*self._scorers()}
+            }
+        return metrics != {"mean_test_score"} or isinstance(self.scoring, Mapping)
 
     @property
     def scorer_(self) -> Any:
         # Made when asked for, so that a saved search holds none of scikit-learn's private objects.
         check_is_fitted(self, "cv_results_")
         scorers = self._scorers()
-        if (name := self._metrics["invariance"]) and name not in scorers:
-            scorers[name] = InvarianceScorer()
+        if self.refit == "least_leak" and invariance_name(scorers) is None:
+            scorers["invariance"] = InvarianceScorer()
         return (
             scorers
             if len(scorers) > 1 or isinstance(self.scoring, list | tuple | set | Mapping)

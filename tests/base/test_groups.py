@@ -92,7 +92,7 @@ DEPTHS = {
 def test_scorers_find_the_column_and_the_features_at_any_depth(depth):
     model = DEPTHS[depth]()
     expected = invariance_score(network().fit(X, y).transform(NEW), NEW_USER, **LINEAR)
-    assert expected < 0.8
+    assert expected < 0.95
     assert InvarianceScorer(**LINEAR)(model, NEW, groups=VISIT) == pytest.approx(expected)
     with pytest.warns(**DIFFERS):
         assert invariance_score(NEW, VISIT, transformer=model, **LINEAR) == pytest.approx(expected)

@@ -16,7 +16,7 @@ from sklearn.naive_bayes import GaussianNB
 import invariant_learn as il
 from invariant_learn.exceptions import DataWarning, PrivacyWarning
 
-from ..helpers import ESTIMATORS, small, table
+from ..helpers import ESTIMATORS, run_graph, small, table
 
 X, y, groups = table()
 
@@ -97,3 +97,12 @@ def test_the_wrappers_the_search_and_the_synthesizers_ignore_it_too():
 def test_partial_fit_takes_what_it_declares_as_tensors():
     declared = {"classes": torch.arange(3), "all_groups": torch.arange(4)}
     assert small().partial_fit(X, y, groups, **declared).classes_.tolist() == [0, 1, 2]
+
+
+def test_an_export_keeps_the_digits_of_timestamps(tmp_path):
+    stamped = X + np.array([1.7e9, 0, 0, 0, 0])
+    model = small().fit(stamped, y, groups)
+    assert model.export_rows(stamped).dtype == np.float64
+    np.testing.assert_allclose(run_graph(model, stamped), model.predict_proba(stamped), atol=1e-5)
+    with pytest.raises(ValueError, match="float32 would round"):
+        model.to_onnx(tmp_path / "model.onnx", dtype="float32")

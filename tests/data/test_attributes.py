@@ -17,7 +17,7 @@ from invariant_learn.metrics import InvarianceScorer
 from invariant_learn.objectives._base import Separate
 from invariant_learn.objectives._baselines import AFL, RevGrad
 
-from ..helpers import METHODS, small
+from ..helpers import METHODS, RELU, small
 from ..objectives.test_objectives import LAMBDA, model_with
 
 
@@ -50,7 +50,7 @@ def test_bins_hold_equal_weight_and_a_weight_is_a_repeat(seed):
 def test_a_continuous_attribute_is_removed(kind):
     scores = []
     for lambda_ in (0, 2):
-        model = small(kind, lambda_=lambda_, max_epochs=40).fit(X, y, who["age"])
+        model = small(kind, lambda_=lambda_, max_epochs=40, **RELU).fit(X, y, who["age"])
         assert model.score(X_new, y_new) > 0.8
         scores.append(model.invariance_score(X_new, who_new["age"], **LINEAR))
     assert list(model.bin_edges_) == ["age"]
@@ -124,7 +124,7 @@ def test_separate_is_the_weighted_sum_of_each_attributes_penalty(kind):
 def test_each_attribute_is_removed_by_its_own_weight_and_reported():
     def leaks(weights):
         model = small(
-            attribute_weights=weights, max_epochs=40, n_components=16, learning_rate=0.003
+            attribute_weights=weights, max_epochs=40, n_components=16, learning_rate=0.003, **RELU
         )
         report = model.fit(X, y, who).invariance_report(X_new, who_new, verbose=False, **LINEAR)
         assert model.score(X_new, y_new) > 0.9

@@ -21,9 +21,9 @@ import invariant_learn as il
 from invariant_learn import InvariantSearchCV
 from invariant_learn._network import scheduler
 from invariant_learn.metrics import InvarianceScorer
-from invariant_learn.model_selection import _members, _results
+from invariant_learn.model_selection import _members, _rules
 
-from ..helpers import ROOT, small, table
+from ..helpers import RELU, ROOT, small, table
 
 X, y, groups = table(300)
 groups = np.where(np.arange(300) < 90, 0, groups)  # folds of 2 to 4 steps an epoch
@@ -35,7 +35,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Training collapsed")
 def search(estimator=None, grid=GRID, **settings):
     estimator = small(max_epochs=4) if estimator is None else estimator
     return InvariantSearchCV(
-        estimator, grid, **{"verbose": 0, "scoring": "neg_log_loss"} | settings
+        estimator, grid, **{"verbose": 0, "scoring": "neg_log_loss", "refit": True} | settings
     )
 
 
@@ -126,7 +126,7 @@ def test_least_leak_chooses_a_penalty_where_accuracy_would_not_have_to():
     watch = il.datasets.load_watch(as_frame=True)
     frame, estimator = (
         watch.data.assign(user=watch.groups),
-        il.APMClassifier(group_column="user", max_epochs=60, random_state=0),
+        il.APMClassifier(group_column="user", max_epochs=60, random_state=0, temperature=1, **RELU),
     )
     fitted = search(
         estimator, {"lambda_": [0, 3]}, cv=2, scoring=PROBED, refit="least_leak", tolerance=0.1
@@ -177,14 +177,14 @@ def test_the_papers_rule_is_the_largest_lambda_not_significantly_worse(seed):
         for i in range(8)
         if i == top or ttest_rel(table[top], table[i], alternative="greater").pvalue > 0.05
     ]
-    assert _results.largest_lambda(table, lambdas) == max(
+    assert _rules.largest_lambda(table, lambdas) == max(
         fine, key=lambda i: (lambdas[i], table[i].mean())
     )
 
 
 def test_the_rules_pass_over_a_collapsed_model():
     assert (
-        _results.least_leak(np.array([0.9, 0.895, 0.5, np.nan]), np.array([0.2, 0.8, 1, 1]), 0.01)
+        _rules.least_leak(np.array([0.9, 0.895, 0.5, np.nan]), np.array([0.2, 0.8, 1, 1]), 0.01)
         == 1
     )
     estimator = make_pipeline(StandardScaler(), small(il.AMClassifier, max_epochs=20))
@@ -254,7 +254,7 @@ def test_a_checkpoint_serves_a_wider_grid_but_not_other_data_or_scorers(tmp_path
 
 def test_a_group_column_is_what_is_scored_when_other_groups_are_passed():
     frame, site = pd.DataFrame(X, columns=list("abcde")).assign(user=groups), np.arange(300) % 2
-    model = small(lambda_=0, group_column="user", max_epochs=1, n_components=32)
+    model = small(lambda_=0, group_column="user", max_epochs=1, n_components=32, **RELU)
     fitted = search(model, {"gamma": [0.5]}, scoring=PROBED).fit(frame, y, groups=site)
     assert fitted.n_splits_ == 2
     assert fitted.cv_results_["mean_test_invariance"] < 0.7

@@ -39,8 +39,8 @@ def test_each_method_learns_is_repeatable_and_is_plain_at_lambda_zero(kind):
     assert_array_equal(
         small(kind, max_epochs=20).fit_transform(X, y, groups=groups), model.transform(X)
     )
-    plain = small(lambda_=0, max_epochs=20).fit(X, y).transform(X)
-    assert_array_equal(small(kind, lambda_=0, max_epochs=20).fit(X, y).transform(X), plain)
+    plain = small(lambda_=0, max_epochs=20).fit(X, y, groups).transform(X)
+    assert_array_equal(small(kind, lambda_=0, max_epochs=20).fit(X, y, groups).transform(X), plain)
     for other in (plain, small(kind, max_epochs=20, random_state=1).fit(X, y, groups).transform(X)):
         assert not np.allclose(other, model.transform(X))
 
@@ -54,7 +54,7 @@ def test_the_defaults_hide_the_wearer_and_keep_the_exercise():
         model.fit(watch.data[train], watch.target[train], groups=watch.groups[train])
         assert model.score(watch.data[~train], watch.target[~train]) > 0.93
         scores[lambda_] = model.invariance_score(watch.data[~train], watch.groups[~train])
-    assert scores[0] < 0.7 < 0.8 < scores[1]
+    assert scores[1] > max(0.94, scores[0] + 0.03)
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

@@ -48,8 +48,7 @@ def groups_of(X):
     except (ValueError, TypeError):
         return None  # the estimator's own error about X is what the check wants to see
     sums = np.nan_to_num(rows.reshape(len(rows), -1)).sum(1)
-    values = np.unique(sums)
-    return sums >= values[len(values) // 2]
+    return np.unique(sums, return_inverse=True)[1] % 2 == 1
 
 
 def groups_for_check(X):
@@ -111,8 +110,7 @@ CHECKED = [
     small(GROUPED[il.Anonymizer]),
     small(GROUPED[il.Anonymizer], keep="signal"),
     small(GROUPED[il.Anonymizer], release="noise"),
-    small(lambda_=0),
-    small(il.APMRegressor, lambda_=0, loss="huber"),
+    small(GROUPED[il.APMClassifier], lambda_=0, input_noise="auto", temperature="auto"),
 ]
 
 

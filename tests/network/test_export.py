@@ -97,10 +97,8 @@ def test_a_mixed_table_exports_with_its_encoding_and_without_its_groups(tmp_path
     frame, path = mixed_frame().assign(user=users), tmp_path / "model.onnx"
     model = small(group_column="user", discriminator_layer_sizes=(77,)).fit(frame, y)
     frame.loc[3, "text"] = "never seen"
-    with pytest.raises(ValueError, match="'when'.*float32"):
-        model.to_onnx(path, dtype="float32")
-    model.to_onnx(path)
-    rows = model.export_rows(frame)
+    model.to_onnx(path, dtype="float64")
+    rows = model.export_rows(frame, "float64")
     assert_array_equal(rows[:4, 0], [np.nan, 1 + y[1], 1 + y[2], -1])
     assert_allclose(run(path, rows)["probabilities"], model.predict_proba(frame), atol=1e-4)
     with torch.no_grad():

@@ -22,7 +22,7 @@ def fitted(inner, **settings):
 def test_stacked_folds_are_those_fitted_one_by_one(monkeypatch):
     sizes, train = [], scheduler.train_stack
     monkeypatch.setattr(
-        scheduler, "train_stack", lambda jobs: (sizes.append(len(jobs)), train(jobs))
+        scheduler, "train_stack", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
     )
     stacked = fitted(small(max_epochs=3))
     assert sizes == [3]

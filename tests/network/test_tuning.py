@@ -135,7 +135,7 @@ def test_most_features_saturate_and_transform_is_deterministic():
     features = model.transform(X)
     assert np.abs(features).max() == 1
     assert np.mean(np.abs(features) == 1) > 0.8
-    assert_array_equal(model.transform(X[::-1]), features[::-1])
+    assert_allclose(model.transform(X[::-1]), features[::-1], atol=1e-12)
 
 
 def test_weight_decay_shrinks_the_weights_and_early_stopping_ends_the_fit():

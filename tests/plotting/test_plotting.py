@@ -65,15 +65,21 @@ def test_the_tradeoff_of_a_search_marks_the_floor_the_raw_data_and_the_choice():
         X, y, groups
     )
     shown = TradeoffDisplay.from_search(search)
-    assert_allclose(shown.line_.get_xdata(), 1 - search.cv_results_["mean_test_hidden"])
-    assert legend_of(shown.ax_) == ["label alone", "raw data", "chosen"]
+    assert_allclose(shown.known_leak, 1 - search.cv_results_["mean_test_hidden"])
+    assert legend_of(shown.ax_) == [
+        "label alone",
+        "raw data",
+        "new people",
+        "known people",
+        "chosen",
+    ]
     assert shown.floor < 0.3 < 0.7 < shown.raw
     with pytest.raises(ValueError, match="scored invariance"):
-        TradeoffDisplay.from_search(search.set_params(scoring=None).fit(X, y, groups))
+        TradeoffDisplay.from_search(search.set_params(scoring=None, refit=True).fit(X, y, groups))
 
 
 def test_the_tradeoff_of_fitted_models_and_of_a_fair_classifier():
-    models = {AWKWARD[0]: small(lambda_=0).fit(X, y), AWKWARD[3]: small().fit(X, y, groups)}
+    models = {AWKWARD[0]: small(lambda_=0).fit(X, y, groups), AWKWARD[3]: small().fit(X, y, groups)}
     shown = TradeoffDisplay.from_estimators(models, *NEW)
     assert shown.accuracy == [model.score(*NEW[:2]) for model in models.values()]
     assert [text.get_text() for text in shown.ax_.texts] == list(models)

@@ -29,7 +29,6 @@ CASES = {
 pytestmark = pytest.mark.filterwarnings(
     "ignore:for .* copying from a non-meta parameter",
     "ignore::invariant_learn.exceptions.ResultWarning",  # one step learns nothing
-    "ignore:output='table' gives",
 )
 
 
@@ -41,7 +40,7 @@ def meta_is_a_device(monkeypatch):
 @pytest.mark.parametrize("case", CASES)
 def test_an_estimator_asks_nothing_of_mps_that_it_lacks(case):
     kind, settings, rows = CASES[case]
-    attribute = np.c_[groups, y] if case == "each attribute" else groups
+    attribute = np.c_[groups, np.arange(len(y)) // 7 % 2] if case == "each attribute" else groups
     data = rows, y, attribute, 1.0 + y
     on_cpu = small(kind, max_epochs=1, **settings).fit(*data)
     expected, saved = on_cpu.transform(rows), pickle.dumps(on_cpu)

@@ -233,7 +233,9 @@ def test_the_average_weighs_steps_as_documented():
 
 
 def test_auto_epochs_follow_the_size_of_the_data():
-    assert [auto_epochs(n, 128) for n in (20, 500, 5000, 10**6, 10**8)] == [750, 750, 75, 3, 1]
+    sizes = 20, 500, 5000, 10**6, 10**8
+    assert [auto_epochs(n, 128, saturating=False) for n in sizes] == [750, 750, 75, 3, 1]
+    assert [auto_epochs(n, 128, saturating=True) for n in sizes] == [400, 150, 38, 2, 1]
 
 
 def test_a_memory_map_that_is_streamed_gives_the_same_model(tmp_path, monkeypatch):
@@ -256,7 +258,7 @@ def test_warm_start_goes_on_exactly(optimizer):
 
 
 def test_a_plain_network_can_go_on_with_a_penalty():
-    model = small(lambda_=0, warm_start=True).fit(X, y)
+    model = small(lambda_=0, warm_start=True).fit(X, y, groups)
     model.set_params(lambda_=1, max_epochs=1).fit(X, y, groups)
     assert model.score(X, y) > 0.9
     assert model.history_[-1, "penalty"] > 0
@@ -291,7 +293,7 @@ def test_partial_fit_takes_classes_and_groups_that_come_later():
 
 
 def test_history_holds_each_loss_for_each_epoch_and_verbose_shows_a_bar(capsys):
-    history = small(lambda_=0.5, verbose=1).fit(X, y, groups).history_
+    history = small(lambda_=0.5, verbose=1, bottleneck="relu").fit(X, y, groups).history_
     total, label, penalty = np.transpose(history[:, ("train_loss", "label_loss", "penalty")])
     assert_allclose(total, label + 0.5 * penalty, rtol=1e-5)
     assert len(history[:, "adversary_loss"]) == 10

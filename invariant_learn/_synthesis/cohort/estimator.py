@@ -1,4 +1,4 @@
-"""`CohortSynthesizer`, and what the recipient of its table is told."""
+"""`CohortSynthesizer`: its parameters, and the way from a table to invented people."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -22,65 +22,23 @@ from ..._base.sklearn_api import (
     validate,
 )
 from ..._data.inputs import Columns
+from ..._data.roles import is_named_like_a_visit
 from ..._data.sampling import Draws, draw_seed
-from ..._data.tables import column_names, unused
+from ..._data.tables import column_names, is_text, unused
+from ..._data.text import parse_dates
 from ..._training.devices import choose_device
 from ..._warnings import warn_privacy
 from ..base import IDENTIFIERS, RULES, Synthesizer, check_groups_are_people, learn_columns
-from ..deposit import Description
 from ..private.budget import Budget, correlation_error, distribution_error, people_needed
 from ..private.domain import declare
 from ..private.inputs import declared_columns, read_privately
 from ..private.model import PrivateModel
 from ..release import Release
+from ..visits import visit_column
+from . import sheet
+from .domain import within_domain
 from .inputs import PERSON, Settings, check_size, named, read
 from .model import CohortModel
-
-
-def describe_cohort(
-    n_people: int, person: Any, time: Any, constants: Any, guarantee: str | None = None
-) -> Description:
-    """Return the words of the sheet. ``person``, ``time`` and ``constants`` name columns.
-
-    With a ``guarantee``, ``n_people`` must be the model's noisy count, and the names declared.
-    """
-    method = (
-        "CohortSynthesizer invented these people from a model of a real study. None of them "
-        "stands for a real person."
-    )
-    supports = [
-        "Distributions of the columns, and their relations between people and within a person.",
-        "Mixed models, and tests between people that take the person as their unit.",
-    ]
-    lacks = [
-        "New evidence. Its results are at best the real study's, however many people it has.",
-        "Extreme values, rare categories, small subgroups, and any statement about a real person.",
-        "Ruling out an effect: a weak or intricate one may have been lost.",
-        "A model's accuracy on real people. Train on this table, and test on real ones.",
-    ]
-    columns = dict.fromkeys(constants or (), "constant for a person")
-    columns[person] = "the invented person"
-    if time is None:
-        lacks.append("Anything about time: a person's rows have no order.")
-    else:
-        columns[time] = "the time, in order for each person"
-        supports.append("The course over time, and how a row depends on the one before.")
-    if guarantee is None:
-        return Description(method, True, n_people, tuple(supports), tuple(lacks), columns)
-    method += " Noise was added to all that the model learned, the number of people included."
-    supports[1:] = (
-        [] if time is None else ["One straight trend for everybody, and a lag of one row."]
-    )
-    if time is not None:
-        lacks.insert(
-            0,
-            "Comparing groups over time, as a trial's arms. A difference that grows comes out as "
-            "a constant one, at baseline too. Weekdays and hours have no effect.",
-        )
-    lacks.insert(0, "Means of skewed columns, whose tails are mostly noise. Use medians.")
-    lacks.insert(0, "P-values and intervals, which take no account of the noise.")
-    people = f"about {n_people:,}"
-    return Description(method, True, people, tuple(supports), tuple(lacks), columns, guarantee)
 
 
 @dataclass(eq=False, repr=False)
@@ -94,20 +52,21 @@ class CohortSynthesizer(Synthesizer):
     Parameters
     ----------
     time_column : str or int, optional
-        The column of numbers or dates that puts a person's rows in order. Without it, rows have
-        no order.
+        The column of numbers or dates that puts a person's rows in order. By default it is a
+        column that plainly numbers the visits, and without one rows have no order.
     person_columns : list, optional
         The columns that are constant for a person. By default they are found.
     rules, identifiers, min_people
-        As for `SurrogateAnonymizer`.
+        As for `SurrogateAnonymizer`. With a time, rules across a person's rows are found too, as
+        "nothing after died == True", "total never falls" and "baseline == first(score)".
     epsilon : float, optional
         Gives (epsilon, delta) differential privacy for adding or removing one person with all
         their rows. It covers the fitted model, which may then be shared, and all its samples.
         Every further fit spends again. Only stated ``rules`` hold. See docs/privacy.md.
     delta : float, default=1e-6
     domain : dict, optional
-        With ``epsilon``, each column's range as a tuple, or its possible values as a list. Never
-        take them from the data. A value outside is clipped or dropped.
+        Each column's range as a tuple, or its possible values as a list. A value outside is clipped
+        or dropped. ``epsilon`` needs all columns: never take those from the data.
     group_column : str, int or list, optional
         Take the people from these columns of a DataFrame, in place of ``groups``. Each
         combination counts as a person, so name no visit or session.
@@ -204,14 +163,15 @@ class CohortSynthesizer(Synthesizer):
         table, people, ids = (read if self.epsilon is None else read_privately)(
             X, y, groups, columns
         )
-        settings = self._settings(table, columns.names is not None)
+        settings = self._settings(table, people, columns.names is not None)
         model: CohortModel | PrivateModel
         if self.epsilon is not None:
             domain = declare(self.domain, table.columns.tolist(), columns.names is not None)
             model = PrivateModel.learn(table, people, domain, self._budget(), settings)
         else:
             if self.domain is not None:
-                warn_privacy("domain is not used without epsilon, and this model is not private.")
+                warn_privacy("Without epsilon, domain only limits the values: nothing is private.")
+                table = within_domain(table, self.domain)
             check_groups_are_people(table, ids, people)
             model = CohortModel.learn(table, people, ids, settings)
         commit(
@@ -290,11 +250,20 @@ class CohortSynthesizer(Synthesizer):
 
         fitted = self._model.attributes()
         guarantee = fitted.get("guarantee_")
+        columns = sheet.column_remarks(person, time, fitted["person_columns_"])
+        about = fitted["n_people_"], time is not None, columns
+        if isinstance(model := self._model, PrivateModel):
+            rows_each = len(table) / model.n_people
+            description = sheet.describe_private(
+                *about, fitted["guarantee_"], model.is_noise, rows_each
+            )
+        else:
+            description = sheet.describe(*about).with_suppressed(
+                model.layout.schema.suppressed(self._names)
+            )
         return self._make_release(
             table,
-            describe_cohort(
-                fitted["n_people_"], person, time, fitted["person_columns_"], guarantee
-            ),
+            description,
             real=(real, None, ids),
             added_columns={"pseudonyms": person},
             remake=remake,
@@ -338,9 +307,11 @@ class CohortSynthesizer(Synthesizer):
         assert self.epsilon is not None
         return Budget.of(float(self.epsilon), float(self.delta))
 
-    def _settings(self, table: pd.DataFrame, has_names: bool) -> Settings:
+    def _settings(self, table: pd.DataFrame, people: np.ndarray, has_names: bool) -> Settings:
         time = named(self.time_column, "time_column", table, has_names)
         constant = named(self.person_columns, "person_columns", table, has_names)
+        if not time:
+            time = self._forgotten_time(table.drop(columns=constant), people)
         if set(time) & set(constant):
             raise ValueError(f"time_column={time[0]!r} cannot be one of person_columns too.")
         return Settings(
@@ -353,6 +324,24 @@ class CohortSynthesizer(Synthesizer):
             choose_device(self.device),
             bool(self.verbose),
         )
+
+    def _forgotten_time(self, table: pd.DataFrame, people: np.ndarray) -> list[Any]:
+        """Return the column that plainly numbers the visits. With epsilon only its name counts."""
+        if self.epsilon is not None:
+            return [name for name in table.columns if is_named_like_a_visit(name)][:1]
+        if (name := visit_column(table, people)) is None:
+            return []
+        if (
+            is_text(column := table[name])
+            and not getattr(column.dtype, "ordered", False)
+            and parse_dates(column) is None
+        ):
+            raise ValueError(
+                f"No person has a value of {name!r} twice, so it names their visits or rows, which "
+                "invented people would repeat. Make it an ordered Categorical, and pass it as "
+                "time_column."
+            )
+        return [name]
 
     def _derived(self) -> dict[str, Any]:
         return super()._derived() | self._model.attributes()

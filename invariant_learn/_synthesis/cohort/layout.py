@@ -1,19 +1,21 @@
 """Tell a person's constant columns from the changing ones, and turn draws into a table."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from ..._table.column import Column
 from ..._table.enforcing import enforce
+from ..._table.find_rules import split_auto
 from ..._table.schema import ReleaseSchema, TableBuilder
 from ..._warnings import warn_data, warn_result
 from .inputs import Settings
 from .ordering import Ordered, TimeType
 from .series import Series
+from .series_rules import ENDS, SeriesRule, enforce_series_rules, is_series_rule, series_rules
 from .variables import Variables, nominal_codes
 
 _TOLERANCE = 0.01  # the share of the real rows that may break a rule, as slips of recording do
@@ -30,6 +32,9 @@ class Layout:
     constants: list[int]
     time: int | None
     time_type: TimeType | None
+    series_rules: list[SeriesRule] = field(default_factory=list)
+
+    _added: ClassVar[dict[str, Any]] = {"series_rules": []}
 
     @classmethod
     def learn(
@@ -46,11 +51,13 @@ class Layout:
         if ordered.kind is not None:
             time = sample.columns.get_loc(settings.time_column)
             sample.isetitem(time, ordered.kind.kind.decode(times).array)
+        find, stated = split_auto(settings.rules)
+        across_rows = [rule for rule in stated if is_series_rule(rule)]
         schema = ReleaseSchema.learn(
             sample,
             series.people,
             settings.min_people,
-            rules=settings.rules,
+            rules=["auto"] * find + [rule for rule in stated if not is_series_rule(rule)],
             identifiers=settings.identifiers,
             participants=participants,
             tolerance=_TOLERANCE,
@@ -64,7 +71,29 @@ class Layout:
         constants = _constants(schema, sample, series, time, settings)
         spans = [s for s in schema.spans if s.start in constants or s.end not in constants]
         self = cls(replace(schema, spans=spans), constants, time, ordered.kind)
-        return self, self.schema.encode(sample)
+        rules = self._series_rules(sample, series, settings.min_people, find, across_rows)
+        return replace(self, series_rules=rules), self.schema.encode(sample)
+
+    def _series_rules(
+        self, sample: pd.DataFrame, series: Series, min_people: int, find: bool, stated: list[str]
+    ) -> list[SeriesRule]:
+        """Return the rules across rows that are stated, and with ``find`` those that are clear."""
+        names, floats = sample.columns.tolist(), self.schema.floats(sample)
+        roles = [] if self.time is None else self.varying, self.constants
+        kept = list(series_rules(self.schema, floats, series, *roles, min_people))
+        if broken := set(stated) - {rule.text(names) for rule, _ in kept}:
+            raise ValueError(
+                f"The real rows do not keep the rules {sorted(broken)}. A rule across rows needs a "
+                "time_column, and must hold for every person. Correct the rows, or leave it out."
+            )
+        return [rule for rule, clear in kept if (find and clear) or rule.text(names) in stated]
+
+    def within_limits(self, encoded: np.ndarray) -> np.ndarray:
+        """Return encoded rows about as they would be released: clipped, and whole where need be."""
+        encoded = encoded.clip(*self.schema.limits)
+        whole = [i for i, column in enumerate(self.schema.columns) if column.whole]
+        encoded[:, whole] = encoded[:, whole].round()
+        return encoded
 
     @property
     def width(self) -> int:
@@ -107,6 +136,12 @@ class Layout:
         fixed = [i for i in [*self.constants, self.time] if i is not None and i < len(columns)]
         times = None if self.time is None else drawn[:, self.time].copy()
         self.schema.postprocess(drawn, fixed)
+        if self.series_rules:
+            kept = enforce_series_rules(self.series_rules, drawn, series)
+            drawn, series = drawn[kept], series.keep(kept)
+            times = None if times is None else times[kept]
+            changed = [rule.column for rule in self.series_rules if rule.kind != ENDS]
+            enforce(drawn, columns, rules, fixed + changed)
         if ruled := [i for i in fixed if any(i in rule.columns for rule in rules)]:
             # Rules are enforced row by row. Where that moved a constant, keep the first row's.
             wanted = series.firsts(drawn[:, ruled])[series.people]

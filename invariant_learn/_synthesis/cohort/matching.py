@@ -55,7 +55,7 @@ class Moments:
 
     @classmethod
     def learn(cls, summaries: np.ndarray, kinds: np.ndarray, sums: np.ndarray) -> "Moments":
-        knots = [_ranks(column) for column in summaries.T]
+        knots = [rank_knots(column) for column in summaries.T]
         varied = np.flatnonzero([each.shape[1] > 1 for each in knots])
         pairs = varied[np.array(np.triu_indices(len(varied), 1))]
         worth = _PAIRS[kinds[pairs[0]], kinds[pairs[1]]]
@@ -70,21 +70,13 @@ class Moments:
         spreads = np.sqrt((square - target**2).clip(0))
         return cls(knots, self.pairs, target, spreads, np.concatenate(worths))
 
-    def choose(self, summaries: np.ndarray, sums: np.ndarray, n_people: int) -> np.ndarray:
-        """Return the sorted positions of so many of the candidates, one from each run of them."""
+    def errors(self, summaries: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """Return how far each candidate's terms are from the real means, scaled by their worth."""
         errors = self._terms(summaries, sums) - self.target.astype(np.float32)
         # What only a rare real person has, no candidate can give, and it must not be chased.
         sizes = np.maximum(np.sqrt(np.mean(errors**2, 0)), self.spreads)
         errors *= np.sqrt(self.weights) / np.where(sizes > 1e-6, sizes, np.inf)
-        errors = errors.reshape(n_people, len(errors) // n_people, -1)
-        halves, chosen = np.einsum("ijk,ijk->ij", errors, errors) / 2, np.zeros(n_people, dtype=int)
-        total = errors[:, 0].sum(0)
-        for _ in range(_SWEEPS):
-            for place, candidates in enumerate(errors):
-                total -= candidates[chosen[place]]
-                chosen[place] = np.argmin(candidates @ total + halves[place])
-                total += candidates[chosen[place]]
-        return np.arange(n_people) * errors.shape[1] + chosen
+        return errors
 
     def _terms(self, summaries: np.ndarray, sums: np.ndarray) -> np.ndarray:
         ranks = np.empty(summaries.shape, dtype=np.float32)
@@ -94,7 +86,29 @@ class Moments:
         return np.hstack([ranks, ranks**2, products, sums], dtype=np.float32)
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
+def choose(errors: np.ndarray, n_people: int, shared_by: int = 1) -> np.ndarray:
+    """Return the sorted positions of ``n_people`` candidates whose errors add up to nearly 0.
+
+    Each place has a run of candidates, and ``shared_by`` neighbouring places pool theirs. One
+    place at a time is given to the candidate that best cancels the errors of all the others.
+    """
+    each = len(errors) // n_people
+    halves, chosen = np.einsum("ij,ij->i", errors, errors) / 2, np.arange(n_people) * each
+    total = errors[chosen].sum(0)
+    for _ in range(_SWEEPS):
+        for place in range(n_people):
+            first = place // shared_by * shared_by
+            pool = slice(first * each, (first + shared_by) * each)
+            total -= errors[chosen[place]]
+            costs = errors[pool] @ total + halves[pool]
+            taken = chosen[first : first + shared_by]
+            costs[taken[taken != chosen[place]] - pool.start] = np.inf
+            chosen[place] = pool.start + costs.argmin()
+            total += errors[chosen[place]]
+    return np.sort(chosen)
+
+
+def rank_knots(values: np.ndarray) -> np.ndarray:
     """Return some of the values, and their ranks from -1 to 1."""
     counts = pd.Series(values).value_counts().sort_index()
     if counts.empty:

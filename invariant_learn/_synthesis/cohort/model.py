@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from math import ceil
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from tqdm.auto import tqdm
 from ..._data.sampling import Draws
 from ..base import check_enough_people
 from . import matching
+from .design import Cohort, Design
 from .inputs import Settings
 from .layout import Layout
 from .matching import Moments
@@ -26,6 +28,11 @@ _LEARNED_VALUES = 2_000_000  # of a larger table, a fit reads a sample
 _BATCH_VALUES = 6_000_000  # drawn at a time
 _COPIES, _COPIED_PEOPLE = 8, 3000  # draws of random effects: of one person, and in all
 _CANDIDATES, _FEWEST_CANDIDATES = 64, 3  # for each place in the cohort
+import os
+
+_POOL, _CANDIDATE_ROWS = int(os.environ.get("POOL", 8000)), 120_000  # of a small study
+_COMPARISONS = int(os.environ.get("CMP", 150_000))  # of a place with a candidate, in each sweep
+_DESIGN_WORTH = float(os.environ.get("DW", 20))  # see the worths in matching.py
 _FEWEST_MATCHED = 10  # fewer people could only all be average
 
 
@@ -50,6 +57,9 @@ class CohortModel:
     n_people: int
     mean_length: float
     names: list[Any]
+    design: Design | None = None  # with of_rows
+
+    _added: ClassVar = {"design": None}
 
     @classmethod
     def learn(
@@ -57,8 +67,7 @@ class CohortModel:
     ) -> "CohortModel":
         min_people, rng = settings.min_people, np.random.default_rng(settings.seed)
         check_enough_people(people, min_people)
-        time = None if settings.time_column is None else table[settings.time_column]
-        ordered = put_in_order(time, people, min_people)
+        ordered = put_in_order(table, settings.time_column, people, min_people)
         most_rows = _LEARNED_VALUES // max(table.shape[1], 10)
         at = ordered.series.thinned(most_rows, min_people, rng)
         places = Places.of(ordered.series, ordered.slots, at)
@@ -100,7 +109,16 @@ class CohortModel:
         seen = Drawn(real.take(np.arange(n_people)), series, scores.mean, places.slot)
         summaries, sums = self._summarise(seen)
         kinds = np.append(kinds, np.repeat(matching.OF_ROWS, len(variables.each)))
-        return replace(self, of_rows=Moments.learn(summaries, kinds, sums))
+        cohort = Cohort(
+            encoded[:, : layout.width]
+            if os.environ.get("RAW")
+            else layout.within_limits(encoded[:, : layout.width]),
+            places.slot,
+            series,
+        )
+        of_constants = layout.variables(known, np.arange(n_people), min_people, layout.constants)
+        design = Design.learn(cohort, of_constants, variables)
+        return replace(self, of_rows=Moments.learn(summaries, kinds, sums), design=design)
 
     def sample(self, n_people: int, draws: Draws, verbose: bool) -> tuple[pd.DataFrame, np.ndarray]:
         """Return rows, and the person of each."""
@@ -117,6 +135,7 @@ class CohortModel:
         """Return the estimator's public results."""
         constants = [self.names[i] for i in self.layout.constants if i < len(self.names)]
         rules = self.layout.schema.rule_texts(self.names)
+        rules += [rule.text(self.names) for rule in self.layout.series_rules]
         return {"n_people_": self.n_people, "person_columns_": constants, "rules_": rules}
 
     def _batches(self, n_people: int, draws: Draws) -> Iterator[Drawn]:
@@ -124,11 +143,20 @@ class CohortModel:
         width = len(self.rows.regressions.variables.each) + self.layout.width // 4 + 1
         room = int(_BATCH_VALUES / width / (self.mean_length + 4))  # for so many people
         most = _CANDIDATES if n_people >= _FEWEST_MATCHED else 1
-        if self.of_rows is not None and (each := min(room // n_people, most)) >= _FEWEST_CANDIDATES:
-            people, series, scores, slots = drawn = self._with_rows(
-                self.persons.sample(n_people * each, draws), draws
-            )
-            chosen = self.of_rows.choose(*self._summarise(drawn), n_people)
+        each = min(room // n_people, most)
+        if self.of_rows is not None and each >= _FEWEST_CANDIDATES:
+            if self.design is not None and most > 1:  # a small study can afford many more
+                each = max(
+                    each, min(room, _CANDIDATE_ROWS // ceil(self.mean_length), _POOL) // n_people
+                )
+            candidates = self.persons.sample(n_people * each, draws)
+            people, series, scores, slots = drawn = self._with_rows(candidates, draws)
+            errors, shared_by = self.of_rows.errors(*self._summarise(drawn)), 1
+            if self.design is not None:
+                cohort = Cohort(self.layout.within_limits(self._encoded(drawn)), slots, series)
+                errors = np.hstack([errors, _DESIGN_WORTH**0.5 * self.design.errors(cohort)])
+                shared_by = int(np.clip(_COMPARISONS // (n_people * each), 1, n_people))
+            chosen = matching.choose(errors, n_people, shared_by)
             kept = np.isin(series.people, chosen)
             yield Drawn(
                 people.take(chosen), Series(series.lengths[chosen]), scores[kept], slots[kept]
@@ -137,9 +165,8 @@ class CohortModel:
         each = int(np.clip(_BATCH_VALUES / len(self.of_people.target) / n_people, 1, most))
         people = self.persons.sample(n_people * each, draws)
         if each > 1:
-            people = people.take(
-                self.of_people.choose(people.scores, people.scores[:, :0], n_people)
-            )
+            errors = self.of_people.errors(people.scores, people.scores[:, :0])
+            people = people.take(matching.choose(errors, n_people))
         for part in np.array_split(np.arange(n_people), -(-n_people // max(room, 1))):
             yield self._with_rows(people.take(part), draws)
 
@@ -163,6 +190,11 @@ class CohortModel:
         variables.join(variables.values(drawn.scores), matrix)
         if (timeline := self.rows.course.timeline) is not None:
             matrix[:, self.layout.time] = timeline.join(drawn.slots, matrix[:, width])
+            if (
+                timeline.repeats
+            ):  # the rows of one slot may have drawn their remainders in any order
+                times = matrix[:, self.layout.time]
+                times[:] = times[np.lexsort((times, drawn.series.people))]
         return matrix[:, :width]
 
 

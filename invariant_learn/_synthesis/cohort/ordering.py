@@ -1,7 +1,7 @@
 """Read the time column, and sort the rows by person and time."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,11 @@ import pandas as pd
 from ..._data.kinds import SECOND, Boolean, Category, Number, Time, describe
 from ..._data.tables import is_text, refuse_infinity
 from ..._data.text import parse_dates
-from ..._warnings import warn_data
-from ..base import check_enough_people
 from .series import Series
 from .timeline import Timeline
 
 _DAY = 86_400 * SECOND
-_NOTICED = 0.01  # the share of the rows from which leaving them out deserves a warning
+_MOST_AT_A_VISIT = 24
 
 
 @dataclass(frozen=True)
@@ -69,31 +67,45 @@ class Ordered(NamedTuple):
     timeline: Timeline | None = None
 
 
-def put_in_order(column: pd.Series | None, people: np.ndarray, min_people: int) -> Ordered:
-    """Leave out the rows that have no time, or one that cannot be made unique."""
-    if column is None:
+def put_in_order(
+    table: pd.DataFrame, time_column: Any, people: np.ndarray, min_people: int
+) -> Ordered:
+    """Sort the rows by person and time. None is left out."""
+    if time_column is None:
         none = np.broadcast_to(0.0, len(people))
         return Ordered(np.argsort(people, kind="stable"), _series(people), none, none)
-    kind, times = TimeType.read(column)
-    rows = np.lexsort((times, people))
+    kind, times = TimeType.read(table[time_column])
     if (undated := np.isnan(times)).any():
-        warn_data(f"{undated.sum():,} rows have no {column.name!r}, and are left out.")
-        rows = rows[~undated[rows]]
-    series, times = _series(people[rows]), times[rows]
-    check_enough_people(series.people, min_people)
+        raise ValueError(
+            f"{undated.sum():,} rows have no {time_column!r}, so they have no place among their "
+            "person's rows. Give them a time, or leave them out."
+        )
+    rows = np.lexsort((times, people))
+    series = _series(people)
+    repeats = bool(((np.diff(times[rows]) == 0) & (series.index[1:] > 0)).any())
+    if repeats:
+        rows = np.lexsort((_within_visit(table, times, people), times, people))
+    times = times[rows]
     timeline = Timeline.learn(times, series, kind.day, min_people)
     slots = timeline.split(times)[0]
-    kept = _part_ties(slots, series)
-    if kept.all():
-        return Ordered(rows, series, times, slots, kind, timeline)
-    if 1 - kept.mean() >= _NOTICED:
-        warn_data(
-            f"{1 - kept.mean():.0%} of the rows repeat their person's {column.name!r}, and are "
-            "left out, since an invented person's times are unique. To keep them, pass a finer "
-            "time, or no time_column."
-        )
-    series = _series(series.people[kept])
-    return Ordered(rows[kept], series, times[kept], slots[kept], kind, timeline)
+    if not repeats and _part_ties(parted := slots.copy(), series).all():
+        return Ordered(rows, series, times, parted, kind, timeline)
+    return Ordered(rows, series, times, slots, kind, replace(timeline, repeats=True))
+
+
+def _within_visit(table: pd.DataFrame, times: np.ndarray, people: np.ndarray) -> np.ndarray:
+    """Return codes of a column that tells the rows of one visit apart, as left and right do."""
+    for _, column in table.items():
+        counts = column.value_counts()
+        if 1 < len(counts) <= _MOST_AT_A_VISIT:
+            codes = counts.index.get_indexer(column)
+            if (
+                not pd.DataFrame({"person": people, "time": times, "code": codes})
+                .duplicated()
+                .any()
+            ):
+                return codes
+    return np.zeros(len(times))
 
 
 def _series(people: np.ndarray) -> Series:

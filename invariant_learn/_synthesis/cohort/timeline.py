@@ -7,7 +7,7 @@ that stops in the hours and weekdays that have no rows, so no synthetic row fall
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -55,6 +55,9 @@ class Timeline:
     cycles: np.ndarray  # a row for each cycle, such as (the ticks in a day, 7)
     knots: np.ndarray  # of a linear spline in the slot
     elapsed_knots: np.ndarray  # of one in the slots since the person's first row
+    repeats: bool = False  # whether a person may have several rows in one slot
+
+    _added: ClassVar = {"repeats": False}
 
     @classmethod
     def learn(
@@ -104,14 +107,15 @@ class Timeline:
         return np.where(places.cumcount + 1 < places.length, gaps.round(3), np.nan)
 
     def after(self, slots: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-        """Return the slots that follow these after about these gaps, and at least one later."""
+        """Return the slots that follow these after about these gaps. Only repeats stay."""
         gaps = np.nan_to_num(gaps)
         if len(self.week) == 2:
-            return slots + np.maximum(np.rint(gaps), 1)
+            return slots + np.maximum(np.rint(gaps), 1 - self.repeats)
         passed = np.maximum(self._passed(slots + 0.5) + gaps, self._passed(slots + 1) + 1e-3)
         weeks, part = np.divmod(passed / self.week_slots, 1)
         within = np.interp(part, self.week, self._week_points)
-        return np.maximum(np.floor(weeks * self.week_slots + within), slots + 1)
+        later = np.maximum(np.floor(weeks * self.week_slots + within), slots + 1)
+        return np.where(self.repeats & (gaps < 1e-3), slots, later)
 
     def basis(self, places: Places) -> np.ndarray:
         """Return the regressors of a course: splines, and dummies of first visits and cycles."""

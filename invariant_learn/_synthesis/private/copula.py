@@ -3,19 +3,23 @@
 Each variable is a standard normal score, which distributions.py maps to its column's ticks.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..._data.sampling import Draws
 from ..cohort.series import Series
 from ..cohort.variables import Variables
-from .vectors import MOST_ROWS, PACES, Shape, progress
+from .vectors import MOST_ROWS, NORMAL, PACES, Ranks, Shape, contrasts, progress
 
 
 @dataclass(frozen=True)
 class Copula:
-    """A row's score is its person's random intercept, plus a linear trend, plus AR(1) noise."""
+    """A row's score is its person's random intercept, plus a linear trend, plus AR(1) noise.
+
+    Each arm, or other constant of few values, has a trend and a first row of its own.
+    """
 
     of_people: Variables
     of_rows: Variables
@@ -24,6 +28,10 @@ class Copula:
     steadiness: np.ndarray  # each level's share of the variance
     lag: np.ndarray
     trend: np.ndarray
+    arms: list[int] = field(default_factory=list)  # the variables of people that have few values
+    by_arm: np.ndarray | None = None  # (arms, contrasts, variables): how their courses differ
+
+    _added: ClassVar[dict[str, Any]] = {"arms": [], "by_arm": None}
 
     def people(self, n_people: int, draws: Draws) -> np.ndarray:
         """Return the normal scores of people's variables and levels."""
@@ -46,7 +54,13 @@ class Copula:
             course[rows] = self.lag * course[rows - 1] + fresh * course[rows]
         levels = people[series.people, len(self.of_people.each) :] * np.sqrt(self.steadiness)
         scores = levels + course * np.sqrt(1 - self.steadiness)
-        scores = (scores + np.outer(progress(series), self.trend)) / np.sqrt(1 + self.trend**2 / 3)
+        scores, variance = scores + np.outer(progress(series), self.trend), 1 + self.trend**2 / 3
+        if self.by_arm is not None:
+            arms = np.nan_to_num(Ranks.of(self.of_people, NORMAL)(own))[:, self.arms]
+            for k, contrast in enumerate(contrasts(series)):
+                scores += (arms @ self.by_arm[:, k])[series.people] * contrast[:, None]
+            variance = variance + np.square(self.by_arm).sum((0, 1))
+        scores /= np.sqrt(variance)
         ticks = _ticks(shape, self.of_rows, scores)[:, :width]
         ticks[:, shape.constants] = own[:, shape.constants][series.people]
         if shape.time is not None:

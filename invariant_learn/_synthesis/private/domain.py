@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from ..._data.kinds import SECOND, Boolean, Category, Number, Time
+from ..._data.spelling import normalize_text
 from ..._table.column import Column
 
 MOST_COLUMNS, MOST_VALUES = 100, 2000
@@ -30,7 +31,7 @@ _HOW = "Give a tuple (low, high) for a range, or a list of the possible values."
 def as_number(value: Any) -> float:
     """Return a value as a float, also from text, or NaN."""
     if isinstance(value, str):
-        value = {"true": 1, "false": 0}.get(value.lower(), value)
+        value = {"true": 1, "false": 0}.get(value.strip().lower(), value)
     if isinstance(value, str | Real | Decimal | np.bool_) and not isinstance(value, _DURATIONS):
         with suppress(ValueError, OverflowError):
             return float(value)
@@ -42,16 +43,31 @@ def as_time(value: Any) -> Any:
     if not np.isnan(as_number(value)):  # "20240105" must be read as 20240105 is
         return None
     with suppress(ValueError, OverflowError):
-        value = datetime.fromisoformat(value) if isinstance(value, str) else value
+        value = datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
         if isinstance(value, _DATES + _DURATIONS) and not pd.isna(value):
             return pd.Timestamp(value) if isinstance(value, _DATES) else pd.Timedelta(value)
+    return None
+
+
+def _as_date(value: Any) -> Any:
+    """Return `as_time` for a column of times, where 20240105 is a date, as a number or as text."""
+    number = as_number(value)
+    if not 10**7 <= number < 10**8 or number % 1:
+        return as_time(value)
+    with suppress(ValueError, OverflowError):
+        return pd.Timestamp(datetime.strptime(f"{number:.0f}", "%Y%m%d"))
     return None
 
 
 def _key(value: Any) -> Any:
     """Return what is the same for 1, 1.0, True and "1", and for a date and its text."""
     number = as_number(value)
-    return number if number == number else str(value if (t := as_time(value)) is None else t)
+    if number == number:
+        return number
+    time = as_time(value)
+    if getattr(time, "tz", None) is not None:
+        time = time.tz_convert("UTC")
+    return str(value).strip() if time is None else str(time)
 
 
 @dataclass(frozen=True)
@@ -102,13 +118,16 @@ class Declared:
         if value.is_nan() if isinstance(value, Decimal) else pd.isna(value):
             return np.nan
         if self.values:
-            return vars(self)["_ticks"].get(_key(value), -np.inf)
+            key = _key(_as_date(value) if isinstance(self.column.kind, Time) else value)
+            ticks = vars(self)["_ticks"]
+            return ticks.get(key, ticks.get(normalize_text(key), -np.inf))
         kind = self.column.kind
-        number = _seconds(as_time(value), kind) if isinstance(kind, Time) else as_number(value)
+        number = _seconds(_as_date(value), kind) if isinstance(kind, Time) else as_number(value)
         return number if np.isfinite(number) else -np.inf
 
     def __post_init__(self) -> None:
-        vars(self)["_ticks"] = {_key(value): i for i, value in enumerate(self.values or ())}
+        exact = {_key(value): i for i, value in enumerate(self.values or ())}
+        vars(self)["_ticks"] = {normalize_text(key): i for key, i in exact.items()} | exact
 
     def outside(self, read: np.ndarray) -> np.ndarray:
         """Say which of `read`'s floats the domain does not have."""
@@ -183,12 +202,15 @@ def declare(domain: Any, names: list[Any], has_names: bool) -> list[Declared]:
 
 
 def _seconds(time: Any, kind: Time) -> float:
-    """Return a time on the wall clock of a kind's zone. Without one, it keeps its own clock."""
+    """Return a time on the wall clock of a kind's zone. Without one, that is UTC.
+
+    Some readers turn a column of zoned times into UTC, unless a typo leaves it as text.
+    """
     if not isinstance(time, pd.Timedelta if "delta" in str(kind.clock) else pd.Timestamp):
         return np.nan
     with suppress(ValueError, OverflowError, NotImplementedError):
         if isinstance(time, pd.Timestamp) and time.tz is not None:
-            time = time.tz_convert(getattr(kind.clock, "tz", time.tz)).tz_localize(None)
+            time = time.tz_convert(getattr(kind.clock, "tz", "UTC")).tz_localize(None)
         return float(time.as_unit("s").asm8.astype(np.int64))
     return np.nan
 

@@ -7,9 +7,9 @@ the form of the columns, their distributions, and the dependence among them.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from ..._data.sampling import Draws
 from ..cohort.series import Series
@@ -20,18 +20,18 @@ from .copula import Copula, nearest_correlations
 from .distributions import Histogram
 from .domain import Declared
 from .measurements import total
-from .vectors import MOST_READ, Moments, Ranks, Shape, Statistic
+from .vectors import MOST_READ, NORMAL, Moments, Ranks, Shape, Statistic
 
 # From a measurement's name and statistic to its noisy mean over people, and the noise's scale.
 Measure = Callable[[str, Statistic], tuple[np.ndarray, float]]
 
-_NORMAL = ndtri((np.arange(500) + 0.5) / 500)
 _TRIAL_VALUES, _TRIAL_PEOPLE, _TRIALS = 600_000, (500, 5000), 6
 _ALIKE = 0.25  # about how often two rows of one person lie in one bin
 # The variance of a person's moment, besides chance. Too little would clip the telling people.
 _PERSISTENCE, _WITHIN, _BETWEEN = 0.2, 0.25, 0.45
 _GAIN = 1.3  # moments move less than the copula does
 _USUAL, _SPARE = 0.85, 0.05  # of a histogram's usual square norm, and what each column adds
+_MOST_ARMS, _ARM_LEVELS, _COURSE_WEIGHT = 6, 4, 0.5
 _GAP_WEIGHT = 0.6  # whether a value is missing matters less than the value
 
 
@@ -41,8 +41,16 @@ def fit_shape(
     """Find the step that each column is rounded to, and the constants unless they are stated."""
     steps = [(i, step) for i, own in enumerate(domain) for step in own.coarser]
     unknown = [i for i in range(len(domain)) if i != time and constants is None]
-    centred_shares, noise = measure("form", vectors.form(steps, unknown))
+    centred_shares, noise = measure("form", vectors.form(steps, unknown, time))
     shares, domain = centred_shares + 0.5, list(domain)
+    if time is not None:
+        shares, repeating = shares[:-1], shares[-1]
+        if repeating > 0.25 + 6 * noise:
+            raise ValueError(
+                "Many people have several rows at one visit of the time_column, and with epsilon "
+                "an invented person has one. Give each of those rows columns of its own, or pass "
+                "a finer time. This fit has spent 6% of its budget."
+            )
     for (i, step), share in zip(steps, shares, strict=False):
         # In doubt, take a step that leaves many values.
         fine = np.ptp(domain[i].limits) >= 10 * step
@@ -91,7 +99,7 @@ def fit_copula(
         distributions.variables_of(shape, columns, histograms)
         for columns in (shape.personal, shape.varying)
     )
-    moments = Moments(shape, Ranks.of(of_people, _NORMAL), Ranks.of(of_rows, _NORMAL))
+    moments = Moments(shape, Ranks.of(of_people, NORMAL), Ranks.of(of_rows, NORMAL))
     n_own, size = len(of_people.each), len(of_rows.each)
     half, none = np.full(size, 0.5), np.zeros(size)
     copula = Copula(of_people, of_rows, np.eye(n_own + size), np.eye(size), half, none, none)
@@ -108,9 +116,22 @@ def fit_copula(
     weights = np.append(_weights(shape, of_people), _weights(shape, of_rows))
     spreads = np.sqrt(np.append(np.ones(n_own), 1 - own + own * chance)) / weights
     of_within = partial(vectors.within, np.sqrt(own) / weights[n_own:])
-    within = _Pairs.of(measure, "within", moments, of_within, weights[n_own:], chance + _WITHIN)
-    of_between = partial(vectors.between, spreads)
-    between = _Pairs.of(measure, "between", moments, of_between, weights, _BETWEEN)
+    within = _Products.of(
+        measure, "within", moments, of_within, _pairs(weights[n_own:]), chance + _WITHIN
+    )
+    # The arms' courses are measured together with the pairs, and so share their budget.
+    arms = _arms(shape, of_people) if size else []
+    course_scales = np.sqrt(1.5 * own * chance) / (_COURSE_WEIGHT * weights[n_own:])
+    course_weights = np.tile(_COURSE_WEIGHT * weights[n_own:], 2 * len(arms))
+
+    def of_between(*ranks: Any) -> np.ndarray:
+        return np.hstack(
+            [vectors.between(spreads, *ranks), vectors.courses(arms, course_scales, *ranks)]
+        )
+
+    n_pairs, products = len(_pairs(weights)), np.append(_pairs(weights), course_weights)
+    between = _Products.of(measure, "between", moments, of_between, products, _BETWEEN)
+    copula = replace(copula, arms=arms, by_arm=np.zeros((len(arms), 2, size)))
 
     for _ in range(_TRIALS):
         draws = Draws(seed)
@@ -120,14 +141,16 @@ def fit_copula(
         )
         error = partial(_error, values, series)
         variance, lag, trend = np.split(error(persistence, wanted), 3)
-        timed = shape.time is not None
+        timed, off = shape.time is not None, between.error(error)
+        by_arm = (off[n_pairs:] * course_weights).reshape(len(arms), 2, size) * course_scales
         copula = replace(
             copula,
             steadiness=(copula.steadiness - _GAIN * variance).clip(0, 0.98),
             lag=(copula.lag + lag / own).clip(-0.5, 0.98) * timed,
             trend=(copula.trend + _GAIN * trend).clip(-2, 2) * timed,
-            within=within.moved(copula.within, error),
-            between=between.moved(copula.between, error),
+            within=_moved(copula.within, within.error(error)),
+            between=_moved(copula.between, off[:n_pairs]),
+            by_arm=(copula.by_arm + by_arm).clip(-1, 1),
         )
     return copula
 
@@ -141,7 +164,7 @@ def _error(
 
 def _weights(shape: Shape, variables: Variables) -> np.ndarray:
     """Return how much of the budget of correlations each variable gets."""
-    faint = [distributions.is_faint(one, _NORMAL) for one in variables.each]
+    faint = [distributions.is_faint(one, NORMAL) for one in variables.each]
     derived = [one.column >= len(shape.domain) for one in variables.each]
     return np.select([faint, derived], [0.1, _GAP_WEIGHT], 1.0) if faint else np.zeros(0)
 
@@ -163,13 +186,35 @@ def _shrunk(noisy: np.ndarray, noise: float, products: np.ndarray) -> np.ndarray
     return noisy * (posterior * sizes**2 / variances).sum(0)
 
 
+def _arms(shape: Shape, of_people: Variables) -> list[int]:
+    """Return the variables of the constants that have few values, as a trial's arm has."""
+    return [
+        j
+        for j, variable in enumerate(of_people.each if shape.time is not None else ())
+        if variable.column in shape.constants
+        and not distributions.is_faint(variable, NORMAL)
+        and len(np.unique(np.rint(variable.values(NORMAL[10:-10])))) <= _ARM_LEVELS
+    ][:_MOST_ARMS]
+
+
+def _pairs(weights: np.ndarray) -> np.ndarray:
+    return np.outer(weights, weights)[np.tril_indices(len(weights), -1)]
+
+
+def _moved(correlations: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """Return correlations that make up for an error in each of their pairs."""
+    change = np.zeros_like(correlations)
+    change[np.tril_indices(len(change), -1)] = error
+    return nearest_correlations((correlations + _GAIN * (change + change.T)).clip(-1, 1))
+
+
 @dataclass(frozen=True)
-class _Pairs:
-    """A measurement of the products of pairs of variables, each with the product of two weights."""
+class _Products:
+    """A measurement of products of ranks, each of which was multiplied by one of ``weights``."""
 
     statistic: Statistic
     wanted: np.ndarray
-    products: np.ndarray
+    weights: np.ndarray
 
     @classmethod
     def of(
@@ -180,14 +225,10 @@ class _Pairs:
         vector: Callable[..., np.ndarray],
         weights: np.ndarray,
         variance: float,
-    ) -> "_Pairs":
-        products = np.outer(weights, weights)[np.tril_indices(len(weights), -1)]
-        statistic = moments.statistic(vector, len(products), _bound(np.sum(products**2), variance))
-        return cls(statistic, _shrunk(*measure(f"{name} people", statistic), products), products)
+    ) -> "_Products":
+        statistic = moments.statistic(vector, len(weights), _bound(np.sum(weights**2), variance))
+        return cls(statistic, _shrunk(*measure(f"{name} people", statistic), weights), weights)
 
-    def moved(self, correlations: np.ndarray, error: Callable[..., np.ndarray]) -> np.ndarray:
-        change = np.zeros_like(correlations)
-        change[np.tril_indices(len(change), -1)] = (
-            error(self.statistic, self.wanted) / self.products
-        )
-        return nearest_correlations((correlations + _GAIN * (change + change.T)).clip(-1, 1))
+    def error(self, error_of: Callable[..., np.ndarray]) -> np.ndarray:
+        """Return how far invented people are from the measurement, without the weights."""
+        return error_of(self.statistic, self.wanted) / self.weights

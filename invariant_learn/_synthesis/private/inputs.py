@@ -16,6 +16,7 @@ from ..._data.spelling import normalize_id
 from ..._data.tables import as_array, as_table, to_pandas
 from ..._data.targets import check_aligned, row_codes
 from ..cohort.inputs import joined
+from .domain import as_number
 
 
 def declared_columns(estimator: Any, X: Any, groups: Any) -> Columns:
@@ -53,9 +54,14 @@ def read_privately(
 
 
 def _normalized(ids: pd.Series) -> np.ndarray:
-    """Return `normalize_id` of each id, and "" for a missing one."""
+    """Return each id as the same text however its column was parsed, and "" for a missing one."""
+
+    def name(text: str) -> str:
+        number = as_number(text)
+        return repr(number) if abs(number) < 2**53 else normalize_id(text)
+
     codes, distinct = pd.factorize(ids.astype(object).map(str, na_action="ignore"))
-    return np.array([*map(normalize_id, distinct), ""], dtype=object)[codes]
+    return np.array([*map(name, distinct), ""], dtype=object)[codes]
 
 
 def _as_frame(values: Any, name: str, n_rows: int) -> pd.DataFrame:

@@ -94,6 +94,10 @@ class PrivateModel:
             lengths.append(series.lengths)
         return pd.concat(tables, ignore_index=True), Series(np.concatenate(lengths)).people
 
+    @property
+    def is_noise(self) -> bool:
+        return distribution_error(self.budget.noise, self.n_people, len(self.names)) > MOSTLY_NOISE
+
     def attributes(self) -> dict[str, Any]:
         """Return the estimator's public results."""
         return {

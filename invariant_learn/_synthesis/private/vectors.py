@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from ..cohort.series import Series
 from ..cohort.variables import Variables
@@ -20,6 +20,7 @@ MOST_ROWS = 10_000  # of an invented person
 MOST_READ, _RUN = 256, 16  # a longer series is thinned to so many rows, in runs of so many
 GAPS = 0.5  # the scale of a share of missing values, which needs less of the budget
 _SELDOM = 0.2  # a value in this share of a person's rows has their full weight
+NORMAL = ndtri((np.arange(500) + 0.5) / 500)  # an even sample of the standard normal
 PACES = 32  # ticks for each doubling of the time between rows
 
 
@@ -81,18 +82,20 @@ class Shape:
 COUNT = Statistic(lambda _, series: np.ones((len(series.lengths), 1)), 1, 1.0)
 
 
-def form(steps: list[tuple[int, float]], unknown: list[int]) -> Statistic:
-    """Ask whether a person has a value off each step of a column, and whether columns change."""
+def form(steps: list[tuple[int, float]], unknown: list[int], time: int | None) -> Statistic:
+    """Ask whether a person has a value off each step, whether columns change, and a time twice."""
 
     def of(values: np.ndarray, series: Series) -> np.ndarray:
         values = np.where(np.isinf(values), np.nan, values)
         marks = [_is_off(values[:, i], step) for i, step in steps]
         first = series.firsts(values)[series.people]
         marks += [np.abs(values[:, i] - first[:, i]) > 0 for i in unknown]
+        if time is not None:
+            marks.append(values[:, time] == series.before(values[:, time]))
         by_row = np.reshape(marks, (len(marks), len(values))).T
         return np.logical_or.reduceat(by_row, series.starts) - 0.5
 
-    size = len(steps) + len(unknown)
+    size = len(steps) + len(unknown) + (time is not None)
     return Statistic(of, size, np.sqrt(max(size, 1)) / 2)
 
 
@@ -188,6 +191,26 @@ def between(scales: np.ndarray, people: np.ndarray, rows: np.ndarray, series: Se
     own = np.nan_to_num(np.hstack([people, series.means(rows)])) / scales
     later, earlier = np.tril_indices(own.shape[1], -1)
     return own[:, later] * own[:, earlier]
+
+
+def courses(
+    arms: list[int], scales: np.ndarray, people: np.ndarray, rows: np.ndarray, series: Series
+) -> np.ndarray:
+    """Return each arm's rank times each of the `contrasts` of each variable, in that order."""
+    own = series.centred(rows) / scales
+    changes = np.hstack([series.means(own * shape[:, None]) for shape in contrasts(series)])
+    return np.nan_to_num(people[:, arms, None] * changes[:, None]).reshape(len(people), -1)
+
+
+def contrasts(series: Series) -> np.ndarray:
+    """Return two shapes of a course: a straight line, and what the first row has beside that.
+
+    In each person's rows they have a mean of 0, a variance of 1, and no correlation.
+    """
+    line, first = progress(series), series.centred((series.index == 0).astype(float))
+    line = line / np.sqrt(series.means(line**2).clip(1e-9))[series.people]
+    first = first - line * series.means(first * line)[series.people]
+    return np.array([line, first / np.sqrt(series.means(first**2).clip(1e-9))[series.people]])
 
 
 def progress(series: Series) -> np.ndarray:

@@ -4,12 +4,15 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..._data.people import count_people, is_personal
 from ..._data.targets import as_columns, encode_labels, is_fractional, positions_in
 from ..._warnings import warn_data, warn_privacy, warn_result
 from ..base import check_enough_people
+from ..visits import visit_column
 
+_MOST_VISITS, _MOST_ARMS = 60, 8
 _MAX_CORRELATIONS = 2**27
 _NO_LABEL = (
     "If y is a quantity, release it as a column of X, with y=pd.qcut(y, 4, labels=False, "
@@ -79,6 +82,22 @@ def known_labels(y: Any, n_rows: int, classes: np.ndarray | None, fate: str) -> 
             f"fit. Their {(positions[codes] < 0).sum():,} rows {fate}."
         )
     return positions[codes]
+
+
+def check_not_visits(sample: pd.DataFrame, labels: np.ndarray, people: np.ndarray) -> None:
+    """Refuse a table of visits in arms. One copula would spread an effect over all the visits."""
+    name = visit_column(sample, people)
+    if name is None or sample[name].nunique() > _MOST_VISITS:
+        return
+    columns = [labels, *(pd.factorize(column)[0] for _, column in sample.items())]
+    if any(
+        codes.max() < _MOST_ARMS and is_personal(codes.astype(float), people) for codes in columns
+    ):
+        raise ValueError(
+            f"X is a table of visits, by {name!r}, of people in groups such as a trial's arms. "
+            "Surrogate rows would show an effect where there is none, as at baseline. Use "
+            f"CohortSynthesizer({name!r}), or drop {name!r} if time does not matter."
+        )
 
 
 def warn_of_false_findings(labels: np.ndarray, people: np.ndarray, pseudonyms: bool) -> None:

@@ -36,6 +36,7 @@ from ..._data.sampling import draw_pseudonyms, draw_seed, permutation
 from ..._data.tables import Table, take
 from ..._data.targets import as_columns
 from ..._table.schema import ReleaseSchema, TableBuilder
+from ..._table.screening import RARE_ROWS
 from ..._training.devices import choose_device
 from ..base import (
     IDENTIFIERS,
@@ -50,6 +51,7 @@ from ..base import (
 from ..release import Release
 from . import publishing
 from .checks import (
+    check_not_visits,
     check_rows_per_person,
     check_size,
     known_labels,
@@ -195,6 +197,7 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
         rows = sample_rows(labels, people, X.shape[1], rng)
         sample, labels, people = pd.DataFrame(take(X, rows)), labels[rows], people[rows]
         sample.columns = columns.names or [f"x{i}" for i in range(X.shape[1])]
+        check_not_visits(sample, labels, people)
         names = given.coded_groups(check=False).values
         schema = ReleaseSchema.learn(
             sample,
@@ -346,9 +349,14 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
 
         exact, min_people = self._strata.balance == 1, self._fitted_with["min_people"]
         label, pseudonym = added_columns.get("released_y"), added_columns.get("pseudonyms")
+        description = publishing.description(
+            exact, len(np.unique(people)), label, y is None, pseudonym
+        )
+        suppressed = self._schema.suppressed(frame.columns.tolist())
+        suppressed |= {label: RARE_ROWS} if len(kept) < len(labels) else {}
         return self._make_release(
             released,
-            publishing.description(exact, len(np.unique(people)), label, y is None, pseudonym),
+            description.with_suppressed(suppressed),
             real=(table, real_y, people),
             added_columns=added_columns,
             remake=remake,
