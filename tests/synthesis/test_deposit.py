@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 from invariant_learn import CohortSynthesizer, SurrogateAnonymizer
-from invariant_learn._synthesis.cohort.estimator import describe_cohort
 from invariant_learn._synthesis.deposit import Description
 from invariant_learn._synthesis.release import Release
 from invariant_learn._synthesis.spreadsheet import as_text

@@ -20,7 +20,7 @@ from .variables import Variables
 _MOST_VISITS = 8  # each is a stage of its own. More are grouped
 _MOST_CONSTANTS, _MOST_OUTCOMES, _MOST_PAIRED = 12, 24, 12  # variables
 _MOST_SUMS, _FEWEST_SUMS, _SUMS_A_PERSON = 600, 150, 6
-_RIDGE = 0.1
+_RIDGE = 0.02
 
 
 class Cohort(NamedTuple):
@@ -120,7 +120,6 @@ class Design:
         scores, ranks = self.outcomes(cohort.encoded)
         outcomes = np.nan_to_num(np.hstack([np.ones((len(scores), 1), np.float32), scores, ranks]))
         constants = np.nan_to_num(np.hstack(self.constants(cohort.encoded[series.starts])))
-        n_scores = len(self.constants.kept)
         time = (cohort.slots - self.time_range.mean()) / (np.ptp(self.time_range) or 1) * 3
         stage = np.searchsorted(self.stages, cohort.slots, "right")
         times = [*(stage == k for k in range(len(self.stages) + 1)), time]
@@ -130,7 +129,7 @@ class Design:
             [series.sums(outcomes * t[:, None].astype(np.float32)) for t in times], 2
         )
         totals = by_time[:, :, :-1].sum(2)
-        first, second = np.triu_indices(n_scores)
+        first, second = np.triu_indices(constants.shape[1])
         paired = scores[:, :_MOST_PAIRED]
         means, own = np.nan_to_num(series.means(paired)), np.nan_to_num(series.centred(paired))
         a, b = np.triu_indices(paired.shape[1])

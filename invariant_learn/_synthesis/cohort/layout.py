@@ -88,12 +88,11 @@ class Layout:
             )
         return [rule for rule, clear in kept if (find and clear) or rule.text(names) in stated]
 
-    def within_limits(self, encoded: np.ndarray) -> np.ndarray:
-        """Return encoded rows about as they would be released: clipped, and whole where need be."""
-        encoded = encoded.clip(*self.schema.limits)
-        whole = [i for i, column in enumerate(self.schema.columns) if column.whole]
-        encoded[:, whole] = encoded[:, whole].round()
-        return encoded
+    def as_released(self, encoded: np.ndarray, drawn: bool) -> np.ndarray:
+        """Return encoded rows with the values that may be released. Real ones are only clipped."""
+        if not drawn:
+            return encoded.clip(*self.schema.limits)
+        return self.schema.to_model_scale(replace(self.schema, rules=[]).postprocess(encoded))
 
     @property
     def width(self) -> int:

@@ -28,11 +28,9 @@ _LEARNED_VALUES = 2_000_000  # of a larger table, a fit reads a sample
 _BATCH_VALUES = 6_000_000  # drawn at a time
 _COPIES, _COPIED_PEOPLE = 8, 3000  # draws of random effects: of one person, and in all
 _CANDIDATES, _FEWEST_CANDIDATES = 64, 3  # for each place in the cohort
-import os
-
-_POOL, _CANDIDATE_ROWS = int(os.environ.get("POOL", 8000)), 120_000  # of a small study
-_COMPARISONS = int(os.environ.get("CMP", 150_000))  # of a place with a candidate, in each sweep
-_DESIGN_WORTH = float(os.environ.get("DW", 20))  # see the worths in matching.py
+_POOL, _CANDIDATE_ROWS = 8000, 120_000  # the candidates of a small study, and their rows
+_COMPARISONS = 500_000  # of a place with a candidate, in each sweep
+_DESIGN_WORTH = 50.0  # beside the worths in matching.py
 _FEWEST_MATCHED = 10  # fewer people could only all be average
 
 
@@ -110,11 +108,7 @@ class CohortModel:
         summaries, sums = self._summarise(seen)
         kinds = np.append(kinds, np.repeat(matching.OF_ROWS, len(variables.each)))
         cohort = Cohort(
-            encoded[:, : layout.width]
-            if os.environ.get("RAW")
-            else layout.within_limits(encoded[:, : layout.width]),
-            places.slot,
-            series,
+            layout.as_released(encoded[:, : layout.width], drawn=False), places.slot, series
         )
         of_constants = layout.variables(known, np.arange(n_people), min_people, layout.constants)
         design = Design.learn(cohort, of_constants, variables)
@@ -153,7 +147,9 @@ class CohortModel:
             people, series, scores, slots = drawn = self._with_rows(candidates, draws)
             errors, shared_by = self.of_rows.errors(*self._summarise(drawn)), 1
             if self.design is not None:
-                cohort = Cohort(self.layout.within_limits(self._encoded(drawn)), slots, series)
+                cohort = Cohort(
+                    self.layout.as_released(self._encoded(drawn), drawn=True), slots, series
+                )
                 errors = np.hstack([errors, _DESIGN_WORTH**0.5 * self.design.errors(cohort)])
                 shared_by = int(np.clip(_COMPARISONS // (n_people * each), 1, n_people))
             chosen = matching.choose(errors, n_people, shared_by)
