@@ -13,7 +13,7 @@ from scipy.stats import hypergeom
 
 from .._data.people import cumcount
 from .._stats.intervals import wilson
-from .findings import LEAK, RISK, STANDS_OUT, Finding, untested, verdict
+from .findings import LEAK, RISK, SLIGHT, STANDS_OUT, Finding, untested, verdict
 from .panels import Panel, Panels
 
 NEAR_PEOPLE, STRETCHES = "Near copies of people", "Copied stretches of a series"
@@ -21,6 +21,9 @@ NEAR_PEOPLE, STRETCHES = "Near copies of people", "Copied stretches of a series"
 _WORST = "The worst-off figure is how much nearer the nearest pair is: 100% is an exact copy."
 _RATIOS = 0.5, 0.25, 0.75  # the first is reported, unless another shows more
 _LEVEL = 1e-3  # of each test: there are several ratios, and several ways to compare
+# Neighbours come in pairs and clusters, so counts vary more than Fisher's test allows for. A leak
+# stops a save, and so takes a stricter level, unless most people are copies.
+_STRICT_LEVEL, _OBVIOUS = 1e-5, 0.6
 _ALONE_RATIO, _ALONE_BENDS = 0.2, 12  # the least that lets one copied person make a leak
 _TOUCHING, _FAR = 1e-3, 5  # in standard deviations
 _MOST_PAIRS, _CHUNK_PAIRS, _FEWEST_ASKED = 10**8, 2**20, 300
@@ -245,11 +248,11 @@ def _judge(test: str, matches: list[Matches], note: str) -> Finding:
         n, others = len(match.released), len(match.control)
         for ratio in _RATIOS:
             copies, chance = (match.released < ratio).sum(), (match.control < ratio).sum()
-            significant, has_power = (
-                hypergeom.sf(k - 1, n + others, n, k + chance) < _LEVEL for k in (copies, n)
-            )
+            p_value, lowest = (hypergeom.sf(k - 1, n + others, n, k + chance) for k in (copies, n))
             value, control = float(copies / n), float(chance / others)
-            result = verdict(value, control, significant, has_power)
+            result = verdict(value, control, significant := p_value < _LEVEL, lowest < _LEVEL)
+            if result == LEAK and p_value > _STRICT_LEVEL and value - control < _OBVIOUS:
+                result = SLIGHT
             text = f"{note.format(ratio)} {_WORST}"
             if result != LEAK and match.stands_out and ratio == min(_RATIOS):
                 result, text, significant = LEAK, f"{text} {STANDS_OUT}", True

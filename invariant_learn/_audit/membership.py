@@ -23,7 +23,7 @@ FALSE_ALARMS = 0.01
 SERIOUS_AUC = 0.7
 _SERIOUS_SHARE = 0.1  # above the control
 _RULED_OUT = 0.8  # an interval that reaches this AUC clears nobody
-_LEVEL = 0.005
+_LEVEL, _LEAK_LEVEL = 0.005, 0.002  # all of an audit's tests together raise under 1% false alarms
 _PERMUTATIONS, _REFERENCE_FOLDS = 1000, 8
 # On made-up studies the audit's best attacker has an AUC of about 0.8 at half of this, and 0.97 at
 # three times. See examples/benchmarks/membership.py.
@@ -127,8 +127,8 @@ def _auc(test: str, note: str, ranks: np.ndarray, truths: np.ndarray) -> Finding
     lift = max(0, control - 0.5) * min(1, (1 - value) / max(1 - control, 1e-9))
     low, high = interval(max(0, value - lift), influence)[0], interval(value, influence)[1]
     verdict = CLEAR if value < SERIOUS_AUC and high < _RULED_OUT else UNCLEAR
-    if np.mean(best >= value) <= _LEVEL:
-        verdict = LEAK if value >= SERIOUS_AUC else SLIGHT
+    if (p_value := np.mean(best >= value)) <= _LEVEL:
+        verdict = LEAK if value >= SERIOUS_AUC and p_value <= _LEAK_LEVEL else SLIGHT
     return Finding(RISK, test, verdict, value, low, high, control, note=note)
 
 

@@ -1,5 +1,6 @@
 """What `Release.save` hands over."""
 
+import ast
 import csv
 import io
 import re
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 from invariant_learn import CohortSynthesizer, SurrogateAnonymizer
+from invariant_learn._synthesis.cohort.sheet import describe_private
 from invariant_learn._synthesis.deposit import Description
 from invariant_learn._synthesis.release import Release
 from invariant_learn._synthesis.spreadsheet import as_text
@@ -21,9 +23,14 @@ X = pd.DataFrame({"day": np.tile(np.arange(6), 23), "=score": rng.normal(size=13
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =A1", "\t=A1", "\r=A1", "a;=A1;", "a\n=A1", '"=A1']
 
 
-def saved(table, folder, **options):
-    Release(table, lambda *_: pytest.fail("Saving needs no audit."), **options).save(folder)
-    return folder / "table.csv", (folder / "README.md").read_text("utf-8")
+PROVEN = describe_private(1234, True, {}, "The bound is epsilon 1.", is_noise=False, rows_each=6)
+
+
+def saved(table, folder, description=PROVEN):
+    release = Release(
+        table, lambda *_: pytest.fail("The proof is the gate."), description=description
+    )
+    return release.save(folder) / "table.csv", (folder / "README.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("kind", ["cohort", "surrogate"])
@@ -33,12 +40,21 @@ def test_a_release_is_saved_as_its_table_and_a_sheet_and_nothing_else(kind, tmp_
     else:
         y = np.zeros(len(X), dtype=int)
         release = SurrogateAnonymizer().fit(X, y, PERSON).release(X, y, PERSON)
-    folder = release.save(tmp_path / "new" / "deposit")
+    folder = release.save(
+        tmp_path / "new" / "deposit", accept=[f.test for f in release.audit.leaks]
+    )
     assert sorted(file.name for file in folder.iterdir()) == ["README.md", "table.csv"]
     read = pd.read_csv(folder / "table.csv").rename(columns={"'=score": "=score"})
     pd.testing.assert_frame_equal(read, release.table, check_dtype=False)
     sheet = (folder / "README.md").read_text("utf-8")
-    for words in ("is synthetic", "23 real people", "`day`", "not support", "audit", "left out"):
+    for words in (
+        "is synthetic",
+        "23 real people",
+        "`day`",
+        "not support",
+        "`Membership`",
+        "from 0 to 5; none missing",
+    ):
         assert words in sheet
     assert "patient" not in sheet
     assert ("Mixed models" in sheet.partition("not support")[0]) == (kind == "cohort")
@@ -82,13 +98,18 @@ def test_a_header_is_code_in_the_sheet(tmp_path):
     headers = ["<img src=x>", "a`[b](c)``", "x\n# Anonymous", "\u202eabc", ("a", 1)]
     sheet = saved(pd.DataFrame([range(5)], columns=headers), tmp_path)[1]
     listed = sheet.partition("## Columns")[2].partition("## Reading")[0].strip()
-    assert re.sub(r"(`+)(?!`).*?(?<!`)\1(?!`)", "_", listed) == "- _, _, _, _, _: whole numbers"
-    assert listed.isprintable()
+    lines = re.sub(r"(`+)(?!`).*?(?<!`)\1(?!`)", "_", listed).split("\n")
+    assert lines == [f"- _: whole numbers; from {i} to {i}; none missing" for i in range(5)]
+    assert listed.replace("\n", "").isprintable()
 
 
 def test_with_a_guarantee_the_sheet_states_it_and_no_exact_count(tmp_path):
-    about = describe_cohort(1234, "person", "day", [], "The bound is epsilon 1.")
-    sheet = saved(X, tmp_path, description=about)[1]
+    noise = describe_private(30, True, {}, "A bound.", is_noise=True, rows_each=1)
+    sheet = saved(X, tmp_path / "noise", noise)[1]
+    assert "mostly noise" in sheet
+    assert "Distributions" not in sheet
+    assert "for each id, and not for that person" in sheet
+    sheet = saved(X, tmp_path)[1]
     assert "about 1,234 real people" in sheet
     assert "The bound is epsilon 1." in sheet
     assert "Nothing proves" not in sheet
@@ -96,27 +117,49 @@ def test_with_a_guarantee_the_sheet_states_it_and_no_exact_count(tmp_path):
         Description("", True, 1234, guarantee="A bound.")
 
 
-def test_an_edited_table_is_promised_nothing(tmp_path):
+def test_an_edit_is_audited_and_promised_nothing(tmp_path):
     release = Release(
-        X.copy(), None, description=describe_cohort(23, "person", None, [], "A bound.")
+        X + 0.5, lambda table, _: audit_release(X, table, groups=PERSON), description=PROVEN
     )
     release.table["name"] = PERSON
+    with pytest.raises(ValueError, match="Membership could not be tested") as refusal:
+        release.save(tmp_path)
+    accept = ast.literal_eval(re.search(r"accept=(.*)\)", str(refusal.value))[1])
+    assert len(accept) > 1
     with pytest.warns(PrivacyWarning, match="was edited"):
-        sheet = (release.save(tmp_path) / "README.md").read_text("utf-8")
+        sheet = (release.save(tmp_path, accept=accept) / "README.md").read_text("utf-8")
     assert "was edited" in sheet
-    assert "A bound." not in sheet
+    assert "epsilon 1" not in sheet
     assert "is synthetic" not in sheet
 
 
-def test_saving_a_table_that_is_known_to_leak_warns(tmp_path):
-    release = Release(X, lambda *_: audit_release(X, X, groups=PERSON))
-    assert release.audit.leaks
-    with pytest.warns(PrivacyWarning, match="found leaks"):
-        release.save(tmp_path)
+def test_a_leak_is_saved_only_if_each_finding_is_accepted(tmp_path):
+    wide = pd.DataFrame(rng.normal(size=(12, 10)).repeat(10, 0) + rng.normal(0, 0.3, (120, 10)))
+    person = np.arange(120) // 10
+    with pytest.warns(PrivacyWarning, match="too few"):
+        release = (
+            CohortSynthesizer(random_state=0).fit(wide, groups=person).release(wide, groups=person)
+        )
+    leaks = [finding.test for finding in release.audit.leaks]
+    for accept in [], leaks[1:], True:
+        with pytest.raises(ValueError, match="took part(.|\n)*accept=\\['Membership'|must list"):
+            release.save(tmp_path / "deposit", accept=accept)
+    assert list(tmp_path.iterdir()) == []
+    sheet = (release.save(tmp_path, accept=leaks) / "README.md").read_text("utf-8")
+    assert "The sender accepted these findings: `Membership`" in sheet
+
+
+def test_the_sheet_names_the_columns_that_lost_values_and_not_those_values():
+    table = X.assign(event=np.where(X.index < 4, "stroke", "none"), died=X.index == 5)
+    model = CohortSynthesizer("day").fit(table, groups=PERSON)
+    remarks = model.release(table, groups=PERSON)._description.columns
+    assert [name for name, text in remarks.items() if "too few people" in text] == ["event", "died"]
+    assert "extreme" in remarks["=score"]
+    assert "stroke" not in repr(remarks)
 
 
 def test_nothing_is_replaced_or_lost_unasked(tmp_path):
-    release = Release(X, None)
+    release = Release(X, None, description=PROVEN)
     (tmp_path / "README.md").write_text("mine")
     with pytest.raises(FileExistsError, match="overwrite=True"):
         release.save(tmp_path)

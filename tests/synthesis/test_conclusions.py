@@ -1,0 +1,134 @@
+"""A study's conclusions, and the rules across a person's rows, survive in invented people."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from invariant_learn import CohortSynthesizer, SurrogateAnonymizer
+from invariant_learn._audit.analysis import conclusions
+from invariant_learn._synthesis.cohort.matching import choose
+from invariant_learn.metrics import audit_release
+
+pytestmark = pytest.mark.filterwarnings("ignore::invariant_learn.exceptions.PrivacyWarning")
+
+
+def trial(n_people, effect):
+    """The arms are exactly ``effect`` apart at each visit."""
+    rng = np.random.default_rng(0)
+    person, visit = np.divmod(np.arange(n_people * len(effect)), len(effect))
+    score = rng.normal(0, 0.7, n_people)[person] + rng.normal(0, 0.5, len(person))
+    score -= pd.Series(score).groupby([person % 2, visit]).transform("mean").to_numpy()
+    score += person % 2 * np.array(effect)[visit]
+    arm = np.array(["placebo", "drug"])[person % 2]
+    return pd.DataFrame({"visit": visit, "arm": arm, "score": score.round(2)}), person
+
+
+def gaps(table):
+    means = table.groupby(["visit", "arm"])["score"].mean().unstack()
+    return (means["drug"] - means["placebo"]).tolist()
+
+
+def test_an_effect_at_one_visit_is_kept_within_a_fraction_of_its_standard_error():
+    X, person = trial(80, effect := [0, 0, 0.7, 0])  # the standard error is 0.19
+    model = CohortSynthesizer("visit", random_state=0).fit(X, groups=person)
+    assert gaps(model.sample(80, random_state=0)) == pytest.approx(effect, abs=0.06)
+
+
+@pytest.mark.parametrize("effect", [[0, 0.3, 0.6, 0.9], [0, 0.8, 0.8, 0.8]])
+def test_a_private_effect_comes_after_baseline(effect):
+    X, person = trial(5000, effect)
+    domain = {"visit": [0, 1, 2, 3], "arm": ["placebo", "drug"], "score": (-5, 6)}
+    model = CohortSynthesizer("visit", epsilon=8, person_columns=["arm"], domain=domain)
+    assert gaps(model.fit(X, groups=person).sample(8000)) == pytest.approx(effect, abs=0.18)
+
+
+def test_surrogate_rows_refuse_a_trial():
+    X, person = trial(40, [0, 1, 2])
+    for table, y in (X, X.index % 2), (X.drop(columns="arm"), X["arm"]):
+        with pytest.raises(ValueError, match="CohortSynthesizer\\('visit'\\)"):
+            SurrogateAnonymizer().fit(table, y, person)
+
+
+def test_choosing_takes_different_candidates_whose_errors_cancel():
+    errors = np.random.default_rng(0).normal(size=(3000, 5))
+    alone, pooled = (choose(errors, 100, shared_by) for shared_by in (1, 30))
+    assert len(set(alone)) == len(set(pooled)) == 100
+    assert (
+        max(np.abs(errors[chosen].sum(0)).max() for chosen in (alone, pooled)) < 1
+    )  # 10 by chance
+
+
+@pytest.fixture(scope="module")
+def follow_up():
+    rng = np.random.default_rng(0)
+    person, visit = np.divmod(np.arange(720), 6)
+    table = pd.DataFrame({"person": person, "visit": visit, "died": rng.random(720) < 0.05})
+    table["sbp"] = (rng.normal(130, 15, 120)[person] + rng.normal(0, 8, 720)).round()
+    by_person = table.assign(new=rng.poisson(0.5, 720)).groupby("person")
+    table = table.assign(
+        baseline=by_person["sbp"].transform("first"), falls=by_person["new"].cumsum()
+    )
+    return table[by_person["died"].cumsum() - table["died"] == 0]
+
+
+def test_rules_across_rows_are_found_kept_and_can_be_dropped(follow_up):
+    model = CohortSynthesizer("visit", group_column="person", random_state=0).fit(follow_up)
+    rules = ["nothing after died == True", "baseline == first(sbp)", "falls never falls"]
+    assert set(rules) <= set(model.rules_)
+    table = model.sample(1000, random_state=0)
+    by_person = table.groupby("person")
+    assert by_person["died"].any().mean() == pytest.approx(follow_up["died"].sum() / 120, abs=0.05)
+    assert not by_person["died"].shift(fill_value=False).any()
+    assert by_person["sbp"].first().equals(by_person["baseline"].first())
+    assert by_person["falls"].diff().min() == 0
+    assert model.set_params(rules=rules[:1]).fit(follow_up).rules_ == rules[:1]
+    with pytest.raises(ValueError, match="do not keep the rules"):
+        model.set_params(rules=["sbp never falls"]).fit(follow_up)
+
+
+def test_a_forgotten_time_is_found_and_no_row_is_lost():
+    X, person = trial(60, [0, 0, 0])
+    model = CohortSynthesizer(random_state=0)
+    assert not model.fit(X, groups=person).sample(60).duplicated(["person", "visit"]).any()
+    eyes = pd.concat([X.assign(eye="left"), X.assign(eye="right")], ignore_index=True)
+    model.set_params(time_column="visit").fit(eyes, groups=np.tile(person, 2))
+    table = model.sample(60, random_state=0)
+    assert len(table) == pytest.approx(len(eyes), rel=0.02)
+    assert table.duplicated(["person", "visit", "eye"]).mean() < 0.02
+    with pytest.raises(ValueError, match="1 rows have no 'visit'"):
+        model.fit(X.assign(visit=X["visit"].mask(X.index == 3)), groups=person)
+
+
+def test_a_domain_without_epsilon_is_kept():
+    X, person = trial(40, [0, 0, 0])
+    model = CohortSynthesizer("visit", domain={"score": (-0.5, 1), "arm": ["drug"]})
+    table = model.fit(X, groups=person).sample(40)
+    assert table["score"].between(-0.5, 1).all()
+    assert set(table["arm"].dropna()) == {"drug"}
+
+
+def test_the_audit_says_of_each_term_whether_its_finding_is_the_same_lost_or_false():
+    real = [(1, 2), (1, 2), (-1, 1), (1, 2), (-1, 1), (1, 2)]
+    released = [(0.5, 3), (-1, 2), (1, 2), (-2, -1), (-2, 1), (np.nan, np.nan)]
+    names = ["real_low", "real_high", "released_low", "released_high"]
+    verdicts = conclusions(pd.DataFrame(np.hstack([real, released]), columns=names))
+    assert verdicts.tolist() == ["same", "lost", "false", "false", "same", "not compared"]
+
+    X, person = trial(60, [0, 2])
+    shuffled = X.assign(score=X["score"].sample(frac=1, random_state=0).to_numpy())
+    audit = audit_release(X, shuffled, groups=person, analysis=lambda table: gaps(table)[-1])
+    assert audit.estimates["finding"].tolist() == ["lost"]
+    assert "Forest plot" in audit.to_html()
+
+
+@pytest.mark.parametrize("change", [{"income": 1.0}, {"age": 1}])
+def test_only_equal_rows_are_exact_copies(change):
+    rng, person = np.random.default_rng(0), np.arange(200) // 5
+    real = pd.DataFrame(
+        {"age": rng.integers(20, 80, 40)[person], "income": rng.lognormal(10, 1.5, 200).round(2)}
+    )
+    near = real.assign(**{name: real[name] + step for name, step in change.items()})
+    for table, share in (near, 0), (real, 1):
+        audit = audit_release(real, table, groups=person)
+        assert audit.to_frame().set_index("test")["value"]["Exact copies"] == share
+        assert any("copies" in finding.test for finding in audit.leaks)
