@@ -22,8 +22,8 @@ search = GridSearchCV(model, grid, cv=LeaveOneGroupOut(), n_jobs=jobs)
 search.fit(X, y, groups=user)
 print(f"By accuracy on a left-out wearer: {search.best_params_}, {search.best_score_:.3f}")
 
-search = InvariantSearchCV(model, grid, cv=3, refit="least_leak", tolerance=0.02, n_jobs=jobs)
+search = InvariantSearchCV(model, grid, cv=3, n_jobs=jobs)
 search.fit(X, y, groups=user)
-shown = ["param_lambda_", "param_gamma", "mean_test_score", "mean_test_invariance"]
+shown = ["param_lambda_", "param_gamma", "mean_test_score", "mean_test_new_invariance"]
 print(pd.DataFrame(search.cv_results_)[shown].round(3).to_string(index=False))
-print(f"By least leak within two points of the best accuracy: {search.best_params_}")
+print(search.summary_)

@@ -1,4 +1,4 @@
-"""Train features that hide the wearer of a smartwatch, tune them, then publish the table."""
+"""Train features that hide the wearer of a smartwatch, tune them, then try to publish the table."""
 
 import numpy as np
 
@@ -12,27 +12,27 @@ rows, held_out = (X[train], y[train], user[train]), (X[~train], user[~train])
 
 print("1. Seven shoulder exercises of ten people. On held-out rows:\n")
 print(f"{'':<22}{'accuracy':>10}{'invariance':>12}{'named from 50 rows':>20}")
-for name, lambda_ in (("plain network", 0), ("APM, lambda_=0.1", 0.1)):
-    model = APMClassifier(lambda_=lambda_, random_state=0).fit(*rows)
+models = {
+    "an ordinary network": APMClassifier(lambda_=0, bottleneck="relu", random_state=0),
+    "APMClassifier()": APMClassifier(random_state=0),
+}
+for name, model in models.items():
+    model.fit(*rows)
     accuracy, hidden = model.score(X[~train], y[~train]), model.invariance_score(*held_out)
     named = model.invariance_report(*held_out, verbose=False).best("50 rows of one group")
     print(f"{name:<22}{accuracy:>10.3f}{hidden:>12.3f}{named.accuracy:>20.0%}")
 print("\nHigher invariance hides more of the wearer. It does not make features anonymous.")
 
-print("\n2. The least leak that costs at most two points of accuracy on new wearers:\n")
-search = InvariantSearchCV(
-    APMClassifier(max_epochs=60, random_state=0),
-    {"lambda_": [0.1, 1], "gamma": [0.5, 0.9]},
-    cv=2,
-    refit="least_leak",
-    tolerance=0.02,
-    verbose=0,
-).fit(*rows)
-print(search.best_params_)
+print("\n2. The least leak of new wearers that costs at most a point of accuracy:\n")
+grid = {"lambda_": [0.1, 1], "gamma": [0.5, 0.9]}
+search = InvariantSearchCV(APMClassifier(max_epochs=60, random_state=0), grid, cv=2, verbose=0)
+print(search.fit(*rows).summary_)
 
-print("\n3. To share the table itself, publish synthetic rows, and read their audit:\n")
+print("\n3. To share the table itself, publish synthetic rows. They are audited first:\n")
 release = SurrogateAnonymizer().fit(X, y, groups=user).release(X, y, groups=user)
-release.table.to_csv("released.csv", index=False)
 release.audit.to_html("audit.html")
-print(str(release.audit).split("\n\n")[0])
-print("\nWrote released.csv, and audit.html, which has every figure.")
+try:
+    print("Wrote", release.save("deposit", overwrite=True))
+except ValueError as refusal:
+    print(refusal)
+print("\naudit.html has every figure. Keep it: it is made from the real rows.")

@@ -64,7 +64,7 @@ def numbers_after(text, printed):
 def test_the_search_example_finds_a_model_that_works_for_new_wearers(run):
     printed = run("grid_search.py", "--quick")
     assert numbers_after("By accuracy on a left-out wearer", printed)[-1] > 0.65  # chance is 0.14
-    *_, accuracy, invariance = numbers_after("mean_test_invariance\n", printed)
+    *_, accuracy, invariance = numbers_after("mean_test_new_invariance\n", printed)
     assert accuracy > 0.65
     assert 0.3 < invariance <= 1
 

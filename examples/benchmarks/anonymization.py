@@ -29,10 +29,12 @@ from invariant_learn.plotting import TradeoffDisplay
 
 Case = tuple[str, dict[str, Any]]  # an estimator's or a peer's name, and its settings
 SIGNAL = {"keep": "signal"}
-N_CODES, LAMBDAS = ("auto", 16, 64), (0.3, 1, 3, 10)
+PAPER = {"bottleneck": "relu", "input_noise": 0, "group_shift": 0, "temperature": 1}
+N_CODES, LAMBDAS = ("auto", 16, 64), (0.1, 0.3, 1, 3)
 # Each suite names its methods, and lists the cases that each is run with.
 SUITES: dict[str, dict[str, list[Case]]] = {
     "headline": {
+        "the paper's network, plain": [("APMClassifier", {"lambda_": 0} | PAPER)],
         "plain network": [("APMClassifier", {"lambda_": 0})],
         "AFLClassifier()": [("AFLClassifier", {})],
         "APMClassifier()": [("APMClassifier", {})],

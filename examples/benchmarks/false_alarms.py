@@ -48,12 +48,9 @@ def leaks(seed: int) -> list[str]:
     released, _, pseudonyms = remake(np.arange(len(real)))
     options = {"time_column": "visit"}
     if of_rows:
-        options = {"released_groups": rng.permutation(n_people)[pseudonyms]}
+        owners = rng.permutation(n_people)[pseudonyms]
         order = rng.permutation(len(released))
-        options["released_groups"], pseudonyms = (
-            options["released_groups"][order],
-            pseudonyms[order],
-        )
+        options, pseudonyms = {"released_groups": owners[order]}, pseudonyms[order]
     audit = audit_release(
         real,
         released,

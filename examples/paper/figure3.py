@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 from data import load
 from scipy.stats import binomtest
-from settings import Budget, Options, budget, make_model, method_of, split
+from settings import Budget, Options, budget, fit_probe, make_model, method_of, split
 from sklearn.metrics import balanced_accuracy_score
 from skorch.callbacks import Callback
 from tasks import Row, Task
 
-from invariant_learn import APMClassifier
 from invariant_learn.metrics import invariance_report
 
 DATASETS = ("mnist_r", "speech", "usc_windows", "opportunity")
@@ -67,14 +66,11 @@ class Run:
         probe_train, probe_test = np.split(np.arange(len(self.groups)), [self.n_probe_train])
         # The paper's probe has one layer of 800 units, and trains for 1,000 steps of 128 rows.
         epochs = 1 if self.quick else ceil(1000 / ceil(len(probe_train) / 128))
-        paper = APMClassifier(0, hidden_layer_sizes=(), n_components=800, max_epochs=epochs)
-        paper.set_params(
-            learning_rate=0.001, preprocess=False, weight_averaging=False, random_state=0
-        )
+        settings = {"n_components": 800, "max_epochs": epochs, "learning_rate": 0.001}
+        settings |= {"preprocess": False, "weight_averaging": False}
         for step, features in self.features.items():
-            predicted = paper.fit(features[probe_train], self.groups[probe_train]).predict(
-                features[probe_test]
-            )
+            paper = fit_probe(features[probe_train], self.groups[probe_train], **settings)
+            predicted = paper.predict(features[probe_test])
             ours = invariance_report(
                 features,
                 self.groups,

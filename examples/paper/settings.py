@@ -100,3 +100,9 @@ def split(groups: np.ndarray, held_out: np.ndarray, seed: int) -> tuple[np.ndarr
     """Return masks of the training and validation rows: 80% and 20% of those not held out."""
     train = np.random.default_rng(seed).permutation(len(groups)) < 0.8 * len(groups)
     return ~held_out & train, ~held_out & ~train
+
+
+def fit_probe(features: np.ndarray, groups: np.ndarray, **settings: Any) -> APMClassifier:
+    """Return a plain network of one hidden layer, trained to name the group of each row."""
+    probe = APMClassifier(0, hidden_layer_sizes=(), random_state=0, **PAPER_RECIPE, **settings)
+    return probe.fit(features, groups, groups=np.arange(len(groups)) % 2)  # unused at lambda 0

@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
-from settings import Options
+from settings import Options, fit_probe
 from sklearn.metrics import log_loss
 from tasks import Row, Task
 
@@ -84,10 +84,8 @@ def train(method: str, maps: str, seed: int, steps: int) -> Iterator[Snapshot]:
 
 def post_hoc_nll(snapshot: Snapshot, epochs: int) -> float:
     """Train a fresh network of the discriminator's shape on half the points; score the rest."""
-    probe = APMClassifier(0, hidden_layer_sizes=(), n_components=100, learning_rate=0.01)
-    probe.set_params(max_epochs=epochs, random_state=0).fit(
-        snapshot.points[::2], snapshot.groups[::2]
-    )
+    points, groups = snapshot.points[::2], snapshot.groups[::2]
+    probe = fit_probe(points, groups, n_components=100, learning_rate=0.01, max_epochs=epochs)
     return log_loss(snapshot.groups[1::2], probe.predict_proba(snapshot.points[1::2]))
 
 

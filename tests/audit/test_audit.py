@@ -60,7 +60,7 @@ def test_a_copy_is_flagged_however_it_comes():
     assert sum("given" in test for test in leaks(audit)) == 8
     assert "Do not publish" in repr(audit)
     anonymous = audit_release(X, X.assign(h=0).to_numpy()[ORDER], Y, USER)
-    assert leaks(anonymous) == {"Exact copies", "Near copies"}
+    assert leaks(anonymous) == {"Near copies"}  # with a column blanked, no copy is exact
     assert "Named from row order" in leaks(audit_release(X, X.iloc[ORDER], Y, USER))
 
 

@@ -65,7 +65,7 @@ def test_the_users_analysis_is_shown_for_both_tables():
     )
     pulse, own = audit.estimates.itertuples()
     assert pulse.real_low < 70 < pulse.real_high < pulse.released_low < 79 < pulse.released_high
-    assert own[1:] == (1, 0, 2) * 2
+    assert own[1:] == (1, 0, 2, 1, 0, 2, "same")
     assert "&lt;pulse&gt;" in audit.to_html()
     with pytest.warns(ResultWarning, match="not on the released one"):
         audited(study(1).drop(columns="age"), analysis=lambda t: t["age"].mean())

@@ -23,7 +23,7 @@ X, y, groups = table()
 pytestmark = pytest.mark.filterwarnings("ignore:Training collapsed")
 
 
-FILES = [f"format{version}.pickle" for version in range(1, FORMAT)] + ["format1_more.pickle"]
+FILES = [f"format{version}.pickle" for version in range(1, FORMAT + 1)] + ["format1_more.pickle"]
 
 
 @pytest.mark.parametrize("file", FILES)
@@ -43,7 +43,7 @@ def test_models_of_every_released_format_open_whole(file):
 
 
 @pytest.mark.filterwarnings("ignore:max_gap")
-@pytest.mark.parametrize("version", range(2, FORMAT))
+@pytest.mark.parametrize("version", range(2, FORMAT + 1))
 def test_saved_adapters_rules_and_surrogates_open_whole(version):
     saved = pickle.loads((ROOT / "tests" / "saved" / f"format{version}.pickle").read_bytes())
     X, y, groups = saved["data"]

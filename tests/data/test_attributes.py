@@ -167,7 +167,7 @@ def test_a_search_splits_rows_for_a_continuous_attribute_and_stacks_several():
         < search.invariance_baselines_["label alone"]
     )
     train, test = np.arange(600), np.arange(600, 800)
-    found = search.set_params(cv=[(train, test)], scoring="neg_log_loss").fit(X, y, who)
+    found = search.set_params(cv=[(train, test)], scoring="neg_log_loss", refit=True).fit(X, y, who)
     alone = model.set_params(lambda_=1).fit(X[train], y[train], who.iloc[train])
     expected = found.scorer_(alone, X[test], y[test])
     assert found.cv_results_["mean_test_score"][1] == pytest.approx(expected, abs=1e-3)

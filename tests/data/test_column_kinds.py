@@ -170,7 +170,7 @@ LONG = pd.DataFrame(2**60 + np.random.default_rng(1).integers(100, size=(600, 3)
         (LONG, LONG, 1),
         (LONG, LONG - 100, 0),
         (MEASURED, MEASURED.astype("float32"), 1),
-        (MEASURED, MEASURED.round(6), 1),
+        (MEASURED, MEASURED.round(3), 0),
         (MEASURED, MEASURED + 0.01, 0),
     ],
 )

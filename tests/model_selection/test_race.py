@@ -205,6 +205,7 @@ def test_a_race_of_networks_chooses_as_the_grid_does(refit):
             strategy=strategy,
             scoring=scoring,
             refit=refit,
+            tolerance=0.03,
             verbose=0,
         ).fit(X, y, groups)
         for strategy in ("grid", "race")

@@ -213,7 +213,7 @@ def test_a_group_that_lacks_a_class_is_scored_or_left_out_with_a_warning():
 def test_a_task_and_so_the_work_that_a_kill_loses_is_bounded(gpu, size, largest, monkeypatch):
     sizes = []
 
-    def evaluate(spec, pairs, share):
+    def evaluate(spec, pairs, share, memo):
         sizes.append(len(pairs))
         return [_members.Outcome(pair, {"test_score": 1.0}, fitted=True) for pair in pairs]
 

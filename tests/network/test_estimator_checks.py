@@ -26,6 +26,7 @@ from sklearn.utils.estimator_checks import (
 import invariant_learn as il
 from invariant_learn._data.tables import as_table, take
 from invariant_learn._fairness import penalty_search as fair_search
+from invariant_learn.backbones._encoders import SATURATION
 from invariant_learn.objectives._rates import RateMatching
 
 from ..helpers import ESTIMATORS, METHODS, REGRESSORS, small
@@ -48,7 +49,8 @@ def groups_of(X):
     except (ValueError, TypeError):
         return None  # the estimator's own error about X is what the check wants to see
     sums = np.nan_to_num(rows.reshape(len(rows), -1)).sum(1)
-    return np.unique(sums, return_inverse=True)[1] % 2 == 1
+    groups = np.sin(1000 * sums.clip(-1e9, 1e9)) > 0
+    return groups if len(set(groups)) > 1 else None
 
 
 def groups_for_check(X):
@@ -149,11 +151,25 @@ def test_the_fair_classifier_is_checked_with_its_penalty(monkeypatch):
     assert np.median(gradient_norms) > 1e-4
 
 
+def run(check, estimator):
+    """Run a check, with what its made-up table calls for."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "weight_equivalence" in check.func.__name__:  # a repeated row gets noise of its own
+            exact = {"input_noise": 0, "group_shift": 0, "temperature": 1}
+            estimator = clone(estimator)
+            estimator.set_params(**{k: v for k, v in exact.items() if hasattr(estimator, k)})
+            for ending, (_, gain) in list(SATURATION.items()):
+                patch.setitem(SATURATION, ending, (0, gain))
+        if re.search("weights_shape|weights_not_overwritten", check.func.__name__):
+            patch.setitem(globals(), "groups_of", lambda X: None)  # or each label has one group
+        check(estimator)
+
+
 @parametrize_with_checks(CHECKED, expected_failed_checks=expected_failures)
 def test_scikit_learn_check(estimator, check):
     if not re.search("_train|_classes|class_weight", check.func.__name__):
         estimator = clone(estimator).set_params(max_epochs=1)  # the rest ask for no accuracy
-    check(estimator)
+    run(check, estimator)
 
 
 @pytest.mark.parametrize("estimator_class", THIN_METHODS)
@@ -167,7 +183,7 @@ def test_the_checks_that_a_constructor_or_an_objective_can_fail(estimator_class)
     ]
     assert len(checks) >= 7
     for estimator, check in checks:
-        check(estimator)
+        run(check, estimator)
 
 
 @pytest.mark.parametrize("estimator_class", [il.APMClassifier, il.Anonymizer])

@@ -20,7 +20,7 @@ from invariant_learn._network.tasks import Regression
 from invariant_learn.objectives import Objective, RegressionBatch
 from invariant_learn.objectives._regression import FadingAFL, RegressionLoss
 
-from ..helpers import REGRESSORS, small
+from ..helpers import REGRESSORS, RELU, small
 from ..objectives.test_objectives import setup
 
 
@@ -125,7 +125,7 @@ def test_a_target_that_lies_between_the_groups_warns_with_the_share():
     with pytest.warns(UserWarning, match="(89|90|91)% of the variance of y lies between"):
         small(il.APMRegressor, max_epochs=1).fit(X, between, groups)
     with pytest.warns(UserWarning, match="nearly constant"):
-        small(il.APMRegressor, lambda_=0, learning_rate=1e-9, n_components=200).fit(
+        small(il.APMRegressor, lambda_=0, learning_rate=1e-9, n_components=200, **RELU).fit(
             X / 9, y, groups
         )
 

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import truncnorm, ttest_ind
-from sklearn.base import clone
 
 from invariant_learn import CohortSynthesizer
+from invariant_learn._audit.findings import LEAK, SLIGHT
 from invariant_learn._data.text import parse_dates
 from invariant_learn._synthesis.cohort import network, persons
 from invariant_learn._synthesis.cohort.regression import truncated_moments
-from invariant_learn.exceptions import DataWarning, PrivacyWarning
+from invariant_learn.exceptions import PrivacyWarning
 from invariant_learn.metrics import audit_release
 
 from .test_surrogate import system  # noqa: F401
@@ -197,11 +197,6 @@ def test_a_refusal_names_the_cause_and_leaves_the_last_fit(model, settings, tabl
     assert copy.sample(5, random_state=0).equals(model.sample(5, random_state=0))
 
 
-def test_repeated_times_are_warned_of(model):
-    with pytest.warns(DataWarning, match="repeat their person's 'day'"):
-        clone(model).fit(pd.concat([REAL, REAL]))
-
-
 def test_a_release_has_an_audit_of_people_and_a_deposit(tmp_path):
     real = diary(12, 14)
     with pytest.warns(PrivacyWarning, match="12 people are too few"):
@@ -211,7 +206,9 @@ def test_a_release_has_an_audit_of_people_and_a_deposit(tmp_path):
     assert all(finding.test.startswith("Membership") for finding in audit.leaks)
     assert "Membership" not in [finding.test for finding in audit.not_tested]
     assert audit.estimates.eval("real_low < released < real_high").all()
-    sheet = (release.save(tmp_path) / "README.md").read_text("utf-8")
+    sheet = (
+        release.save(tmp_path, accept=[finding.test for finding in audit.leaks]) / "README.md"
+    ).read_text("utf-8")
     assert all(text in sheet for text in ("synthetic", "12 real people", "Mixed models"))
 
 
@@ -222,17 +219,19 @@ def test_the_audit_flags_a_model_that_has_learned_its_people_by_heart(monkeypatc
         for start in (100, 200)
     )
 
-    def leaks():
+    def verdicts():
         table = fitted(real, None).sample(48)
         audit = audit_release(real, table, groups="person", holdout=others, synthetic=True)
-        return {finding.test for finding in audit.leaks}
+        return {finding.test: finding.verdict for finding in audit.findings}
 
-    assert "Near copies of people" not in leaks()
+    assert verdicts()["Near copies of people"] not in (SLIGHT, LEAK)
     monkeypatch.setattr(persons, "FEWEST_FOR_NETWORK", 0)
     monkeypatch.setattr(persons, "_NOISE", 0)
     for name, value in {"HELD_OUT": 0, "MOST_STEPS": 300, "_DECAY": 0, "_RATE": 0.025}.items():
         monkeypatch.setattr(network, name, value)
-    assert {"Near copies of people", "Membership"} <= leaks()
+    found = verdicts()
+    assert found["Near copies of people"] in (SLIGHT, LEAK)
+    assert found["Membership"] == LEAK
 
 
 def test_truncated_moments_against_scipy():

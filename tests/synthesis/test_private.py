@@ -84,7 +84,10 @@ def test_the_model_is_a_function_of_the_noisy_sums_alone(monkeypatch):
 
     def fixed(self, name, total):
         scale = self._unspent.pop(name)
-        return 900 * (name == "people") + np.random.default_rng(0).random(len(total)) * 90, scale
+        spread = 0 if name == "repeats" else 90
+        return 900 * (name == "people") + np.random.default_rng(0).random(
+            len(total)
+        ) * spread, scale
 
     monkeypatch.setattr(PrivacyAccountant, "noisy", fixed)
     monkeypatch.setattr("invariant_learn._synthesis.private.fitting._TRIALS", 1)
@@ -146,7 +149,7 @@ def test_visits_are_not_taken_for_people():
 
 
 def test_a_domain_without_epsilon_is_not_taken_for_privacy():
-    with pytest.warns(PrivacyWarning, match="this model is not private"):
+    with pytest.warns(PrivacyWarning, match="nothing is private"):
         private(epsilon=None).fit(FEW)
 
 

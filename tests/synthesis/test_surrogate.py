@@ -63,7 +63,7 @@ def test_a_persons_rows_are_the_same_draws_whatever_their_real_rows(system):
     X = X.assign(d=X["d"].where(X["d"] < 1), age=20 + 3 * user, line=np.arange(len(X)))
     with pytest.warns(PrivacyWarning, match=r"\['age', 'line'\] look like identifiers"):
         model = quick().fit(X, y, user)
-    other = X.assign(a=-X["a"] * 1e6, b=np.nan, d=0.5, text="secret", count=0.25, age=99, row=7)
+    other = X.assign(a=-X["a"] * 1e6, b=np.nan, d=0.5, text="secret", count=0.25, age=99, line=7)
     results = []
     for real in (X, other):
         system()
@@ -195,7 +195,7 @@ def test_a_label_of_too_few_people_is_never_released():
 
 def test_groups_that_are_not_people_are_refused():
     X, y, user = study(240)
-    visit = np.arange(240) // 60
+    visit = np.arange(240) % 4
     mistakes = {
         "Each combination": (X, pd.DataFrame({"user": user, "visit": visit})),
         "a person and a visit": (X, [f"p{u}_visit{v}" for u, v in zip(user, visit, strict=True)]),
