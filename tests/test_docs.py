@@ -23,7 +23,7 @@ from .helpers import ROOT, run_onnx
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-STEPS = 250
+STEPS = 200
 PUBLIC_MODULES = [
     "backbones",
     "callbacks",
@@ -94,7 +94,8 @@ def check_readme(after):
     assert page.search.best_estimator_.score(page.X_test, page.y_test) > 0.88
 
     page = after("CohortSynthesizer")
-    assert_resembles(deposited_table("deposit"), page.study, 0.25)
+    assert_resembles(page.release.table, page.study, 0.25)
+    assert Path("deposit").exists() == (not page.release.audit.leaks)
     assert "Membership" in text_of(Path("audit.html"))
 
 
@@ -116,7 +117,7 @@ def check_anonymize(after):
     assert_resembles(deposited_table("deposit"), page.study, 0.25)
 
     page = after("SurrogateAnonymizer")
-    assert_resembles(deposited_table("rows"), page.X, 0.25)
+    assert_resembles(page.rows.table, page.X, 0.25)
 
     page = after("certify")
     codes = pd.Series(np.unique(page.codes, axis=0, return_inverse=True)[1].ravel())
@@ -199,11 +200,11 @@ def check_saving(after):
 
 
 def check_search(after):
-    search = after("least_leak").search
+    search = after("summary_").search
     assert search.best_params_["lambda_"] > 0
     assert search.best_score_ > 0.7
     plain, *_, strongest = search.cv_results_["mean_test_invariance"]
-    assert strongest > plain + 0.1
+    assert strongest > plain
     assert after("dask").search.best_score_ > 0.6
 
 

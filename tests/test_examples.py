@@ -69,6 +69,20 @@ def test_the_search_example_finds_a_model_that_works_for_new_wearers(run):
     assert 0.3 < invariance <= 1
 
 
+def test_a_trial_goes_from_its_csv_to_a_deposit_with_the_same_conclusion(run, tmp_path):
+    rng, (person, visit) = np.random.default_rng(0), np.divmod(np.arange(1200), 4)
+    treated = person % 2 == 1
+    risk = 0.7 - visit * np.where(treated, 0.2, 0.05) + rng.normal(0, 0.1, 300)[person]
+    trial = pd.DataFrame({"person": person, "visit": visit + 1, "time": 3 * visit})
+    trial["treatment"] = np.where(treated, "new", "standard")
+    trial["outcome"] = np.where(rng.random(1200) < risk, "moderate or severe", "none or mild")
+    trial.to_csv(tmp_path / "trial.csv", index=False)
+    printed = run("deposit.py", "trial.csv")
+    _, real_low, _, _, released_low, _ = numbers_after("standard]:time", printed)
+    assert min(real_low, released_low) > 0
+    assert len(pd.read_csv(tmp_path / "deposit" / "table.csv")) == 1200
+
+
 def test_the_paper_runs_in_quick_mode_and_resumes(run, tmp_path):
     run("paper/run.py", "--quick", "--jobs", "1")
     out = tmp_path / "results" / "quick"

@@ -26,6 +26,7 @@ from sklearn.preprocessing import StandardScaler
 from invariant_learn import APMClassifier
 
 MODELS = "APM", "trees", "forest", "linear", "RealMLP"
+NOT_RANDOM = "trees", "linear"  # on up to 10,000 rows, so one seed is enough
 
 
 def make_model(name: str, seed: int) -> Any:
@@ -69,7 +70,7 @@ def main() -> None:
     predict, figures = Memory(args.out / "cache", verbose=0).cache(predict_fold), {}
     for seed in range(args.seeds):
         for data_set in args.sets:
-            for name in args.models:
+            for name in [name for name in args.models if not seed or name not in NOT_RANDOM]:
                 folds = [predict(name, data_set, k, seed, args.data) for k in range(protocol.FOLDS)]
                 rows, seconds = zip(*folds, strict=True)
                 figures[data_set, name, seed] = (

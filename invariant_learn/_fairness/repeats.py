@@ -25,7 +25,11 @@ def with_people(inputs: Inputs) -> Inputs:
     if inputs.people is not None or inputs.groups is None or inputs.X.ndim != 2:
         return inputs
     groups = row_codes(inputs.groups)
-    people, sign = _by_column(inputs, groups) or _by_runs(groups) or (None, "")
+    found = _by_column(inputs, groups)
+    if found is None and (runs := _by_runs(groups)):
+        is_first = ~pd.Index(find_units(inputs.X, groups)).duplicated()  # copies make runs too
+        found = runs if _by_runs(groups[is_first]) else None
+    people, sign = found or (None, "")
     if people is not None:
         warn_data(
             f"The rows repeat people: {sign}. So folds and intervals count {people.max() + 1:,} "

@@ -97,7 +97,7 @@ def test_a_quantity_read_as_groups_is_scored_as_a_quantity():
     X = np.random.default_rng(1).normal(years, 4)[:, None]
     assert invariance_score(X, years) < 0.15
     with pytest.raises(ValueError, match="groups of under five rows"):
-        invariance_score(NOISE[:, None], years[:150], **LINEAR)
+        invariance_score(NOISE[:90, None], years[:90], **LINEAR)
     assert invariance_score(X, years, continuous=True, **LINEAR) < 0.15
 
 
