@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import invariant_learn
 from invariant_learn import APMClassifier, InvariantClassifier
@@ -82,9 +83,12 @@ def make_model(
     model = (
         APMClassifier() if method == "plain" else getattr(invariant_learn, f"{method}Classifier")()
     )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)  # a module draws its first weights when it is made
+        backbone = plan.backbone() if plan.backbone else "auto"
     parameters = {
         "alpha" if method == "CrossGrad" else "lambda_": weight,
-        "backbone": plan.backbone() if plan.backbone else "auto",
+        "backbone": backbone,
         "batch_size": plan.batch_size,
         "learning_rate": 0.001,
         **PAPER_RECIPE,

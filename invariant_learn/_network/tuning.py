@@ -33,7 +33,7 @@ from .tasks import Classification
 
 # (input_noise, group_shift). The first suits sensor tables, and stays unless another is clearly
 # better. The others are for exact rules, for small tables, and for mostly noisy ones.
-CANDIDATES = (0.15, 1.6), (0.0, 0.0), (0.4, 0.7), (1.2, 1.4)
+CANDIDATES = (0.15, 1.6), (0.0, 0.0), (0.4, 0.7), (1.5, 0.0)
 _CLEARLY_BETTER = 0.02  # of the held-out error
 _N_FOLDS, _FEWEST_GROUPS, _FEWEST_ROWS = 3, 3, 12
 _TRIAL_STEPS = 400  # or a quarter of the real fit's, if that is more

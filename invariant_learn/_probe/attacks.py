@@ -18,7 +18,6 @@ from scipy.stats import rankdata
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 from torch import Tensor
-from torch.nn.functional import mse_loss
 
 from .._data.people import group_indices, pairs
 from .._stats.attackers import make_attackers, predictions, probabilities, row_ids, standardised
@@ -203,7 +202,7 @@ def mlp_answers(
             picked = batch.truth * outputs.shape[1] + batch.slots
             loss = -outputs.mT.log_softmax(1).flatten(1).gather(1, picked).mean()
         else:
-            loss = mse_loss(outputs[:, :, 0].gather(1, batch.slots), batch.truth)
+            loss = (outputs[:, :, 0].gather(1, batch.slots) - batch.truth).square().mean()
         return torch.autograd.grad(loss, parameters)
 
     replayed: Any = TapedStep(gradients) if device.type == "cpu" else gradients  # type: ignore[arg-type]
