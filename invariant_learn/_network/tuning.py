@@ -34,6 +34,8 @@ from .tasks import Classification
 # (input_noise, group_shift). The first suits sensor tables, and stays unless another is clearly
 # better. The others are for exact rules, for small tables, and for mostly noisy ones.
 CANDIDATES = (0.15, 1.6), (0.0, 0.0), (0.4, 0.7), (1.5, 0.0)
+# A regressor bears more noise, since its temperature undoes the shrinkage that noise brings.
+REGRESSION_CANDIDATES = (0.15, 1.6), (0.0, 0.0), (0.7, 0.7), (2.2, 0.0)
 _CLEARLY_BETTER = 0.02  # of the held-out error
 _N_FOLDS, _FEWEST_GROUPS, _FEWEST_ROWS = 3, 3, 12
 _TRIAL_STEPS = 400  # or a quarter of the real fit's, if that is more
@@ -79,7 +81,9 @@ def tuned(
     temperature = getattr(estimator, "temperature", "auto" if "auto" in given else 1.0)
     explore = explore and earlier is None and len(schedule.rows) >= _FEWEST_ROWS
     explore = explore and isinstance(network.net.module_.encoder, TableEncoder)
-    options = CANDIDATES if explore else [(before.input_noise, before.group_shift)]
+    classifies = isinstance(network.schema.task, Classification)
+    tried = CANDIDATES if classifies else REGRESSION_CANDIDATES
+    options = tried if explore else [(before.input_noise, before.group_shift)]
     candidates = list(dict.fromkeys(_with_given(option, given) for option in options))
     tuning = Tuning(*candidates[0])
     if explore and (len(candidates) > 1 or temperature == "auto"):
