@@ -1,7 +1,8 @@
 """Every Python block in the docs runs, in order, and gives the result that its page promises.
 
 Each page with code has a function here, check_NAME, that asserts on the page's variables.
-Training with max_epochs="auto" is cut to STEPS, which is enough to learn the docs' tables.
+Training with max_epochs="auto" is cut to STEPS, which is enough to learn the docs' tables, and the
+default grid to two candidates.
 """
 
 import importlib
@@ -12,6 +13,7 @@ import sys
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
+import joblib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -23,7 +25,7 @@ from .helpers import ROOT, run_onnx
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-STEPS = 200
+STEPS = 250
 PUBLIC_MODULES = [
     "backbones",
     "callbacks",
@@ -63,12 +65,16 @@ def test_the_code_gives_what_its_page_promises(page, tmp_path, monkeypatch):
     # A block that the pattern misses, such as an indented one, would never be run.
     assert len(BLOCK.findall(text_of(page))) == text_of(page).lower().count("```py")
     monkeypatch.chdir(tmp_path)
+    steps = 3 * STEPS if page.stem == "regression" else STEPS  # a quantity takes longer to hide
     monkeypatch.setattr(
         "invariant_learn._network.data.auto_epochs",
-        lambda n_rows, batch_size, saturating: math.ceil(STEPS / math.ceil(n_rows / batch_size)),
+        lambda n_rows, batch_size, saturating: math.ceil(steps / math.ceil(n_rows / batch_size)),
     )
+    monkeypatch.setattr("invariant_learn._network.tuning._TRIAL_STEPS", 0)
+    monkeypatch.setattr("invariant_learn.model_selection._search.DEFAULT_LAMBDAS", [1])
+    monkeypatch.setattr("invariant_learn.model_selection._search.DEFAULT_GAMMAS", [0.5])
     monkeypatch.setitem(sys.modules, "page", module := ModuleType("page"))
-    with sklearn.config_context():
+    with sklearn.config_context(), joblib.parallel_config(backend="sequential"):
         globals()[f"check_{page.stem.lower()}"](run_blocks(page, module))
     plt.close("all")
 

@@ -228,15 +228,15 @@ def _match(real: Points, released: Points, own: Points, bends: np.ndarray, step:
     # Two people who are unusual in the same way are far from all others, yet are no copies.
     seconds = searches[1][2]
     usual = np.median(seconds[seconds > _TOUCHING]) if seconds.max() > _TOUCHING else 0
+    # That cap lowers chance only where people are sparse, and released ones may all lie where they
+    # are dense. So no larger a share of the control is capped than of them.
+    caps = usual, max(usual, np.quantile(seconds, np.mean(searches[0][2] <= usual)))
     ratios, lowest = [], []
-    for asked, (nearest, first, second) in zip((released, own), searches, strict=True):
-        capped = np.minimum(second, usual)
-        # The cap lowers chance only where people are sparse, and released ones may all lie where
-        # they are dense. So the control goes without it.
-        ratio = pd.Series((first + _TOUCHING) / ((second if asked is own else capped) + _TOUCHING))
+    for asked, cap, (nearest, first, second) in zip((released, own), caps, searches, strict=True):
+        ratio = pd.Series((first + _TOUCHING) / (np.minimum(second, cap) + _TOUCHING))
         ratios.append(ratio.groupby(asked.people).min().to_numpy())
         # Coarse values, and series in which little happens, are equal by chance.
-        ratio = (first + step + _TOUCHING) / (capped + step + _TOUCHING)
+        ratio = (first + step + _TOUCHING) / (np.minimum(second, usual) + step + _TOUCHING)
         lowest.append(ratio[bends[nearest] >= _ALONE_BENDS].min(initial=1))
     # Ratios have a tail like r ** d. The control's lowest gives d, and so what chance can reach.
     power = np.log(2 * len(ratios[0]) / _LEVEL) / np.log(len(ratios[1]))

@@ -42,7 +42,13 @@ class Scorer:
 
 def mean_scores(scorer, **settings):
     search = InvariantSearchCV(
-        small(max_epochs=4), GRID, scoring=scorer, verbose=0, error_score="raise", **settings
+        small(max_epochs=4),
+        GRID,
+        scoring=scorer,
+        refit=True,
+        verbose=0,
+        error_score="raise",
+        **settings,
     )
     return search.fit(X, y, groups).cv_results_["mean_test_score"]
 

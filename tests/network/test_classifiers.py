@@ -20,7 +20,7 @@ from invariant_learn.backbones import ImageCNN, SensorCNN, SpeechCNN
 from invariant_learn.datasets import load_watch
 from invariant_learn.metrics import InvarianceScorer
 
-from ..helpers import ESTIMATORS, METHODS, small, table
+from ..helpers import ESTIMATORS, METHODS, RELU, small, table
 
 X, y, groups = table()
 pytestmark = pytest.mark.filterwarnings("ignore:Training collapsed")
@@ -196,7 +196,7 @@ def test_each_penalty_lowers_the_leak_and_keeps_the_label(kind, lambda_):
     watch, scores = load_watch(), []
     train = np.random.default_rng(0).random(1833) < 0.6
     for weight in (0, lambda_):
-        model = kind(weight, max_epochs=80, random_state=0)
+        model = kind(weight, max_epochs=80, random_state=0, temperature=1, **RELU)
         model.fit(watch.data[train], watch.target[train], groups=watch.groups[train])
         assert model.score(watch.data[~train], watch.target[~train]) > 0.9
         linear = LogisticRegression(max_iter=1000)

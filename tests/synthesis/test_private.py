@@ -84,10 +84,9 @@ def test_the_model_is_a_function_of_the_noisy_sums_alone(monkeypatch):
 
     def fixed(self, name, total):
         scale = self._unspent.pop(name)
-        spread = 0 if name == "repeats" else 90
-        return 900 * (name == "people") + np.random.default_rng(0).random(
-            len(total)
-        ) * spread, scale
+        sums = 900 * (name == "people") + np.random.default_rng(0).random(len(total)) * 90
+        sums[-1] -= 500 * (name == "form")  # nobody has a time twice
+        return sums, scale
 
     monkeypatch.setattr(PrivacyAccountant, "noisy", fixed)
     monkeypatch.setattr("invariant_learn._synthesis.private.fitting._TRIALS", 1)
