@@ -10,8 +10,10 @@ It is false if a real |z| under 1.4 becomes significant, or a finding is signifi
 
 import warnings
 
+import numpy as np
 import pandas as pd
 from common import parser
+from patsy import EvalEnvironment
 from statsmodels.api import families
 from statsmodels.formula.api import gee
 
@@ -59,10 +61,13 @@ def change(values: pd.Series, person: pd.Series) -> pd.Series:
 def compare(name: str, study: pd.DataFrame, n_fits: int) -> pd.DataFrame:
     """Return a row for each term and synthetic table."""
     time, family, outcome, terms = STUDIES[name]
+    names = EvalEnvironment([{"np": np, "change": change}])
 
     def analyse(table: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
         with warnings.catch_warnings(action="ignore"):
-            result = gee(f"{outcome} ~ {terms}", "person", table, family=family()).fit()
+            result = gee(
+                f"{outcome} ~ {terms}", "person", table, family=family(), eval_env=names
+            ).fit()
         return result.params[1:], result.tvalues[1:]
 
     (real, real_z), rows = analyse(study), []

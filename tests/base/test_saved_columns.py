@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from ..saved.make import table_rows
 
+pytestmark = pytest.mark.skipif(pd.__version__ < "3", reason="they hold pandas 3's own text type")
 SAVED = pickle.loads((Path(__file__).parents[1] / "saved" / "format2_more.pickle").read_bytes())
 X, y, groups = SAVED["data"]
 DAYS = pd.Timestamp("2024-01-01") + pd.to_timedelta((X[:, 2] * 40).round(), unit="D")

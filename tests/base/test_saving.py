@@ -6,6 +6,7 @@ from functools import reduce
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -137,6 +138,8 @@ def released_objects():
 
 @pytest.mark.parametrize("name", released_objects())
 def test_a_state_that_lacks_any_key_or_has_another_is_refused(name):
+    if name == "release" and pd.__version__ < "3":
+        pytest.skip("its table holds pandas 3's own text type")
     model = pickle.loads(released_objects()[name][0])
     kind, state = type(model), model.__getstate__()
     assert [extra for extra in state["extras"] if extra.startswith("_")] == []

@@ -20,6 +20,7 @@ from invariant_learn.metrics import FairnessScorer, InvarianceScorer, audit_rele
 
 from ..helpers import small
 
+pytest.importorskip("pandas", "3", reason="pandas 2 cannot make these far dates")
 pytestmark = [
     pytest.mark.filterwarnings("ignore::invariant_learn._warnings.ResultWarning"),
     pytest.mark.filterwarnings("ignore:.*distinct rows:UserWarning"),
@@ -36,7 +37,7 @@ def rising(*values, dtype=None):
 
 
 def times(*texts, unit="us"):
-    return rising(*np.array(texts, dtype=f"M8[{unit}]"))
+    return pd.Series(np.array(texts, dtype=f"M8[{unit}]")[LEVEL])
 
 
 DAYS = times("2021-01-01", "2021-03-28", "2021-07-01", "2021-10-31")
