@@ -20,7 +20,8 @@ TABLE, SHEET = "table.csv", "README.md"
 
 _NO_PROOF = (
     "Nothing proves that this table is anonymous. It may show who took part, above all in a small "
-    "study. Do not try to find that out, or link it to other data about people."
+    "study, or to somebody who knows the other participants. Do not try to find that out, or link "
+    "it to other data about people."
 )
 _ASK_THE_SENDER = "Ask the sender to check a result on the real data before you rely on it."
 _NO_AUDIT = (
