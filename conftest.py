@@ -6,6 +6,5 @@ import signal
 
 gc.set_threshold(50_000, 20, 100)  # each full collection walks all of torch's objects
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-os.environ["NUMBA_DISABLE_JIT"] = "1"  # compiling librosa takes far longer than its one test
 os.environ["MPLBACKEND"] = "agg"
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it

@@ -65,7 +65,7 @@ def test_the_code_gives_what_its_page_promises(page, tmp_path, monkeypatch):
     # A block that the pattern misses, such as an indented one, would never be run.
     assert len(BLOCK.findall(text_of(page))) == text_of(page).lower().count("```py")
     monkeypatch.chdir(tmp_path)
-    steps = 3 * STEPS if page.stem == "regression" else STEPS  # a quantity takes longer to hide
+    steps = 6 * STEPS if page.stem == "regression" else STEPS  # a quantity takes longer to hide
     monkeypatch.setattr(
         "invariant_learn._network.data.auto_epochs",
         lambda n_rows, batch_size, saturating: math.ceil(steps / math.ceil(n_rows / batch_size)),

@@ -220,7 +220,7 @@ def test_the_audit_flags_a_model_that_has_learned_its_people_by_heart(monkeypatc
     )
 
     def verdicts():
-        table = fitted(real, None).sample(48)
+        table = fitted(real, None).sample(48, random_state=0)
         audit = audit_release(real, table, groups="person", holdout=others, synthetic=True)
         return {finding.test: finding.verdict for finding in audit.findings}
 
