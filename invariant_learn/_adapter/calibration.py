@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from .episodes import USES, Episode, HeldOutGroup, draw
 from .evidence import SHARE, Posterior, Support, model_scores
-from .points import MAX_SAMPLE, Points
+from .population import MAX_SAMPLE, Points
 
 DEPTHS = (0, 0.4, 1)  # about 1, 4 and 30 rows per class
 N_TERMS = 2 * len(DEPTHS) + 1

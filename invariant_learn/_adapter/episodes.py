@@ -11,8 +11,7 @@ from .._data.sampling import assign_folds
 from .._data.targets import positions_in
 from .._warnings import quiet
 from .evidence import Support
-from .points import MAX_SAMPLE, UNLABELLED, Points, Projector
-from .population import Population
+from .population import MAX_SAMPLE, UNLABELLED, Points, Population, Projector
 
 # A sample is used on its own rows, on later rows, or on later rows with the help of labels.
 USES = ("own", "later", "labelled")

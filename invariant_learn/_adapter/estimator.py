@@ -20,15 +20,13 @@ from .._data.people import group_indices
 from .._data.preprocessing import Preprocessor
 from .._data.sampling import as_seed
 from .._data.tables import to_pandas
-from .._network.folds import fit_folds
-from .._network.prefit import check_not_trained_on
+from .._network.folds import check_not_trained_on, fit_folds
 from .._warnings import warn_result
 from .calibration import Weighting, calibrate
 from .episodes import USES, Fold, held_out_groups, split_groups
 from .evidence import Support
 from .personal import PersonalClassifier, PersonalRegressor
-from .points import Projector
-from .population import Population
+from .population import Population, Projector
 from .residuals import ResidualModel
 
 MAX_CLASSES = 256

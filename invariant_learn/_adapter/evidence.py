@@ -24,8 +24,7 @@ from scipy.special import entr, softmax
 from sklearn.utils import gen_batches
 from sklearn.utils.extmath import row_norms
 
-from .points import UNLABELLED, Points
-from .population import Population
+from .population import UNLABELLED, Points, Population
 
 # Found by trial, and fixed by saved weights. Distances are squared, and about 1 within a cell.
 N_NEIGHBOURS, LINK_DISTANCE = 7, 1.5  # a link has half its weight at this distance

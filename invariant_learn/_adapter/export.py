@@ -22,7 +22,7 @@ from .evidence import (
     Posterior,
     Support,
 )
-from .points import ROUNDING
+from .population import ROUNDING
 from .process import ProcessPosterior, RankSpace
 from .residuals import ResidualModel
 

@@ -18,7 +18,7 @@ from .._warnings import warn_data, warn_result
 from .calibration import Weighting
 from .evidence import Support
 from .export import PERSONAL_DATA, Adapted, Corrected, Unadapted
-from .points import UNLABELLED, Points
+from .population import UNLABELLED, Points
 from .process import ProcessPosterior
 
 _OUTLIER_FACTOR = 3  # times the largest error on held-out people

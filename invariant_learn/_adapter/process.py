@@ -12,7 +12,7 @@ from .._base.wrapper import FittedEstimator
 from .._data.preprocessing import Preprocessor
 from .._data.tables import take
 from .._training.devices import plain_torch
-from .points import blocks, features, scaled
+from .population import blocks, features, scaled
 
 _MAX_COLUMNS, _N_AXES = 100, 32  # a wider table is reduced to its principal axes
 _N_KNOTS, _DECIMALS = 33, 3  # knots lie apart, so that rounding hardly moves a rank

@@ -13,7 +13,7 @@ from .._base.wrapper import FitSpec, FittedEstimator
 from .._data.people import even_sample, group_indices
 from .._warnings import quiet
 from .episodes import MAX_GROUPS, Fold
-from .points import sample_size
+from .population import sample_size
 from .process import Episodes, GaussianProcess, ProcessPosterior, RankSpace
 
 # Which of a person's rows get labels: random ones, the first ones, or ones close to each other.

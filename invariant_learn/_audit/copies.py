@@ -10,9 +10,8 @@ from sklearn.neighbors import NearestNeighbors
 
 from .._data.tables import category_names, is_text
 from .._stats.intervals import wilson
-from .encoding import Encoder, quantities
 from .findings import CLEAR, LEAK, RISK, SLIGHT, UNCLEAR, Finding, mean_of_people, untested
-from .study import Study
+from .study import Encoder, Study, quantities
 
 EXACT, NEAR = "Exact copies", "Near copies"
 _EXACT_NOTE = "The share of released rows that equal a row which one real person alone has."

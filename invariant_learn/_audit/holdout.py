@@ -11,10 +11,9 @@ from .._data.people import cumcount, rows_of
 from .._data.sampling import draw_seed
 from .._stats.attackers import predictions, quick_forest
 from .._warnings import warn_privacy
-from .encoding import Encoder
 from .findings import LEAK, MEASURED, SLIGHT, USE, Finding, mean_of_people, untested
 from .membership import MEMBERSHIP, TABLES_A_ROUND, Game, membership
-from .study import CodedTable, Study
+from .study import CodedTable, Encoder, Study
 
 ACCURACY = "Accuracy on real people who were held out"
 MOST_PEOPLE = 600

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._data.kinds import parse_dates
 from .._data.people import count_people, cumcount
 from .._data.tables import MISSING, category_names, is_text, positions
-from .._data.text import parse_dates
-from .encoding import is_quantity, quantities
-from .study import CodedTable, Study
+from .study import CodedTable, Study, is_quantity, quantities
 
 _MOST_VALUES, _MOST_COLUMNS = 2**22, 128  # of each table
 _FEWEST_PEOPLE = 200  # long series are thinned rather than have fewer

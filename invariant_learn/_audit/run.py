@@ -13,17 +13,15 @@ from .._data.tables import column_names, to_pandas
 from .._version import __version__
 from . import copies, linking
 from .analysis import Analysis, as_analysed, check_analysis, compare_estimates
-from .encoding import codes
 from .findings import Finding, untested
 from .holdout import MOST_PEOPLE, on_outsiders
-from .layout import counts, names, order
+from .linking import counts, names, order
 from .lookalikes import lookalikes
 from .membership import TABLES_A_ROUND
 from .panels import read_panels
 from .result import ReleaseAudit, checksum
-from .structure import structure
-from .study import Study, frame_of, read, split_off
-from .utility import broken_rules, compare
+from .study import Study, codes, frame_of, read, split_off
+from .utility import broken_rules, compare, structure
 from .values import own_values
 
 _SAMPLE_VALUES, _MOST_ATTRIBUTES = 2**21, 12

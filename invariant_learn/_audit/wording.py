@@ -25,8 +25,7 @@ from .holdout import ACCURACY
 from .linking import SOURCES, naming_test
 from .lookalikes import NEAR_PEOPLE, STRETCHES
 from .membership import FOUND, FROM_THE_TABLE, MEMBERSHIP
-from .structure import LOST, STRUCTURE, VARIANCE
-from .utility import DISTANCE, RULES
+from .utility import DISTANCE, LOST, RULES, STRUCTURE, VARIANCE
 from .values import OWN_VALUES
 
 NEVER_TESTED = (

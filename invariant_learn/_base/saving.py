@@ -1,4 +1,4 @@
-"""How objects are pickled, so that a later release can open them. See docs/saving.md.
+"""Pickle objects so that a later release can open them, and write files whole. See docs/saving.md.
 
 A pickle holds a format number, the parameters, and the fitted attributes that the class declares.
 It names no private class or module, so those are free to move: `plain` writes dataclasses as
@@ -8,10 +8,15 @@ dicts, and `publish` makes an exported class pickle under its package's name.
 import copy
 import copyreg
 import inspect
+import os
+import shutil
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, get_args, get_origin, get_type_hints
 
 from torch import nn
@@ -193,3 +198,29 @@ def publish(namespace: dict[str, Any]) -> None:
     for name in namespace["__all__"]:
         if isinstance(namespace[name], type):
             namespace[name].__reduce_ex__ = reduce
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a draft's path to write to, and move the draft to ``path`` if the block succeeds.
+
+    If it fails, an earlier file at ``path`` stays as it was, and nothing is left behind. The draft
+    has the same name, for writers that go by the suffix. The new file keeps the permissions of
+    the earlier one, and a link keeps pointing to it. To write several files or none, nest this.
+    """
+    name, path = Path(path).name, Path(path).expanduser().resolve()
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Name a file in it.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"The folder {path.parent} does not exist. Make it first.")
+    if path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
+        yield path
+        return
+    with TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder:
+        draft = Path(folder, name)
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the new name with no content
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)

@@ -15,15 +15,14 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.sklearn_api import COUNT, NON_NEGATIVE, POSITIVE, fraction, one_of
 from .._data.targets import check_aligned
 from .._network.base import NetworkEstimator
+from .._network.data import Classification, Targets
 from .._network.fit import check_penalty_can_act, checked, prepare, read_data
 from .._network.network import FittedNetwork, Method
-from .._network.tasks import Classification, Targets
 from .._training.rows import Rows
 from .._training.stack import Job
 from .._warnings import warn_result
 from ..objectives import Objective, Setup
-from ..objectives._apm import APM
-from ..objectives._reconstruction import Reconstruction
+from ..objectives._apm import APM, Reconstruction
 from . import codebook
 from .certificate import Certificate, certify_codes
 from .codebook import Codebook, Noise

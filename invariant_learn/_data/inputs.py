@@ -16,9 +16,9 @@ from sklearn.utils.validation import validate_data
 
 from .._warnings import warn_data
 from . import targets
+from .kinds import cleaned
 from .roles import check_whole_people, copies_of_groups, saved_indexes
 from .tables import Table, as_table, column_names
-from .text import cleaned
 
 NO_GROUPS = (
     "{owner} got no groups, and without groups it cannot do its job. Pass groups=a, by name. "

@@ -15,7 +15,7 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from .._warnings import warn
-from .outliers import is_missing_code, plausible_range
+from .preprocessing import is_missing_code, plausible_range
 from .spelling import match_spellings, merge_spellings, normalize_id, normalize_text
 from .tables import (
     as_array,

@@ -25,13 +25,11 @@ from .._data.sampling import as_seed
 from .._data.tables import category_names
 from .._data.targets import check_aligned, spelled_as
 from .._network.export import ExportGraph, ExportInput, OnnxExport
-from .._network.folds import fit_folds
+from .._network.folds import check_not_trained_on, fit_folds
 from .._network.pipeline_export import PipelineModule, pipeline_input
 from .._network.plain import constant
-from .._network.prefit import check_not_trained_on
 from .._stats.rates import compared_by
 from .._warnings import warn_result
-from .choice import DEFAULT_LEVEL, GapTarget
 from .fitting import (
     Probabilities,
     Rules,
@@ -41,10 +39,10 @@ from .fitting import (
     learn_rules,
     rate_cells,
     tempered,
+    with_people,
 )
-from .frontier import Scores
+from .frontier import DEFAULT_LEVEL, GapTarget, Scores
 from .membership import LABEL, LOG_SCALE, MIN_PROBA, GroupModel
-from .repeats import with_people
 
 _INFERS_GROUP = (
     "This rule infers each row's group from the other columns, and moves its scores accordingly. "

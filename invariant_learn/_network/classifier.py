@@ -16,19 +16,15 @@ from .._data.tables import as_array
 from .._training.devices import plain_torch
 from .._training.stack import Job
 from .base import FORMER_RECIPE, PENALTY_CONSTRAINTS, NetworkEstimator
-from .data import Data
+from .data import Classification, Data
 from .export import Exportable
 from .fit import (
     PartialFit,
     check_declared,
-    check_penalty_can_act,
     checked,
-    method_of,
-    prepare,
     read_data,
 )
-from .tasks import Classification
-from .tuning import Memo, tuned
+from .tuning import Memo, prepare_tuned
 
 
 def check_classes(data: Data, declared: bool = False) -> None:
@@ -111,11 +107,7 @@ class InvariantClassifier(NetworkClassifier):
         arguments = X, y, groups, sample_weight
         data, earlier = read_data(self, arguments, Classification.read, self.lambda_ != 0, piece)
         check_classes(data, declared=piece is not None)
-        method = method_of(self, data, earlier)
-        if self.lambda_ and getattr(self, "conditional", False) and piece is None:
-            check_penalty_can_act(data, method, "Set conditional=False, which costs accuracy.")
-        network, job = prepare(self, data, method, earlier, epochs=1 if piece else None)
-        network, job, calibrated = tuned(self, network, job, earlier, memo, explore=piece is None)
+        network, job, calibrated = prepare_tuned(self, data, earlier, memo, piece)
         yield job
         # One epoch on one piece is too little to judge a collapse by.
         self._commit(calibrated(checked(network, job, collapse=piece is None)))

@@ -22,10 +22,9 @@ from .._training.state import export_state, import_state
 from .._warnings import warn_data, warn_result
 from ..backbones._encoders import is_built_in_mlp
 from . import data as data_module
-from .data import Data, Schema
+from .data import Data, ReadTargets, Schema, Task
 from .fingerprints import Fingerprints
 from .network import FittedNetwork, Method, Settings
-from .tasks import ReadTargets, Task
 
 
 @dataclass(frozen=True)

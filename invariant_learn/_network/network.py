@@ -24,9 +24,8 @@ from ..backbones._encoders import Encoder, StackedLinear, TableEncoder, make_enc
 from ..objectives import Objective, Setup
 from ..objectives._apm import TableTooLarge
 from ..objectives._base import Plain, Separate
-from .data import Schema
+from .data import Classification, Schema
 from .fingerprints import Fingerprints
-from .tasks import Classification
 
 _SMALLER_TABLE = {"conditional": "conditional=False", "perception": "perception='hidden'"}
 

@@ -14,8 +14,7 @@ from .._data.preprocessing import Preprocessor
 from .._data.targets import positions_in
 from .base import NetworkEstimator
 from .classifier import NetworkClassifier
-from .export import Exportable, ExportInput, NetworkOutputs
-from .onnx_steps import NO_TEXT, Converted
+from .export import NO_TEXT, Converted, Exportable, ExportInput, NetworkOutputs
 from .plain import constant, scaling
 from .regressor import InvariantRegressor
 

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._data.outliers import MISSING_CODES
-from .._data.preprocessing import CLIP, Preprocessor
+from .._data.preprocessing import CLIP, MISSING_CODES, Preprocessor
 from .._data.tables import MISSING
+from .data import Regression
 from .network import FittedNetwork
-from .tasks import Regression
 
 # float32 has seven digits. Beyond this many spreads from zero, fewer than four are left.
 _FAR_FROM_ZERO = 1e3

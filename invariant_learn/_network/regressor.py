@@ -20,12 +20,11 @@ from .._training.rows import Rows
 from .._training.stack import Job
 from ..objectives._regression import LOSSES
 from .base import FORMER_RECIPE, PENALTY_CONSTRAINTS, NetworkEstimator
-from .data import warn_if_groups_explain_the_target
+from .data import Regression, warn_if_groups_explain_the_target
 from .export import Exportable
-from .fit import PartialFit, check_penalty_can_act, checked, method_of, prepare, read_data
+from .fit import PartialFit, checked, read_data
 from .network import FittedNetwork
-from .tasks import Regression
-from .tuning import Memo, tuned
+from .tuning import Memo, prepare_tuned
 
 _MOST_ROWS, _ROWS_PER_FEATURE = 20_000, 10
 _WORTH_IT = 0.9
@@ -110,11 +109,7 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
         data, earlier = read_data(self, arguments, read, self.lambda_ != 0, piece)
         if self.lambda_ > 0 and not (piece and earlier):
             warn_if_groups_explain_the_target(data)
-        method = method_of(self, data, earlier)
-        if self.lambda_ and getattr(self, "conditional", False) and piece is None:
-            check_penalty_can_act(data, method, "Set conditional=False, which costs accuracy.")
-        network, job = prepare(self, data, method, earlier, epochs=1 if piece else None)
-        network, job, calibrated = tuned(self, network, job, earlier, memo, explore=piece is None)
+        network, job, calibrated = prepare_tuned(self, data, earlier, memo, piece)
         yield job
         network.net.check_finite()
         refit_head(network, job.schedule.rows)

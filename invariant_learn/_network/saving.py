@@ -15,10 +15,9 @@ from .._data.inputs import Columns
 from .._data.preprocessing import Preprocessor
 from .._training.devices import usable_device
 from .._training.state import export_state, import_state
-from .data import Schema
+from .data import Classification, Regression, Schema
 from .fingerprints import Fingerprints
 from .network import FittedNetwork, Method, Settings
-from .tasks import Classification, Regression
 
 
 def to_format3(

@@ -23,13 +23,13 @@ from scipy.optimize import brentq, minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from .._data.sampling import assign_folds
-from .._training.augmentation import Augmentation
 from .._training.net import Net
-from .._training.rows import Rows, Schedule, chunk_slices
+from .._training.rows import Augmentation, Rows, Schedule, chunk_slices
 from .._training.stack import Job, train_stack
 from ..backbones._encoders import TableEncoder
+from .data import Classification, Data
+from .fit import PartialFit, check_penalty_can_act, method_of, prepare
 from .network import FittedNetwork, Method, build_net
-from .tasks import Classification
 
 # (input_noise, group_shift). The first suits sensor tables, and stays unless another is clearly
 # better. The others are for exact rules, for small tables, and for mostly noisy ones.
@@ -63,23 +63,27 @@ class Tuning(NamedTuple):
 Memo = dict[str, Tuning]
 
 
-def tuned(
+def prepare_tuned(
     estimator: Any,
-    network: FittedNetwork,
-    job: Job,
+    data: Data,
     earlier: FittedNetwork | None,
     memo: Memo | None,
-    explore: bool,
+    piece: PartialFit | None,
 ) -> tuple[FittedNetwork, Job, Callable[[FittedNetwork], FittedNetwork]]:
-    """Return the network and its job with every "auto" decided, and what calibrates it afterwards.
+    """Return a network and its job with every "auto" decided, and what calibrates it afterwards.
 
-    A fit that goes on from an ``earlier`` one keeps its choices. There are no trials without
-    ``explore``, or for a backbone that cannot be stacked: "auto" then does nothing.
+    A fit that goes on from an ``earlier`` one keeps its choices. There are no trials for a
+    ``piece`` of `partial_fit`, or for a backbone that cannot be stacked: "auto" then does nothing.
     """
+    method = method_of(estimator, data, earlier)
+    if estimator.lambda_ and getattr(estimator, "conditional", False) and piece is None:
+        check_penalty_can_act(data, method, "Set conditional=False, which costs accuracy.")
+    network, job = prepare(estimator, data, method, earlier, epochs=1 if piece else None)
+
     schedule, before = job.schedule, earlier.method if earlier else network.method
     given = estimator.input_noise, estimator.group_shift
     temperature = getattr(estimator, "temperature", "auto" if "auto" in given else 1.0)
-    explore = explore and earlier is None and len(schedule.rows) >= _FEWEST_ROWS
+    explore = piece is None and earlier is None and len(schedule.rows) >= _FEWEST_ROWS
     explore = explore and isinstance(network.net.module_.encoder, TableEncoder)
     classifies = isinstance(network.schema.task, Classification)
     tried = CANDIDATES if classifies else REGRESSION_CANDIDATES

@@ -27,14 +27,15 @@ from .._data.targets import as_columns, check_aligned, declared, positions_in, r
 from .._stats.attackers import standardised
 from .._warnings import warn_privacy
 from .attacks import Attackers, balanced_accuracy, pooled_accuracy, r_squared, run_attackers
-from .matrix import as_matrix, label_matrix
 from .report import FEATURES, LABEL, ON_UNSEEN, RAW, SINGLE_ROW, Attack, InvarianceReport
 from .sample import (
     ProbedRows,
     Splits,
     Target,
+    as_matrix,
     continuous_columns,
     group_column_of,
+    label_matrix,
     read_groups,
     recording_folds,
     reusable_cv,

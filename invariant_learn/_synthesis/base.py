@@ -19,7 +19,8 @@ from .._audit.result import ReleaseAudit
 from .._audit.run import audit_release
 from .._base.saving import Saved
 from .._data.inputs import Columns, Inputs, has_columns, stray_columns
-from .._data.roles import WRONG_GROUPS, check_whole_people
+from .._data.people import pairs
+from .._data.roles import WRONG_GROUPS, check_whole_people, is_named_like_a_time
 from .._data.tables import Table, column_names
 from .._data.targets import is_fractional
 from .._table.find_rules import split_auto
@@ -27,8 +28,35 @@ from .._warnings import quiet, warn_privacy
 from .deposit import Description
 from .release import Release
 
+_EXPECTED_REPEATS = 10  # by chance, before their absence means something
+_SLIPS = 0.02  # of those
 MOST_COLUMNS = 2000
 RULES = IDENTIFIERS = [str, list, tuple]  # the constraints of those two parameters
+
+
+def visit_column(table: pd.DataFrame, people: np.ndarray) -> Any:
+    """Return the name of a column whose values people share, but no person has twice, or None.
+
+    Rows that are drawn one by one would repeat such a value. Of several, a time comes first.
+    """
+    sizes, keys = np.bincount(people), list[tuple[bool, int, Any]]()
+    for name, column in table.items():
+        codes = pd.factorize(column)[0]
+        if (codes < 0).any():
+            continue
+        shares = np.bincount(codes) / len(codes)
+        same = float(shares @ shares * len(codes) - 1) / max(len(codes) - 1, 1)  # two rows agree
+        if not same > 0:
+            continue
+        expected = np.sum(sizes + np.expm1(sizes * np.log1p(-min(same, 1 - 1e-9))) / same)
+        if (
+            expected >= _EXPECTED_REPEATS
+            and pd.Index(pairs(codes, people)).duplicated().sum() <= _SLIPS * expected
+        ):
+            keys.append(
+                (not (is_named_like_a_time(name) or column.dtype.kind == "M"), len(keys), name)
+            )
+    return min(keys)[2] if keys else None
 
 
 class Synthesizer(Saved, BaseEstimator):

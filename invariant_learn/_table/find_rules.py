@@ -1,7 +1,7 @@
 """Choose the rules of a fit: those that the user states, and with "auto" those that are found.
 
 This file searches for the rules between two columns: orders, and lookups such as a code and its
-name, a date and its weekday, or a number and its bin. sums.py searches for the longer ones. Each
+name, a date and its weekday, or a number and its bin. patterns.py looks for the longer ones. Each
 search first rules out most candidates on a few rows, and tests the rest with `Evidence`.
 """
 
@@ -19,7 +19,7 @@ from .._data.people import pairs
 from .._warnings import warn_data, warn_result
 from .column import Column
 from .enforcing import ImpossibleRulesError, check_feasible
-from .evidence import Evidence
+from .patterns import Evidence, bounded_sums, find_equalities
 from .rules import (
     CALENDAR,
     Linear,
@@ -31,7 +31,6 @@ from .rules import (
     parse_rules,
     rule_text,
 )
-from .sums import bounded_sums, find_equalities
 
 _SCREENING_ROWS = 64  # rows on which all pairs of columns are compared
 _NEAREST = 32  # of the columns above one, so many are compared on all rows

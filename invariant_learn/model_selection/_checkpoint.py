@@ -18,7 +18,7 @@ import torch
 from joblib.hashing import NumpyHasher
 from torch.utils.hooks import RemovableHandle
 
-from .._base.files import atomic_write
+from .._base.saving import atomic_write
 from .._base.sklearn_api import is_default_scorer
 from .._version import __version__
 from .._warnings import warn_result

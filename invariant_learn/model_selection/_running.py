@@ -1,27 +1,141 @@
-"""Score a search's pairs, all at once or in a race's rounds, with progress and a checkpoint."""
+"""Run a search's pairs through joblib, at once or in a race, with progress and a checkpoint."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import product
 from math import ceil
 from typing import Any
 
 import numpy as np
+import torch
+from joblib import effective_n_jobs
+from joblib.parallel import get_active_backend
+from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 from .._base.routing import steps_of
 from .._network.base import can_stage
+from .._network.tuning import Memo
+from .._training.stack import Paused
+from .._warnings import quiet
 from . import _race, _results
 from ._checkpoint import Checkpoint
-from ._dispatch import Dispatcher, stack_size
-from ._members import Outcome, Pair, SearchSpec
-from ._rules import RefitRule
+from ._members import Outcome, Pair, SearchSpec, evaluate, tune
+from ._results import RefitRule
 
+# A CPU is fastest while a stack's tensors stay in its cache; a GPU would take many more.
+# But scores are reported and kept only when a task ends, so its size is what a kill can lose.
+_CPU_MEMBERS, _CUDA_MEMBERS = 12, 64
+_PER_MEMBER = {"lambda_", "gamma", "alpha", "epsilon", "max_epochs", "random_state"}
+_RESENDS = 3
 # Successive halving: train every network for a while, and let the best go on from there.
 
 SHARE = 0.2  # of each candidate's steps
 # Splits, and the share of all candidates that go on. Three people alone can favour a poor one.
 STAGES = ((3, 1 / 4), (10, 1 / 8))
 _FEWEST_CANDIDATES, _FEWEST_EPOCHS = 6, 20
+
+
+def stack_size(model: Any, X: Any, workers: int) -> int:
+    """Guess the best size of a task. Each worker decides what really stacks."""
+    for step in steps_of(model):
+        if not can_stage(step) or step.callbacks:
+            continue
+        if step.backbone == "mlp" or (step.backbone == "auto" and getattr(X, "ndim", 2) <= 2):
+            if str(step.device) != "cpu" and torch.cuda.is_available():
+                return _CUDA_MEMBERS
+            return min(
+                _CPU_MEMBERS * (1 if workers > 1 else torch.get_num_threads()), _CUDA_MEMBERS
+            )
+    return 1
+
+
+def plan(spec: SearchSpec, pairs: Sequence[Pair], workers: int) -> list[list[Pair]]:
+    """Return tasks whose pairs are likely to share a shape and a length of training."""
+    kinds: dict[str, list[Pair]] = {}
+    for pair in sorted(pairs, key=lambda pair: (-len(spec.splits[pair[1]].train), pair[1])):
+        shape = {
+            name: (value == 0 and name.endswith("lambda_"))
+            if name.rpartition("__")[2] in _PER_MEMBER
+            else value
+            for name, value in spec.candidates[pair[0]].items()
+        }
+        kinds.setdefault(repr(shape), []).append(pair)
+    tasks = []
+    for alike in kinds.values():
+        size = stack_size(spec.model(alike[0][0]), spec.X, workers)
+        size = size if spec.stack_size is None or size == 1 else spec.stack_size
+        count = min(len(alike), workers * ceil(len(alike) / (size * workers)))
+        tasks += [[alike[i] for i in part] for part in np.array_split(range(len(alike)), count)]
+    return tasks
+
+
+def _local(spec: Any) -> SearchSpec:
+    # With one worker joblib runs the task here, where Dask's future is still a future.
+    return spec if isinstance(spec, SearchSpec) else spec.result()
+
+
+def _evaluate(
+    spec: Any, pairs: dict[Pair, Paused | None], share: float, memo: Memo
+) -> tuple[list[Outcome], Memo]:
+    with quiet() if share < 1 else nullcontext():  # half-way, a network may still look collapsed
+        return evaluate(_local(spec), pairs, share, memo), memo
+
+
+def _tune(spec: Any, pair: Pair) -> Memo:
+    return tune(_local(spec), pair)
+
+
+def _tunes_itself(model: Any) -> bool:
+    networks = [step for step in steps_of(model) if can_stage(step)]
+    names = "input_noise", "group_shift", "temperature"
+    return any(getattr(step, name, None) == "auto" for step in networks for name in names)
+
+
+class Dispatcher:
+    """Runs pairs of one search, over any number of rounds. A cluster gets its data once."""
+
+    def __init__(self, spec: SearchSpec, n_jobs: int | None) -> None:
+        self.spec, self.n_jobs = spec, n_jobs
+        self.client = getattr(get_active_backend()[0], "client", None)
+        self.workers = effective_n_jobs(-1 if self.client and n_jobs is None else n_jobs)
+        self.shared: Any = None if self.client else spec
+        self.memo: Memo = {}
+        # Workers that met the same split at once would each tune it. So that comes first.
+        first = spec.model(0)
+        self.untuned = (
+            self.workers > 1 and _tunes_itself(first) and stack_size(first, spec.X, 1) > 1
+        )
+
+    def run(self, pairs: dict[Pair, Paused | None], share: float) -> Iterator[Outcome]:
+        """Yield each pair's outcome as soon as its task is done."""
+        left, resends = dict(pairs), 0
+        while left:
+            if self.client and (self.shared is None or self.shared.status != "finished"):
+                # joblib would leave the only copy with one worker, and lose it if that one dies.
+                self.shared = self.client.scatter([self.spec], broadcast=True, hash=False)[0]
+            parallel = Parallel(self.n_jobs, return_as="generator_unordered", batch_size=1)
+            planned = plan(self.spec, [*left], self.workers)
+            tasks = [{pair: left[pair] for pair in task} for task in planned]
+            try:
+                if self.untuned:
+                    splits = range(len(self.spec.splits))
+                    for memo in parallel(delayed(_tune)(self.shared, (0, s)) for s in splits):
+                        self.memo |= memo
+                    self.untuned = False
+                known = self.memo if self.workers == 1 else dict(self.memo)
+                for done, memo in parallel(
+                    delayed(_evaluate)(self.shared, task, share, known) for task in tasks
+                ):
+                    self.memo |= memo
+                    for outcome in done:
+                        del left[outcome.pair]
+                        yield outcome
+            except Exception:
+                # Dask reruns a dead worker's tasks, but cannot replace data that all of them lost.
+                resends += 1
+                if not self.client or self.shared.status == "finished" or resends > _RESENDS:
+                    raise
 
 
 def can_halve(spec: SearchSpec) -> bool:

@@ -38,17 +38,19 @@ from .._data.sampling import as_seed
 from .._warnings import warn_result
 from ..metrics import InvarianceScorer
 from . import _results, _running
-from ._members import Outcome, Pair, SearchSpec
-from ._rules import NAMED, RefitRule, make_rule, summary
-from ._scoring import (
+from ._members import (
     NEW_INVARIANCE,
     NewPeopleScorer,
+    Outcome,
+    Pair,
+    SearchSpec,
     WithGroups,
     baselines,
     invariance_name,
     named_scorers,
     score,
 )
+from ._results import NAMED, RefitRule, make_rule, summary
 from ._splits import Grouping, people_cv, search_inputs
 
 _BY_SCORE_ALONE = "So the search chooses by the score alone, and the model may hide nothing."

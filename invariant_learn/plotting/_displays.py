@@ -18,9 +18,8 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.extras import require
 from .._base.routing import group_step
 from .._data.targets import encode_groups
-from .._probe.matrix import as_matrix
 from .._probe.report import LABEL, RAW
-from .._probe.sample import features_of, read_groups
+from .._probe.sample import as_matrix, features_of, read_groups
 from ..metrics import invariance_report, invariance_score
 
 # Users' names are text: matplotlib would read a pair of dollar signs as mathematics.

@@ -78,7 +78,7 @@ def test_a_row_alone_gets_the_inner_models_answer(model):
 
 @pytest.mark.parametrize("most", [2000, 25])
 def test_neither_order_nor_company_matters(model, most, monkeypatch):
-    monkeypatch.setattr("invariant_learn._adapter.points.MAX_SAMPLE", most)
+    monkeypatch.setattr("invariant_learn._adapter.population.MAX_SAMPLE", most)
     X = X_NEW.round()  # so that distances tie
     proba = model.predict_proba(X, groups=WHO_NEW)
     order = np.random.default_rng(0).permutation(len(X))
@@ -118,7 +118,7 @@ def test_a_first_session_of_one_activity_does_not_hide_the_others(model):
 
 @pytest.mark.parametrize("most", [2000, 25])
 def test_updates_add_up_to_one_call(model, most, monkeypatch):
-    monkeypatch.setattr("invariant_learn._adapter.points.MAX_SAMPLE", most)
+    monkeypatch.setattr("invariant_learn._adapter.population.MAX_SAMPLE", most)
     X, y = X_NEW[ONE], np.where(np.arange(ONE.sum()) < 4, Y_NEW[ONE], None)
     personal = model.adapt(X[30:])
     before = personal.predict_proba(X_NEW)
@@ -131,7 +131,7 @@ def test_updates_add_up_to_one_call(model, most, monkeypatch):
 @pytest.mark.parametrize("most", [2000, 25, 3])
 @pytest.mark.parametrize(("slip", "label"), [("walk", "run"), ("run", "walk")])
 def test_the_last_label_of_a_row_counts(model, slip, label, most, monkeypatch):
-    monkeypatch.setattr("invariant_learn._adapter.points.MAX_SAMPLE", most)
+    monkeypatch.setattr("invariant_learn._adapter.population.MAX_SAMPLE", most)
     X, rest = X_NEW[ONE], [None] * (ONE.sum() - 5)
     expected = model.adapt(X, [label] * 5 + rest).predict_proba(X_NEW[:99])
     slipped = model.adapt(X, [slip] * 5 + rest)

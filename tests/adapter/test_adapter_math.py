@@ -11,8 +11,7 @@ from invariant_learn._adapter import evidence
 from invariant_learn._adapter.calibration import Weighting, fit_weights
 from invariant_learn._adapter.episodes import _other_session
 from invariant_learn._adapter.evidence import SHARE, Posterior, Support
-from invariant_learn._adapter.points import Points
-from invariant_learn._adapter.population import Population
+from invariant_learn._adapter.population import Points, Population
 
 from .adapter_helpers import people
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from invariant_learn._audit import structure
+from invariant_learn._audit import utility
 from invariant_learn._audit.analysis import compare_estimates
 from invariant_learn._audit.lookalikes import NEAR_PEOPLE, STRETCHES
 from invariant_learn.exceptions import ResultWarning
@@ -39,7 +39,7 @@ def test_rows_dealt_out_among_people_have_lost_them():
     table["person"] = table.groupby("day")["person"].transform(np.random.default_rng(0).permutation)
     audit = audited(table)
     found = audit.to_frame().set_index("test")["verdict"]
-    assert found[structure.VARIANCE] == found[structure.LAG] == "differs"
+    assert found[utility.VARIANCE] == found[utility.LAG] == "differs"
     assert "Analyses of rows, and not of people" in repr(audit)
 
 
@@ -96,4 +96,4 @@ def test_one_unreadable_date_does_not_stop_the_audit(row):
     real, other = (diary(20, 8, seed).astype({"day": str}) for seed in (0, 1))
     real.loc[row, "day"] = "unknown"
     audit = audit_release(real, other, groups="person", time_column="day", synthetic=True)
-    assert structure.COURSE in {f.test for f in audit.findings if f.value >= 0}
+    assert utility.COURSE in {f.test for f in audit.findings if f.value >= 0}

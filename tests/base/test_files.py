@@ -1,6 +1,6 @@
 import pytest
 
-from invariant_learn._base.files import atomic_write
+from invariant_learn._base.saving import atomic_write
 
 
 def write(path, text, then=lambda: None):

@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_series_equal
 
 import invariant_learn as il
-from invariant_learn._audit.encoding import Encoder
+from invariant_learn._audit.study import Encoder
 from invariant_learn._data.kinds import Category, describe
 from invariant_learn._data.tables import is_text, numbers, to_pandas
-from invariant_learn._probe.matrix import as_matrix
+from invariant_learn._probe.sample import as_matrix
 from invariant_learn.metrics import FairnessScorer, InvarianceScorer, audit_release
 
 from ..helpers import small

@@ -9,7 +9,7 @@ from fairlearn.metrics import (
 )
 
 from invariant_learn import FairClassifier
-from invariant_learn._fairness.penalty_search import Measure, pooled
+from invariant_learn._fairness.network import Measure, pooled
 from invariant_learn._stats.rates import Rates
 
 from ..helpers import small

@@ -16,8 +16,7 @@ from sklearn.preprocessing import StandardScaler
 import invariant_learn as il
 from invariant_learn._data.inputs import Columns
 from invariant_learn._data.preprocessing import Preprocessor
-from invariant_learn._network.export import ExportInput
-from invariant_learn._network.onnx_steps import Converted, check_agreement
+from invariant_learn._network.export import Converted, ExportInput, check_agreement
 from invariant_learn._network.plain import scaling
 from invariant_learn.exceptions import ResultWarning
 

@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 
 from invariant_learn._data.people import find_units
 from invariant_learn._data.sampling import assign_folds
-from invariant_learn._fairness.choice import Candidates
+from invariant_learn._fairness.frontier import Candidates
 from invariant_learn._stats.rates import CONSTRAINTS, Cells, compared_by
 from invariant_learn.metrics import FairnessScorer, fairness_gap, group_rates
 

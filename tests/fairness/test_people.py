@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from invariant_learn import FairClassifier, GroupAdapter, InvariantSearchCV
-from invariant_learn._fairness.penalty_search import DataWithCopies
+from invariant_learn._fairness.network import DataWithCopies
 from invariant_learn.exceptions import DataWarning, ResultWarning
 from invariant_learn.metrics import fairness_gap, group_rates
 

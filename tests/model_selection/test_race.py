@@ -11,7 +11,7 @@ from sklearn.model_selection import RandomizedSearchCV
 from invariant_learn import InvariantSearchCV
 from invariant_learn._training.net import Net
 from invariant_learn.metrics import InvarianceScorer
-from invariant_learn.model_selection import _members, _race, _rules
+from invariant_learn.model_selection import _members, _race, _results
 
 from ..helpers import small, table
 
@@ -121,7 +121,7 @@ def test_the_least_leak_is_the_grids_when_either_metric_has_holes():
     def choice(tables, lasted):
         means = [np.where(lasted, t[:, ~np.isnan(t).all(0)].mean(1), np.nan) for t in tables]
         try:
-            return _rules.least_leak(*means, 0.15)
+            return _results.least_leak(*means, 0.15)
         except ValueError:
             return None
 
@@ -180,10 +180,10 @@ def test_a_named_rule_keeps_the_candidate_that_the_full_grid_chooses(rule):
     kept, shares = [], []
     for scores, hidden in draws(40):
         if rule == "least_leak":
-            chosen = _rules.least_leak(scores.mean(1), hidden.mean(1), 0.02)
+            chosen = _results.least_leak(scores.mean(1), hidden.mean(1), 0.02)
             verdict = _race.not_least_leak("a", "hidden", 0.02)
         else:
-            chosen = _rules.largest_lambda(scores, np.arange(12))
+            chosen = _results.largest_lambda(scores, np.arange(12))
             verdict = _race.not_largest_lambda("a")
         lasted, share = simulated({"a": scores, "hidden": hidden}, verdict)
         kept.append(lasted[chosen])

@@ -21,7 +21,7 @@ import invariant_learn as il
 from invariant_learn import InvariantSearchCV
 from invariant_learn._network import scheduler
 from invariant_learn.metrics import InvarianceScorer
-from invariant_learn.model_selection import _members, _rules
+from invariant_learn.model_selection import _members, _results
 
 from ..helpers import RELU, ROOT, small, table
 
@@ -177,14 +177,14 @@ def test_the_papers_rule_is_the_largest_lambda_not_significantly_worse(seed):
         for i in range(8)
         if i == top or ttest_rel(table[top], table[i], alternative="greater").pvalue > 0.05
     ]
-    assert _rules.largest_lambda(table, lambdas) == max(
+    assert _results.largest_lambda(table, lambdas) == max(
         fine, key=lambda i: (lambdas[i], table[i].mean())
     )
 
 
 def test_the_rules_pass_over_a_collapsed_model():
     assert (
-        _rules.least_leak(np.array([0.9, 0.895, 0.5, np.nan]), np.array([0.2, 0.8, 1, 1]), 0.01)
+        _results.least_leak(np.array([0.9, 0.895, 0.5, np.nan]), np.array([0.2, 0.8, 1, 1]), 0.01)
         == 1
     )
     estimator = make_pipeline(StandardScaler(), small(il.AMClassifier, max_epochs=20))

@@ -218,7 +218,7 @@ def test_a_task_and_so_the_work_that_a_kill_loses_is_bounded(gpu, size, largest,
         return [_members.Outcome(pair, {"test_score": 1.0}, fitted=True) for pair in pairs]
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
-    monkeypatch.setattr("invariant_learn.model_selection._dispatch.evaluate", evaluate)
+    monkeypatch.setattr("invariant_learn.model_selection._running.evaluate", evaluate)
     grid = {"lambda_": np.arange(1, 161)}
     with warnings.catch_warnings(action="ignore"):
         search(small(device="auto"), grid, stack_size=size, refit=False).fit(X, y, groups)

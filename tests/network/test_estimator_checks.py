@@ -25,7 +25,7 @@ from sklearn.utils.estimator_checks import (
 
 import invariant_learn as il
 from invariant_learn._data.tables import as_table, take
-from invariant_learn._fairness import penalty_search as fair_search
+from invariant_learn._fairness import network as fair_search
 from invariant_learn.backbones._encoders import SATURATION
 from invariant_learn.objectives._rates import RateMatching
 

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 
 import invariant_learn as il
 from invariant_learn._network import scheduler
-from invariant_learn._network.tasks import Regression
+from invariant_learn._network.data import Regression
 from invariant_learn.objectives import Objective, RegressionBatch
 from invariant_learn.objectives._regression import FadingAFL, RegressionLoss
 

@@ -13,8 +13,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 
 import invariant_learn as il
 from invariant_learn._network import tuning
-from invariant_learn._training.augmentation import _spread_and_offsets
-from invariant_learn._training.rows import batches
+from invariant_learn._training.rows import _spread_and_offsets, batches
 from invariant_learn.objectives import Batch
 from invariant_learn.objectives._base import skill
 

@@ -13,10 +13,9 @@ from invariant_learn._training.net import Net
 from invariant_learn._training.optimizers import FlatRMSprop
 from invariant_learn.backbones._encoders import StackedLinear, TableEncoder
 from invariant_learn.objectives import Batch, Setup
-from invariant_learn.objectives._apm import AM, APM
+from invariant_learn.objectives._apm import AM, APM, WEIGHT, Reconstruction
 from invariant_learn.objectives._baselines import AFL, CORAL, CrossGrad, RevGrad
 from invariant_learn.objectives._rates import RateMatching
-from invariant_learn.objectives._reconstruction import WEIGHT, Reconstruction
 
 WIDTH, CLASSES, GROUPS, LAMBDA = 4, 3, 4, 0.7
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}

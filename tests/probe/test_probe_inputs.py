@@ -12,7 +12,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
 
 from invariant_learn._probe.attacks import r_squared
-from invariant_learn._probe.matrix import as_matrix
+from invariant_learn._probe.sample import as_matrix
 from invariant_learn.metrics import (
     InvarianceScorer,
     certify_codes,
@@ -58,7 +58,7 @@ def test_one_column_is_found_among_thousands(leak, monkeypatch):
     X, groups = np.random.default_rng(1).normal(size=(150, 1500)), GROUPS % 2
     X[:, 700] = {"spread": NOISE * 100**groups, "none": NOISE}.get(leak, NOISE + 8 * groups)
     if leak == "sparse":
-        monkeypatch.setattr("invariant_learn._probe.matrix._MAX_DENSE_VALUES", 0)
+        monkeypatch.setattr("invariant_learn._probe.sample._MAX_DENSE_VALUES", 0)
         X = sparse.csr_array(X * (np.abs(X) > 2.5))
     score = invariance_score(X, X[:, 700] + NOISE[::-1] / 9 if leak == "quantity" else groups)
     assert score > 0.7 if leak == "none" else score < 0.2

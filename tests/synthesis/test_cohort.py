@@ -9,8 +9,8 @@ from scipy.stats import truncnorm, ttest_ind
 
 from invariant_learn import CohortSynthesizer
 from invariant_learn._audit.findings import LEAK, SLIGHT
-from invariant_learn._data.text import parse_dates
-from invariant_learn._synthesis.cohort import network, persons
+from invariant_learn._data.kinds import parse_dates
+from invariant_learn._synthesis.cohort import persons, regression
 from invariant_learn._synthesis.cohort.regression import truncated_moments
 from invariant_learn.exceptions import PrivacyWarning
 from invariant_learn.metrics import audit_release
@@ -228,7 +228,7 @@ def test_the_audit_flags_a_model_that_has_learned_its_people_by_heart(monkeypatc
     monkeypatch.setattr(persons, "FEWEST_FOR_NETWORK", 0)
     monkeypatch.setattr(persons, "_NOISE", 0)
     for name, value in {"HELD_OUT": 0, "MOST_STEPS": 300, "_DECAY": 0, "_RATE": 0.025}.items():
-        monkeypatch.setattr(network, name, value)
+        monkeypatch.setattr(regression, name, value)
     found = verdicts()
     assert found["Near copies of people"] in (SLIGHT, LEAK)
     assert found["Membership"] == LEAK

@@ -10,10 +10,9 @@ import pandas as pd
 import pytest
 
 from invariant_learn import CohortSynthesizer, SurrogateAnonymizer
-from invariant_learn._synthesis.cohort.sheet import describe_private
-from invariant_learn._synthesis.deposit import Description
+from invariant_learn._synthesis.cohort.estimator import describe_private
+from invariant_learn._synthesis.deposit import Description, as_text
 from invariant_learn._synthesis.release import Release
-from invariant_learn._synthesis.spreadsheet import as_text
 from invariant_learn.exceptions import PrivacyWarning
 from invariant_learn.metrics import audit_release
 

@@ -11,7 +11,7 @@ from scipy.stats import norm
 
 from invariant_learn import CohortSynthesizer
 from invariant_learn._synthesis.private.budget import Budget, PrivacyAccountant
-from invariant_learn._synthesis.private.distributions import Histogram
+from invariant_learn._synthesis.private.copula import Histogram
 from invariant_learn.exceptions import DataWarning, PrivacyWarning, ResultWarning
 from invariant_learn.metrics import audit_release
 

@@ -10,7 +10,7 @@ from scipy.stats import ks_2samp, norm
 from sklearn.neighbors import NearestNeighbors
 
 from invariant_learn._data.people import clipping_bounds, even_weights
-from invariant_learn._table.marginal import learn_marginal
+from invariant_learn._table.column import learn_marginal
 from invariant_learn.metrics import audit_release
 
 from .test_surrogate import quick, system  # noqa: F401

@@ -22,23 +22,94 @@ from ..._base.sklearn_api import (
     validate,
 )
 from ..._data.inputs import Columns
+from ..._data.kinds import parse_dates
 from ..._data.roles import is_named_like_a_visit
 from ..._data.sampling import Draws, draw_seed
 from ..._data.tables import column_names, is_text, unused
-from ..._data.text import parse_dates
 from ..._training.devices import choose_device
 from ..._warnings import warn_privacy
-from ..base import IDENTIFIERS, RULES, Synthesizer, check_groups_are_people, learn_columns
+from ..base import (
+    IDENTIFIERS,
+    RULES,
+    Synthesizer,
+    check_groups_are_people,
+    learn_columns,
+    visit_column,
+)
+from ..deposit import Description
 from ..private.budget import Budget, correlation_error, distribution_error, people_needed
 from ..private.domain import declare
-from ..private.inputs import declared_columns, read_privately
+from ..private.measurements import declared_columns, read_privately
 from ..private.model import PrivateModel
 from ..release import Release
-from ..visits import visit_column
-from . import sheet
-from .domain import within_domain
-from .inputs import PERSON, Settings, check_size, named, read
+from .inputs import PERSON, Settings, check_size, named, read, within_domain
 from .model import CohortModel
+
+_LACKS = (
+    "New evidence. Its results are at best the real study's, however many people it has.",
+    "Extreme values, rare categories, small subgroups, and any statement about a real person.",
+    "Ruling out an effect: a weak or intricate one may have been lost.",
+    "A model's accuracy on real people. Train on this table, and test on real ones.",
+)
+_METHOD = (
+    "CohortSynthesizer invented these people from a model of a real study. None of them stands "
+    "for a real person."
+)
+_DISTRIBUTIONS = "Distributions of the columns, and their relations between people and within one."
+_NO_ORDER = "Anything about time: a person's rows have no order."
+
+
+def column_remarks(person: Any, time: Any, constants: Any) -> dict[Any, str]:
+    remarks = dict.fromkeys(constants, "constant for a person") | {person: "the invented person"}
+    return remarks if time is None else remarks | {time: "the time, in order for each person"}
+
+
+def describe(n_people: int, timed: bool, columns: dict[Any, str]) -> Description:
+    supports = [
+        _DISTRIBUTIONS,
+        "Mixed models, and tests between people with the person as the unit.",
+    ]
+    supports += [
+        "The course over time, in each group, and how a row follows the one before."
+    ] * timed
+    lacks = _LACKS + (_NO_ORDER,) * (not timed)
+    return Description(_METHOD, True, n_people, tuple(supports), lacks, columns)
+
+
+def describe_private(
+    n_people: int,
+    timed: bool,
+    columns: dict[Any, str],
+    guarantee: str,
+    is_noise: bool,
+    rows_each: float,
+) -> Description:
+    """All that is passed here must come from the private model, or have been declared."""
+    method = (
+        f"{_METHOD} Noise was added to all that the model learned, the number of people included. "
+        "Real values outside the declared ranges and lists were clipped or left out."
+    )
+    supports = [_DISTRIBUTIONS]
+    supports += [
+        "A straight trend, a lag of one row, and how arms part after the first row."
+    ] * timed
+    lacks = (
+        "P-values and intervals, which take no account of the noise.",
+        "Means of skewed columns, whose tails are mostly noise. Use medians.",
+        *_LACKS,
+        "Curved courses, and effects of weekdays and hours." if timed else _NO_ORDER,
+    )
+    if is_noise:
+        method += " **This table is mostly noise: the study is too small for its privacy budget.**"
+        supports = ["Trying out code on a table of the right form, and no analysis."]
+    if rows_each < 1.2:
+        guarantee += (
+            " Here a person has about one row. If a real person came under several ids, the "
+            "guarantee holds for each id, and not for that person."
+        )
+    return Description(
+        method, True, f"about {n_people:,}", tuple(supports), lacks, columns, guarantee
+    )
 
 
 @dataclass(eq=False, repr=False)
@@ -250,15 +321,13 @@ class CohortSynthesizer(Synthesizer):
 
         fitted = self._model.attributes()
         guarantee = fitted.get("guarantee_")
-        columns = sheet.column_remarks(person, time, fitted["person_columns_"])
+        columns = column_remarks(person, time, fitted["person_columns_"])
         about = fitted["n_people_"], time is not None, columns
         if isinstance(model := self._model, PrivateModel):
             rows_each = len(table) / model.n_people
-            description = sheet.describe_private(
-                *about, fitted["guarantee_"], model.is_noise, rows_each
-            )
+            description = describe_private(*about, fitted["guarantee_"], model.is_noise, rows_each)
         else:
-            description = sheet.describe(*about).with_suppressed(
+            description = describe(*about).with_suppressed(
                 model.layout.schema.suppressed(self._names)
             )
         return self._make_release(

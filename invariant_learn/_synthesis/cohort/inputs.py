@@ -1,5 +1,6 @@
 """Read and check what `CohortSynthesizer` is given. No statistic of the rows is computed here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,11 @@ import pandas as pd
 import torch
 
 from ..._data.inputs import Columns, read_inputs
-from ..._data.tables import Table, as_table, column_names, take, unused
+from ..._data.kinds import Time, cleaned
+from ..._data.tables import Table, as_table, column_names, is_text, parse_text, take, unused
 from ..._data.targets import as_columns
-from ..._data.text import cleaned
 from ..base import label_name, people_of
+from ..private.domain import Declared, as_time
 
 PERSON = "person"
 MOST_COLUMNS = 500
@@ -80,3 +82,31 @@ def named(given: Any, parameter: str, table: pd.DataFrame, has_names: bool) -> l
             f"columns are {table.columns[:20].tolist()}."
         )
     return names
+
+
+def within_domain(table: pd.DataFrame, domain: Mapping[Any, Any]) -> pd.DataFrame:
+    """Clip each column to its range, and make a value that its list lacks missing."""
+    table = table.copy(deep=False)
+    for name, given in domain.items():
+        name = name if name in table.columns else f"x{name}"
+        if name not in table.columns:
+            continue
+        declared, column = Declared.of(name, given), table[name]
+        if declared.values:
+            codes, distinct = pd.factorize(column)
+            outside = np.array([declared.read(value) < 0 for value in distinct] + [False])[codes]
+            table[name] = column.mask(outside) if outside.any() else column
+            continue
+        column, (low, high) = parse_text(column) if is_text(column) else column, given
+        if isinstance(declared.column.kind, Time):
+            low, high = (_in_zone_of(column, as_time(end)) for end in given)
+            column = pd.to_datetime(column) if column.dtype == object else column
+        elif column.dtype.kind in "iu":
+            low, high = int(np.ceil(low)), int(np.floor(high))
+        table[name] = column.clip(low, high)
+    return table
+
+
+def _in_zone_of(column: pd.Series, time: Any) -> Any:
+    zone = getattr(column.dtype, "tz", None)
+    return time.tz_localize(zone) if zone is not None and time.tz is None else time

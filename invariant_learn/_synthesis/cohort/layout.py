@@ -13,9 +13,8 @@ from ..._table.find_rules import split_auto
 from ..._table.schema import ReleaseSchema, TableBuilder
 from ..._warnings import warn_data, warn_result
 from .inputs import Settings
-from .ordering import Ordered, TimeType
-from .series import Series
-from .series_rules import ENDS, SeriesRule, enforce_series_rules, is_series_rule, series_rules
+from .series import ENDS, Series, SeriesRule, enforce_series_rules, is_series_rule, series_rules
+from .timeline import Ordered, TimeType
 from .variables import Variables, nominal_codes
 
 _TOLERANCE = 0.01  # the share of the real rows that may break a rule, as slips of recording do

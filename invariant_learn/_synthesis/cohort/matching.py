@@ -1,16 +1,24 @@
-"""Choose among invented people, so that together they have the real study's moments.
+"""Choose among invented people, so that together they have the real study's moments and sums.
 
 A plain sample has the real study's sampling error and its own, and a test on it finds effects that
 are not there. No person is changed here: each place in the cohort has several candidates.
+
+A regression of an outcome on arm, time and covariates is a function of a few sums over the rows:
+each term of its design times the outcome, and times each other term. The synthesizer is not told
+the analysis. So it takes the terms that analyses of such a table commonly have: each stage of
+time, each constant, each constant at each stage, and each pair of constants. Every sum that is
+kept shows a little more of who took part, which the audit measures.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
 from .series import Series
+from .variables import Variables
 
 CONSTANT, LEVEL, TREND, SPREAD = range(4)
 OF_ROWS = LEVEL, TREND, SPREAD
@@ -20,6 +28,10 @@ _PAIRS = np.array([[4, 4, 3, 0.6], [4, 1, 0.3, 0.5], [3, 0.3, 0.1, 0.1], [0.6, 0
 _MOST_PAIRS, _PAIRS_A_PERSON = 1200, 6
 _MOST_PAIRED = 26  # variables whose correlations within people are matched
 _KNOTS, _SWEEPS = 48, 6
+_MOST_VISITS = 8  # each is a stage of its own. More are grouped
+_MOST_CONSTANTS, _MOST_OUTCOMES, _MOST_PAIRED_OUTCOMES = 12, 24, 12  # variables
+_MOST_SUMS, _FEWEST_SUMS, _SUMS_A_PERSON = 600, 150, 6
+_RIDGE = 0.02
 
 
 def summarise(
@@ -117,3 +129,133 @@ def rank_knots(values: np.ndarray) -> np.ndarray:
     at = np.unique(np.searchsorted(ranks[:-1], np.linspace(-1, 1, _KNOTS)))
     at = np.unique([*at, *np.maximum(at - 1, 0)])  # both sides of a pile
     return np.array([counts.index[at], ranks[at]])
+
+
+class Cohort(NamedTuple):
+    """People's rows as the schema encodes them, and the slot of time of each."""
+
+    encoded: np.ndarray
+    slots: np.ndarray
+    series: Series
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Turns some variables into standard scores, and those of many values into ranks as well."""
+
+    variables: Variables
+    kept: list[int]
+    centres: np.ndarray
+    spreads: np.ndarray
+    knots: list[np.ndarray]
+
+    @classmethod
+    def learn(cls, variables: Variables, encoded: np.ndarray, most: int) -> "Scale":
+        values = pd.DataFrame(variables.split(_padded(encoded, variables)))
+        kept = np.flatnonzero(values.std() > 0)[:most].tolist()
+        values = values[kept]
+        knots = [rank_knots(values[j].to_numpy()) for j in kept]
+        return cls(variables, kept, values.mean().to_numpy(), values.std().to_numpy(), knots)
+
+    def __call__(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the standard scores and the ranks. They are NaN where a value is missing."""
+        values = self.variables.split(_padded(encoded, self.variables))[:, self.kept]
+        ranks = [
+            np.interp(column, *knots) * 3**0.5
+            for column, knots in zip(values.T, self.knots, strict=True)
+            if knots.shape[1] > 2
+        ]
+        scores = (values - self.centres) / self.spreads
+        return scores.astype(np.float32), np.array(ranks, np.float32).reshape(-1, len(values)).T
+
+
+def _padded(encoded: np.ndarray, variables: Variables) -> np.ndarray:
+    """Add empty columns for the variables that are no column of the table, such as the gaps."""
+    width = max((variable.column + 1 for variable in variables.each), default=0)
+    padding = np.full((len(encoded), max(width - encoded.shape[1], 0)), np.nan)
+    return np.hstack([encoded, padding])
+
+
+@dataclass(frozen=True)
+class Design:
+    """Which sums are kept, and their means and spreads over the real people."""
+
+    constants: Scale
+    outcomes: Scale
+    stages: np.ndarray  # the first slot of each stage of time, but for the first stage
+    time_range: np.ndarray
+    kept: np.ndarray | None = None  # positions among all the sums
+    target: np.ndarray | None = None
+    spreads: np.ndarray | None = None
+
+    @classmethod
+    def learn(cls, real: Cohort, of_people: Variables, of_rows: Variables) -> "Design":
+        """Of more sums than the people can match, keep those that lie furthest from none."""
+        visits = np.unique(real.slots)
+        stages = visits[1:]
+        if len(visits) > _MOST_VISITS:  # the first two visits, where most happens, and five more
+            quantiles = np.quantile(real.slots, [0.2, 0.4, 0.6, 0.8], method="nearest")
+            stages = np.unique([*visits[1:3], *quantiles[quantiles > visits[2]]])
+        self = cls(
+            Scale.learn(of_people, real.encoded[real.series.starts], _MOST_CONSTANTS),
+            Scale.learn(of_rows, real.encoded, _MOST_OUTCOMES),
+            stages,
+            visits[[0, -1]],
+        )
+        sums = self._sums(real)
+        target, spreads = sums.mean(0), sums.std(0)
+        evidence = np.abs(target) / np.where(spreads > 1e-6, spreads, np.inf)
+        most = int(np.clip(_SUMS_A_PERSON * len(sums), _FEWEST_SUMS, _MOST_SUMS))
+        kept = np.sort(np.argsort(-evidence, kind="stable")[:most])
+        return replace(self, kept=kept, target=target[kept], spreads=spreads[kept])
+
+    def errors(self, candidates: Cohort) -> np.ndarray:
+        """Return how far each candidate's sums are from the real mean, whitened.
+
+        An estimate is often a small difference of large sums, which whitening gives its due.
+        """
+        errors = self._sums(candidates) - self.target
+        # What only a rare real person has, no candidate can give, and it must not be chased.
+        sizes = np.maximum(np.sqrt(np.mean(errors**2, 0)), self.spreads)  # type: ignore[arg-type]
+        errors /= np.where(sizes > 1e-6, sizes, np.inf)
+        values, vectors = np.linalg.eigh(errors.T @ errors / len(errors))
+        used = values > 1e-3
+        return errors @ (vectors[:, used] / np.sqrt(values[used] + _RIDGE))
+
+    def _sums(self, cohort: Cohort) -> np.ndarray:
+        """Return each person's sums: those that are ``kept``, once that is known."""
+        series = cohort.series
+        scores, ranks = self.outcomes(cohort.encoded)
+        outcomes = np.nan_to_num(np.hstack([np.ones((len(scores), 1), np.float32), scores, ranks]))
+        constants = np.nan_to_num(np.hstack(self.constants(cohort.encoded[series.starts])))
+        time = (cohort.slots - self.time_range.mean()) / (np.ptp(self.time_range) or 1) * 3
+        stage = np.searchsorted(self.stages, cohort.slots, "right")
+        times = [*(stage == k for k in range(len(self.stages) + 1)), time]
+
+        # (people, outcomes, times): each outcome's sum at each stage, and its sum times the time
+        by_time = np.stack(
+            [series.sums(outcomes * t[:, None].astype(np.float32)) for t in times], 2
+        )
+        totals = by_time[:, :, :-1].sum(2)
+        first, second = np.triu_indices(constants.shape[1])
+        paired = scores[:, :_MOST_PAIRED_OUTCOMES]
+        means, own = np.nan_to_num(series.means(paired)), np.nan_to_num(series.centred(paired))
+        a, b = np.triu_indices(paired.shape[1])
+        within = [series.sums(own[:, j : j + 1] * own[:, j:]) for j in range(own.shape[1])]
+        trends = series.sums(own * time[:, None].astype(np.float32))
+        ones = np.ones((len(constants), 1), np.float32)
+        # Each block holds all products of a column on the left with one on the right.
+        blocks = [
+            (np.hstack([ones, constants]), by_time.reshape(len(ones), -1)),
+            (constants[:, first] * constants[:, second], totals),
+            (ones, np.hstack([means[:, a] * means[:, b], *within])),
+            (means, trends),
+        ]
+        parts, start = [], 0
+        for left, right in blocks:
+            size = left.shape[1] * right.shape[1]
+            index = np.arange(size) if self.kept is None else self.kept - start
+            i, j = np.divmod(index[(index >= 0) & (index < size)], max(right.shape[1], 1))
+            parts.append((left[:, i] * right[:, j]).astype(np.float32))
+            start += size
+        return np.hstack(parts)

@@ -12,16 +12,13 @@ from tqdm.auto import tqdm
 from ..._data.sampling import Draws
 from ..base import check_enough_people
 from . import matching
-from .design import Cohort, Design
 from .inputs import Settings
 from .layout import Layout
-from .matching import Moments
-from .ordering import put_in_order
-from .persons import PersonModel, constant_scores
-from .random_effects import draw_random_effects
+from .matching import Cohort, Design, Moments
+from .persons import PersonModel, constant_scores, draw_random_effects
 from .rows import Course, People, RowModel
 from .series import Series
-from .timeline import Places
+from .timeline import Places, put_in_order
 from .variables import Scores, Variable, Variables
 
 _LEARNED_VALUES = 2_000_000  # of a larger table, a fit reads a sample

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from ..._data.people import even_weights
-from ..._table.marginal import EDGE, learn_marginal
+from ..._table.column import EDGE, learn_marginal
 
 FAR = 30.0  # stands for infinity, at the open end of an interval
 _NARROWEST = 0.005  # half the interval of a value that is not shared

@@ -14,10 +14,16 @@ import numpy as np
 from ..._data.sampling import Draws
 from ..cohort.series import Series
 from ..cohort.variables import Variables
-from . import distributions, vectors
+from . import vectors
 from .budget import UNIT
-from .copula import Copula, nearest_correlations
-from .distributions import Histogram
+from .copula import (
+    Copula,
+    Histogram,
+    is_faint,
+    nearest_correlations,
+    unknown_histograms,
+    variables_of,
+)
 from .domain import Declared
 from .measurements import total
 from .vectors import MOST_READ, NORMAL, Moments, Ranks, Shape, Statistic
@@ -64,7 +70,7 @@ def fit_shape(
 
 def fit_histograms(measure: Measure, shape: Shape) -> dict[int, Histogram]:
     """Estimate each column's distribution in three rounds, with finer bins where its values lie."""
-    histograms = distributions.unknown_histograms(shape)
+    histograms = unknown_histograms(shape)
     for step in 1, 2, 3:
         bins = {i: own.bins() for i, own in histograms.items()}
         expected = {i: own.expected(bins[i]) * (step > 1) for i, own in histograms.items()}
@@ -96,8 +102,7 @@ def fit_copula(
     weaken a moment.
     """
     of_people, of_rows = (
-        distributions.variables_of(shape, columns, histograms)
-        for columns in (shape.personal, shape.varying)
+        variables_of(shape, columns, histograms) for columns in (shape.personal, shape.varying)
     )
     moments = Moments(shape, Ranks.of(of_people, NORMAL), Ranks.of(of_rows, NORMAL))
     n_own, size = len(of_people.each), len(of_rows.each)
@@ -164,7 +169,7 @@ def _error(
 
 def _weights(shape: Shape, variables: Variables) -> np.ndarray:
     """Return how much of the budget of correlations each variable gets."""
-    faint = [distributions.is_faint(one, NORMAL) for one in variables.each]
+    faint = [is_faint(one, NORMAL) for one in variables.each]
     derived = [one.column >= len(shape.domain) for one in variables.each]
     return np.select([faint, derived], [0.1, _GAP_WEIGHT], 1.0) if faint else np.zeros(0)
 
@@ -192,7 +197,7 @@ def _arms(shape: Shape, of_people: Variables) -> list[int]:
         j
         for j, variable in enumerate(of_people.each if shape.time is not None else ())
         if variable.column in shape.constants
-        and not distributions.is_faint(variable, NORMAL)
+        and not is_faint(variable, NORMAL)
         and len(np.unique(np.rint(variable.values(NORMAL[10:-10])))) <= _ARM_LEVELS
     ][:_MOST_ARMS]
 

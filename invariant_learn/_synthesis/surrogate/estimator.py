@@ -50,7 +50,8 @@ from ..base import (
 )
 from ..release import Release
 from . import publishing
-from .checks import (
+from .generator import Generator, draws, match_rows
+from .publishing import (
     check_not_visits,
     check_rows_per_person,
     check_size,
@@ -58,7 +59,6 @@ from .checks import (
     shared_labels,
     warn_of_false_findings,
 )
-from .generator import Generator, draws, match_rows
 from .strata import Strata, fit_network, invariant_features, network_input, sample_rows
 
 

@@ -17,7 +17,7 @@ from sklearn.covariance import ledoit_wolf_shrinkage
 
 from ..._data.people import even_weights, group_indices
 from ..._data.sampling import normal
-from ..._table.marginal import learn_marginal, normal_scores
+from ..._table.column import learn_marginal, normal_scores
 from ..._table.schema import ReleaseSchema
 
 _MANY_PEOPLE = 25  # beyond so many, a stratum's covariance between people is blurred less and less
@@ -30,7 +30,7 @@ _BLOCK = 256  # assignment is cubic, so a person's rows of a stratum are matched
 
 @dataclass(frozen=True)
 class Generator:
-    """For each stratum, each column's curve (see marginal.py) and a root of the correlations."""
+    """For each stratum, each column's curve (see column.py) and a root of the correlations."""
 
     curves: list[list[np.ndarray]]
     factors: list[np.ndarray]
