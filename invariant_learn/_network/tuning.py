@@ -39,7 +39,8 @@ REGRESSION_CANDIDATES = (0.15, 1.6), (0.0, 0.0), (0.7, 0.7), (2.2, 0.0)
 _CLEARLY_BETTER = 0.02  # of the held-out error
 _N_FOLDS, _FEWEST_GROUPS, _FEWEST_ROWS = 3, 3, 12
 _TRIAL_STEPS = 400  # or a quarter of the real fit's, if that is more
-_MOST_SCORED, _STACK_BYTES = 4000, 2**26
+_MOST_TRIED, _MOST_SCORED = 200_000, 4000  # rows
+_STACK_BYTES = 2**26
 _TEMPERATURES = 0.05, 100.0
 _SETTINGS = (
     "hidden_layer_sizes",
@@ -133,19 +134,19 @@ def _trial_steps(schedule: Schedule) -> int:
     return min(schedule.steps, max(_TRIAL_STEPS, schedule.steps // 4))
 
 
-def _folds(network: FittedNetwork, rows: Rows) -> np.ndarray:
-    """Return each row's fold: by groups, or by rows if groups are too few, bins, or the labels."""
-    y, groups, rng = (
-        rows.y.cpu().numpy(),
-        rows.groups.cpu().numpy(),
-        np.random.default_rng(network.seed),
-    )
+def _folds(network: FittedNetwork, rows: Rows, index: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Return the fold of each of these rows, and whether the folds are of whole groups.
+
+    They are of rows if the groups are too few, are bins of a quantity, or go with the labels.
+    """
+    y, groups = (codes.cpu().numpy()[index] for codes in (rows.y, rows.groups))
+    rng = np.random.default_rng(network.seed)
     if len(np.unique(groups)) >= _FEWEST_GROUPS and not network.schema.attributes.edges:
         fold = assign_folds(y, _N_FOLDS, rng, groups)
         learnable = [np.isin(y[fold == k], y[fold != k]).sum() for k in range(_N_FOLDS)]
         if sum(learnable) >= 0.8 * len(y) and np.bincount(fold).max() <= 0.8 * len(y):
-            return fold
-    return assign_folds(y, _N_FOLDS, rng)
+            return fold, True
+    return assign_folds(y, _N_FOLDS, rng), False
 
 
 def _run_trials(
@@ -153,11 +154,14 @@ def _run_trials(
 ) -> Tuning:
     """Train each candidate without each fold, and return the one that predicts the folds best."""
     rows, rng = schedule.rows, np.random.default_rng(network.seed)
-    fold, y = _folds(network, rows), rows.y.cpu().numpy()
+    sample, y = np.arange(min(len(rows), _MOST_TRIED)), rows.y.cpu().numpy()
+    if len(rows) > _MOST_TRIED:
+        sample = np.sort(rng.choice(len(rows), _MOST_TRIED, replace=False))
+    fold, by_groups = _folds(network, rows, sample)
     classifies = isinstance(network.schema.task, Classification)
     held_out, trained_on = list[Any](), list[Any]()  # for each fold: rows, and all their outputs
     for k in range(_N_FOLDS):
-        train, test = np.flatnonzero(fold != k), np.flatnonzero(fold == k)
+        train, test = sample[fold != k], sample[fold == k]
         test = test[np.isin(y[test], y[train])] if classifies else test
         nets = _train_trials(network, schedule, train, candidates)
         for outputs, index in (held_out, test), (trained_on, train):
@@ -173,10 +177,29 @@ def _run_trials(
     if not len(results[0].weight) or not all(np.isfinite(r.outputs).all() for r in results):
         return Tuning(*candidates[0])
     temperatures = [result.best_temperature() for result in results]
-    errors = np.array([r.error(t) for r, t in zip(results, temperatures, strict=True)])
-    errors[0] *= 1 - _CLEARLY_BETTER
-    best = int(errors.argmin())
+    errors = np.array([r.row_errors(t) for r, t in zip(results, temperatures, strict=True)])
+    index = np.concatenate([index for index, _ in held_out])
+    units = rows.groups.cpu().numpy()[index] if by_groups else index
+    best = choose(errors, results[0].weight, units, [noise for noise, _ in candidates])
     return Tuning(*candidates[best], scored(trained_on, best).confidence(temperatures[best]))
+
+
+def choose(errors: np.ndarray, weight: np.ndarray, units: np.ndarray, noise: list[float]) -> int:
+    """Return a candidate, given the (candidates, rows) errors and each row's independent unit.
+
+    That is the first, unless another is clearly better. Then it is the noisiest within one standard
+    error of the best, since the real network trains longer than the trials, and overfits sooner.
+    """
+    means = errors @ weight
+    best = int(means.argmin())
+    if means[best] >= (1 - _CLEARLY_BETTER) * means[0]:
+        return 0
+    distinct, unit = np.unique(units, return_inverse=True)
+    deviations = errors - errors[best] - (means - means[best])[:, None]
+    totals = np.array([np.bincount(unit, weight * deviation) for deviation in deviations])
+    standard_errors = np.sqrt((totals**2).sum(1) * len(distinct) / max(len(distinct) - 1, 1))
+    near = np.flatnonzero(means - means[best] <= standard_errors)
+    return int(max(near, key=lambda candidate: (noise[candidate], -means[candidate])))
 
 
 def _train_trials(
@@ -265,7 +288,7 @@ class _Scored:
 
         def loss(log_temperature: float) -> float:
             if self.loss is not None:
-                return self.error(np.exp(log_temperature))
+                return self.weight @ self.row_errors(np.exp(log_temperature))
             log_proba = log_softmax(self.outputs / np.exp(log_temperature), axis=1)
             # As if one more row had any label. Or rows without an error would call for certainty.
             truth = self.truth + 1 / self.truth.size
@@ -273,12 +296,12 @@ class _Scored:
 
         return float(np.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES)).x))
 
-    def error(self, temperature: float) -> float:
-        """Return the Brier score, or a regressor's squared error, or absolute if it is robust."""
+    def row_errors(self, temperature: float) -> np.ndarray:
+        """Return the Brier scores, or a regressor's squared errors, or absolute if it is robust."""
         predicted = self.outputs / temperature
         errors = (softmax(predicted, axis=1) if self.loss is None else predicted) - self.truth
         squared = self.loss in (None, "squared_error")
-        return float(self.weight @ (errors**2 if squared else np.abs(errors)).sum(1))
+        return (errors**2 if squared else np.abs(errors)).sum(1)
 
     def confidence(self, temperature: float) -> float:
         """Return minus the mean entropy of the probabilities, or the mean size of predictions."""

@@ -49,7 +49,11 @@ class Augmentation:
             index = np.sort(rng.choice(index, most, replace=False))
         sample = rows.take(index[None])
         X, y, groups, weight = (field[0].cpu() for field in sample[:4])
-        spread, offsets = _spread_and_offsets(X.flatten(1), y, groups, weight)
+        blocks = X.flatten(1).split(max(1, _BLOCK_VALUES // 4 // len(X)), 1)  # spares memory
+        parts = zip(
+            *(_spread_and_offsets(block, y, groups, weight) for block in blocks), strict=True
+        )
+        spread, offsets = (torch.cat(part, -1) for part in zip(*parts, strict=True))
         draws = (
             rng.standard_normal(_N_DRAWS + width, dtype=np.float32),
             rng.permutation(_N_DRAWS),

@@ -79,7 +79,7 @@ def test_whole_groups_are_held_out_if_there_are_enough(n_groups, by_group):
     X, y, groups = table(n_groups=n_groups)
     model = small(max_epochs=1)
     rows = next(model._fit_steps(X, y, groups, None)).schedule.rows
-    fold = tuning._folds(model.fit(X, y, groups)._network, rows)
+    fold, _ = tuning._folds(model.fit(X, y, groups)._network, rows, np.arange(len(rows)))
     assert set(fold) == {0, 1, 2}
     assert all(len(set(fold[groups == g])) == 1 for g in range(n_groups)) == by_group
 
@@ -158,3 +158,16 @@ def test_an_unrouted_grid_fails_with_the_line_to_add():
     X, y, groups = table()
     with pytest.raises(ValueError, match="enable_metadata_routing"):
         GridSearchCV(small(), {"lambda_": [0, 1]}, cv=GroupKFold(2)).fit(X, y, groups=groups)
+
+
+def test_the_noisiest_candidate_within_a_standard_error_of_the_best_is_chosen():
+    people, weight, noise = np.repeat([0, 1, 2], 100), np.full(300, 1 / 300), [0.15, 0, 0.4, 1.5]
+
+    def chosen(*errors_by_person):
+        return tuning.choose(np.array(errors_by_person)[:, people], weight, people, noise)
+
+    first, exact, best = [0.5] * 3, [0.6] * 3, [0.4] * 3
+    # A mean of 0.02 more, with a standard error over the three people of 0.058, and then of 0.006.
+    assert chosen(first, exact, best, [0.32, 0.42, 0.52]) == 3
+    assert chosen(first, exact, best, [0.41, 0.42, 0.43]) == 2
+    assert chosen([0.405] * 3, exact, best, [0.32, 0.42, 0.52]) == 0
