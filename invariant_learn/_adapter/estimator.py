@@ -204,7 +204,9 @@ class GroupAdapter(Wrapper):
         """
         if self._regresses():
             X = self._read(to_pandas(X), groups, complete=False)[0]
-            return self._inner.predictions(X)
+            if self._residuals is None:
+                return self._inner.predictions(X)
+            return self._residuals.predict(self._inner, X, None)[0]
         best = self._proba(X, groups, "predict").argmax(1)
         return self.classes_[best]
 

@@ -181,9 +181,9 @@ class ResidualModel:
         self, inner: FittedEstimator, X: Any, posterior: ProcessPosterior | None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Return the predictions and, if they are adapted, the process's standard deviations."""
+        points, predicted = self.space.read(inner, X)  # which also checks the columns' units
         if posterior is None:
-            return inner.predictions(X), None
-        points, predicted = self.space.read(inner, X)
+            return predicted, None
         correction, deviations = posterior.predict(self.space.ranked(points))
         return predicted + self.scale * correction, deviations
 

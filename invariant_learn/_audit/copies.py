@@ -18,6 +18,7 @@ _EXACT_NOTE = "The share of released rows that equal a row which one real person
 _NEARLY_EQUAL_NOTE = (
     "The share of released rows that equal one person's but for a few columns or digits."
 )
+_RESTORED_NOTE = "Some columns were first brought back to their real scale."
 _FLOAT32 = 2e-7
 _NEAR_NOTE = (
     "The share of released rows that lie under {:.0%} as far from one real row as from any other."
@@ -104,6 +105,30 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
     if exact.verdict != LEAK:
         near_ones.append(judge_equal(NEAR, equal, _NEARLY_EQUAL_NOTE))
     yield max(near_ones, key=lambda finding: finding.verdict == LEAK)
+
+
+def copies_in_any_unit(
+    study: Study, columns: list[int], moved: list[int], rng: np.random.Generator
+) -> tuple[Finding, Finding]:
+    """Return the findings of `copies`, and look again with the ``moved`` columns brought back.
+
+    Another unit hides nothing from somebody who knows a column's real distribution.
+    """
+    exact, near = copies(study, columns, rng)
+    table, restored = study.released.table.copy(deep=False), []
+    for i in moved if LEAK not in (exact.verdict, near.verdict) else ():
+        real, released = (rows.table.iloc[:, i] for rows in (study.real, study.released))
+        if all(c.dtype.kind in "iuf" and c.nunique() > 2 for c in (real, released)):
+            known = np.sort(real.dropna().to_numpy(dtype=float))
+            ranks = released.rank(pct=True).to_numpy(dtype=float, na_value=np.nan)
+            table.isetitem(i, np.interp(ranks * len(known) - 1, np.arange(len(known)), known))
+            restored.append(i)
+    if restored:
+        study = replace(study, released=replace(study.released, table=table))
+        for finding in copies(study, sorted({*columns, *restored}), rng):
+            if finding.verdict == LEAK:
+                return exact, replace(finding, test=NEAR, note=f"{finding.note} {_RESTORED_NOTE}")
+    return exact, near
 
 
 def _equal_in_full(released: pd.DataFrame, real: pd.DataFrame) -> np.ndarray:

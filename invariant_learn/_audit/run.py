@@ -134,9 +134,9 @@ def audit_release(
     samples = study.real.sample(max_rows, rng), study.released.sample(max_rows, rng)
     likeness, distances, pictures = compare(*samples, min_people, study.person_names)
     # A column that was blanked or drawn afresh would put every row far from its original.
-    comparable = ((distances < 0.5) | copies.spelled_alike(study)) & ~study.real.table.columns.isin(
-        personal
-    )
+    of_rows = ~study.real.table.columns.isin(personal)
+    comparable = ((distances < 0.5) | copies.spelled_alike(study)) & of_rows
+    moved = np.flatnonzero((distances > 0.2) & of_rows).tolist()
     columns = np.flatnonzero(comparable if comparable.any() else ~comparable).tolist()
     accuracy, membership, remade = on_outsiders(study, outsiders, remake, n_remakes, rng)
     invented = bool(synthetic) and study.owners != "people"  # nobody is behind a row
@@ -147,7 +147,7 @@ def audit_release(
         *structure(panels, rng),
         *([] if invented else _naming(study, rng)),
         *membership,
-        *copies.copies(study, columns, rng),
+        *copies.copies_in_any_unit(study, columns, moved, rng),
         *lookalikes(panels, rng),
         own_values(study, frame_of(real, "real").index),
         *([] if invented else linking.attributes(study, sensitive, rng)),

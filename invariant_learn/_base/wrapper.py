@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.compose import ColumnTransformer
@@ -26,13 +27,21 @@ from .._data.inputs import (
     stray_columns,
     without,
 )
-from .._data.tables import Table, as_array, as_table, column_names, to_pandas
+from .._data.preprocessing import missing_codes
+from .._data.tables import Table, as_array, as_table, column_names, take, to_pandas
 from .._data.targets import one_target, positions_in
 from . import routing
 from .routing import group_columns, nested_estimators, setting_of, steps_of, through, within
 from .saving import Saved
 from .sklearn_api import take_rows, validate
 
+_READ_AS_SIZES = tuple(
+    f"sklearn.{module}"
+    for module in (
+        *("pipeline", "preprocessing._data", "decomposition", "linear_model", "svm", "neighbors"),
+        *("neural_network", "discriminant_analysis", "naive_bayes"),
+    )
+)
 _ADVICE = (
     "Use one of the two. To measure adapted predictions, call metrics.group_rates(y, "
     "adapter.predict(X, groups=person), groups, people=person) on people that fit did not see."
@@ -186,6 +195,7 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         inputs = read_inputs(
             _documents_as_column(X), y, groups, sample_weight, columns=columns, **options
         )
+        _refuse_missing_codes(self.estimator, inputs.X)
         dropped = [name for name in names + stray if name not in inner]
         regression = self._takes_regressor()
         if frozen and set(dropped) & set(getattr(self.estimator, "feature_names_in_", ())):
@@ -239,6 +249,7 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         inputs = read_inputs(
             _documents_as_column(X), None, groups, columns=self._columns, **options
         )
+        _refuse_missing_codes(self.estimator, inputs.X)
         return without(X, [name for name in names if name not in inner]), inputs
 
     @property
@@ -256,6 +267,22 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         if hasattr(self.estimator, "__sklearn_tags__"):
             tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
         return tags
+
+
+def _refuse_missing_codes(estimator: Any, X: Table) -> None:
+    """Refuse a code such as -999 where every part of a model would take it for a measurement.
+
+    Trees can split it off, and an imputer or a user's own step may be there to deal with it.
+    """
+    if not all(type(part).__module__.startswith(_READ_AS_SIZES) for part in within(estimator)):
+        return
+    for position, mask in missing_codes(X).items():
+        column = pd.DataFrame(take(X, np.flatnonzero(mask))).iloc[:, position]
+        if len(codes := column[column.abs() >= 99]):
+            raise ValueError(
+                f"Column {column.name!r} holds {codes.iloc[0]:g}, far from its other values, like "
+                "a code for a missing one. Make it NaN, and put a SimpleImputer in the pipeline."
+            )
 
 
 def check_nesting(wrapper: Any) -> None:

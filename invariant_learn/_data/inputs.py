@@ -16,7 +16,8 @@ from sklearn.utils.validation import validate_data
 
 from .._warnings import warn_data
 from . import targets
-from .kinds import cleaned
+from .kinds import with_text_read
+from .preprocessing import without_missing_codes
 from .roles import check_whole_people, copies_of_groups, saved_indexes
 from .tables import Table, as_table, column_names
 
@@ -44,7 +45,7 @@ class Columns:
     names: list[Any] | None  # of the features, or None if X was an array
     group_columns: list[Any]
     ignored: list[Any]  # other columns that are not features, such as a saved row number
-    as_given: list[Any] | None = None  # if not None, the text of all but these columns is cleaned
+    as_given: list[Any] | None = None  # if not None, all but these columns are `cleaned`
 
     _added: ClassVar[dict[str, Any]] = {"ignored": [], "as_given": None}
 
@@ -78,7 +79,7 @@ class Columns:
             )
         if isinstance(X, pd.DataFrame) and self.names is not None:
             self._check_order(list(features.columns), self.names)
-        if isinstance(features, pd.DataFrame) and self.as_given is not None:
+        if self.as_given is not None:
             features = cleaned(features, self.as_given)
         return features, table[group_columns] if has_columns(table, group_columns) else None
 
@@ -103,6 +104,12 @@ class Columns:
         """Return the ``input_features`` of ``get_feature_names_out`` that are features."""
         left_out = [*self.group_columns, *self.ignored]
         return None if names is None else [n for n in names if n not in left_out]
+
+
+def cleaned(X: Table, as_given: list[Any]) -> Table:
+    """Return X with its text read as what it is, and with codes such as -999 missing."""
+    X = with_text_read(X, as_given) if isinstance(X, pd.DataFrame) else X
+    return without_missing_codes(X, as_given)
 
 
 def has_columns(X: Any, names: list[Any]) -> bool:

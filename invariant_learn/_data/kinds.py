@@ -271,7 +271,7 @@ def holds_quantities(column: pd.Series, refuse_codes: bool = True) -> bool:
     return False
 
 
-def cleaned(table: pd.DataFrame, as_given: list[Any]) -> pd.DataFrame:
+def with_text_read(table: pd.DataFrame, as_given: list[Any]) -> pd.DataFrame:
     """Return a table with its text as numbers or dates, or else in one spelling of each value."""
     table = table.copy(deep=False)
     for position, (name, column) in enumerate(table.items()):

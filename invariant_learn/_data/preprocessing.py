@@ -28,6 +28,7 @@ _FEWEST_ROWS = 50  # with fewer, gaps occur by chance
 
 MISSING_CODES = np.array([-1, -9, *(sign * (10**n - 1) for n in range(2, 8) for sign in (1, -1))])
 CLIP = 8.0  # scaled values are clipped at this many standard deviations
+_UNUSUAL = 3.0  # standard deviations
 _CHUNK_VALUES = 2**18  # in a chunk of rows: 2 MB of float64
 _SAMPLE_VALUES = 2**19  # in the sample of rows that is searched for outliers
 _LONG_RATIO = 2**40  # integers this many times their range from zero get an origin
@@ -37,7 +38,11 @@ _MANY_ROWS = 20  # to tell that a whole column is unlike the one in fit
 def plausible_range(sample: np.ndarray) -> np.ndarray:
     """Return the limits, as (2, columns), beyond which -999 or the like means "missing"."""
     values = np.where(np.isin(sample, MISSING_CODES), np.nan, sample)
-    low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
+    return plausible_around(np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0))
+
+
+def plausible_around(low: Any, high: Any) -> np.ndarray:
+    """Return the `plausible_range` of columns whose true values reach from low to high."""
     with np.errstate(over="ignore", invalid="ignore"):
         gap = np.where(high > low, _GAP * (high - low), np.inf)
         # Where no value is negative, -99 is a code however wide the column is.
@@ -50,6 +55,31 @@ def is_missing_code(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
     marked = (values < limits[0]) | (values > limits[1])
     marked[marked] = np.isin(values[marked], MISSING_CODES)
     return marked
+
+
+def missing_codes(X: Table) -> dict[int, np.ndarray]:
+    """Return a mask of the codes such as -999, for the position of each column that has any."""
+    frame = pd.DataFrame(X, copy=False) if isinstance(X, np.ndarray) and X.ndim == 2 else X
+    if not isinstance(frame, pd.DataFrame) or len(frame) < _MANY_ROWS:
+        return {}
+    numeric = np.flatnonzero([dtype.kind in "iuf" for dtype in frame.dtypes])
+    part, masks = frame if len(numeric) == frame.shape[1] else frame.iloc[:, numeric], {}
+    ends_in_code = part.min().isin(MISSING_CODES) | part.max().isin(MISSING_CODES)
+    for position in numeric[ends_in_code.to_numpy(dtype=bool)].tolist():
+        values = numbers(frame.iloc[:, [position]])
+        masks[position] = is_missing_code(values, plausible_range(values))[:, 0]
+    return {position: mask for position, mask in masks.items() if mask.any()}
+
+
+def without_missing_codes(X: Table, as_given: Collection[Any]) -> Table:
+    """Return X with its codes such as -999 missing, except in the columns ``as_given``."""
+    masks = {i: mask for i, mask in missing_codes(X).items() if _names(X)[i] not in as_given}
+    if not masks:
+        return X
+    frame = pd.DataFrame(X, copy=False).copy(deep=False)
+    for position, mask in masks.items():
+        frame.isetitem(position, frame.iloc[:, position].mask(mask))
+    return frame if isinstance(X, pd.DataFrame) else frame.to_numpy()
 
 
 def fences(sample: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -254,24 +284,21 @@ class Preprocessor:
         if self.limits is None or self.times is None:
             return
         names, used = _names(part), np.isfinite(self.scale)
+        n_present = (~np.isnan(values)).sum(0)
         with np.errstate(invalid="ignore", over="ignore"):
-            is_far = (values < self.limits[0]) | (values > self.limits[1])
-            is_far &= np.abs(values - self.mean) > CLIP * self.scale
-        n_far, n_present = is_far.sum(0), (~np.isnan(values)).sum(0)
-        for i in np.flatnonzero(used & (n_far > 0.9 * n_present)):
+            distance = np.abs(values - self.mean) / self.scale
+            is_far = ((values < self.limits[0]) | (values > self.limits[1])) & (distance > CLIP)
+        all_far = is_far.sum(0) > 0.9 * n_present
+        for i in np.flatnonzero(used & ((distance > _UNUSUAL).sum(0) > 0.9 * n_present)):
             position, column = self.numeric[i], values[~np.isnan(values[:, i]), i]
             holds_times = hasattr(part, "columns") and _holds_times(part.iloc[:, position])
-            if holds_times != (position in self.times):
+            if all_far[i] and holds_times != (position in self.times):
                 then, now = ("numbers", "times") if holds_times else ("times", "numbers")
                 raise ValueError(
                     f"Column {names[position]!r} held {then} in fit, and now holds {now} that do "
-                    "not match them. Convert it, as with pd.to_datetime(column, unit='ms')."
+                    "not match them. Convert it, as with pd.to_datetime and its unit= and origin=."
                 )
-            # Another unit changes the spread with the size. A drift or an offset does not.
-            spread, size = column.std() / self.scale[i], np.abs(column).mean()
-            grew = size > np.abs(self.mean[i])
-            rescaled = spread > 1.5 if grew else spread < 1 / 1.5
-            if rescaled and not holds_times and len(np.unique(column)) >= _MANY_ROWS:
+            if not holds_times and _is_rescaled(column, self.mean[i], self.scale[i], all_far[i]):
                 raise ValueError(
                     f"Column {names[position]!r} seems to be in another unit than in fit: its "
                     f"values are about {np.median(column):.3g}, and were {self.mean[i]:.3g} give "
@@ -314,6 +341,23 @@ class Preprocessor:
         if self.limits is not None:
             values[is_missing_code(values, self.limits)] = np.nan
         return values
+
+
+def _is_rescaled(values: np.ndarray, mean: float, scale: float, far: bool) -> bool:
+    """Say whether unusual values are in another unit than those of this mean and scale.
+
+    Another unit changes the spread with the size. A drift or an offset does not. Unless the values
+    are ``far`` from all that fit saw, both must change by one factor, and not as a counter's do.
+    """
+    spread, n_distinct = values.std() / scale, len(np.unique(values))
+    if len(values) < _MANY_ROWS or n_distinct < (3 if far else _MANY_ROWS):
+        return False
+    if far:
+        return spread > 1.5 if np.abs(values).mean() > abs(mean) else spread < 1 / 1.5
+    if mean < _UNUSUAL * scale or values.min() <= 0 or (np.diff(values) >= 0).all():
+        return False
+    factor = values.mean() / mean
+    return abs(np.log(factor)) > np.log(1.5) > abs(np.log(spread / factor))
 
 
 def _names(X: Any) -> Any:

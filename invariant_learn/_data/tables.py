@@ -21,6 +21,7 @@ MISSING = "<missing>"  # the name of the category of missing values
 # What pandas' infer_dtype calls a column of Python objects that are numbers, or times.
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TIMES = {"datetime", "datetime64", "date", "timedelta", "timedelta64"}
+_BLANKS = {"", "n/a", "n.a.", "#n/a", "<na>", "null"}
 _MISSING_WORDS = [
     *("", "-", "--", "?", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none"),
     *("missing", "unknown", "not available", "not done", "not measured", "not recorded"),
@@ -136,6 +137,16 @@ def as_times(column: pd.Series) -> Any:
         return pd.TimedeltaIndex(column)
     column = parse_text(column) if is_text(column) else column
     return pd.DatetimeIndex(pd.to_datetime(column, utc=True, cache=False))
+
+
+def is_missing_word(value: Any) -> bool:
+    """Say whether a value, in a column of numbers or dates, is a text such as "unknown"."""
+    return isinstance(value, str) and value.strip().lower() in _MISSING_WORDS
+
+
+def is_blank(value: Any) -> bool:
+    """Say whether a text cannot even be a label or an id. "none", "NA" and "Nan" can."""
+    return isinstance(value, str) and (value.strip().lower() in _BLANKS or value in ("nan", "NaN"))
 
 
 def without_missing_words(column: pd.Series) -> pd.Series:

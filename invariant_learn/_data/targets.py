@@ -15,10 +15,11 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from .._warnings import warn
-from .preprocessing import is_missing_code, plausible_range
+from .preprocessing import MISSING_CODES, is_missing_code, plausible_range
 from .spelling import match_spellings, merge_spellings, normalize_id, normalize_text
 from .tables import (
     as_array,
+    is_blank,
     is_text,
     is_time,
     numbers,
@@ -54,11 +55,13 @@ def as_columns(values: Any, name: str, n_rows: int, *, complete: bool = True) ->
             f"Found input variables with inconsistent numbers of samples: X has {n_rows:,} rows "
             f"and {name} has {len(frame):,}. Pass one value for each row."
         )
+    frame = _without_blanks(frame) if name in _MERGED else frame
     missing = frame.isna().to_numpy().any(1)
     if complete and missing.any():
         raise ValueError(
-            f"Input {name} contains NaN: {missing.sum():,} missing values, the first in row "
-            f"{missing.argmax()}. Drop those rows, or give them a value of their own."
+            f"Input {name} contains NaN: {missing.sum():,} missing values (or such as 'n/a' or "
+            f"-999), the first in row {missing.argmax()}. Drop those rows, or give them a value of "
+            "their own."
         )
     if np.isinf(frame.select_dtypes("floating").to_numpy(dtype=float, na_value=0)).any():
         raise ValueError(f"Input {name} contains infinity. Drop those rows.")
@@ -68,6 +71,22 @@ def as_columns(values: Any, name: str, n_rows: int, *, complete: bool = True) ->
             normalize = normalize_text if name.startswith("y") else normalize_id
             frame.isetitem(position, merge_spellings(column, name, normalize))
     return frame.infer_objects()
+
+
+def _without_blanks(frame: pd.DataFrame) -> pd.DataFrame:
+    """Make "n/a" missing, and -999 among numbers that are not negative. Categoricals are meant."""
+    frame = frame.copy(deep=False)
+    for position, (_, column) in enumerate(frame.items()):
+        blanks = []
+        if column.dtype.kind in "if" and (column < 0).any():
+            negative = column[column < 0].unique().tolist()
+            blanks = negative if set(negative) <= set(MISSING_CODES[MISSING_CODES <= -99]) else []
+        elif column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype):
+            with suppress(TypeError):  # lists and the like, which the caller refuses
+                blanks = list(filter(is_blank, column.unique()))
+        if blanks:
+            frame.isetitem(position, column.mask(column.isin(blanks)))
+    return frame
 
 
 def check_aligned(*columns: Any) -> None:
@@ -208,6 +227,11 @@ def spelled_as(classes: np.ndarray, y: Any) -> Any:
         return y
     codes, given = pd.factorize(np.asarray(y, dtype=object), use_na_sentinel=False)
     positions = positions_in(classes, given)
+    if (positions < 0).all() and not any(isinstance(label, str) for label in given):
+        raise ValueError(
+            f"y holds {given[:5].tolist()}, and the model's classes are {classes[:20].tolist()}. "
+            "Pass labels like those that it learned."
+        )
     return np.where(positions < 0, given, classes[positions])[codes]
 
 

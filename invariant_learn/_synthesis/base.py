@@ -30,6 +30,7 @@ from .release import Release
 
 _EXPECTED_REPEATS = 10  # by chance, before their absence means something
 _SLIPS = 0.02  # of those
+_MOSTLY = 0.9  # the share of the rows that a column of visits fills
 MOST_COLUMNS = 2000
 RULES = IDENTIFIERS = [str, list, tuple]  # the constraints of those two parameters
 
@@ -39,11 +40,13 @@ def visit_column(table: pd.DataFrame, people: np.ndarray) -> Any:
 
     Rows that are drawn one by one would repeat such a value. Of several, a time comes first.
     """
-    sizes, keys = np.bincount(people), list[tuple[bool, int, Any]]()
+    keys = list[tuple[bool, int, Any]]()
     for name, column in table.items():
         codes = pd.factorize(column)[0]
-        if (codes < 0).any():
+        if np.mean(known := codes >= 0) < _MOSTLY:
             continue
+        codes, owners = codes[known], people[known]
+        sizes = np.bincount(owners)
         shares = np.bincount(codes) / len(codes)
         same = float(shares @ shares * len(codes) - 1) / max(len(codes) - 1, 1)  # two rows agree
         if not same > 0:
@@ -51,7 +54,7 @@ def visit_column(table: pd.DataFrame, people: np.ndarray) -> Any:
         expected = np.sum(sizes + np.expm1(sizes * np.log1p(-min(same, 1 - 1e-9))) / same)
         if (
             expected >= _EXPECTED_REPEATS
-            and pd.Index(pairs(codes, people)).duplicated().sum() <= _SLIPS * expected
+            and pd.Index(pairs(codes, owners)).duplicated().sum() <= _SLIPS * expected
         ):
             keys.append(
                 (not (is_named_like_a_time(name) or column.dtype.kind == "M"), len(keys), name)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from .._audit.findings import LEAK, MEASURED, Finding
+from .._audit.findings import DIFFERS, LEAK, MEASURED, Finding
 from .._base.saving import atomic_write
 from .._data.tables import is_text, is_time, unpacked
 from .._version import __version__
@@ -27,6 +27,10 @@ _NO_PROOF = (
     "Nothing proves that this table is anonymous. It may show who took part, above all in a small "
     "study, or to somebody who knows the other participants. Do not try to find that out, or link "
     "it to other data about people."
+)
+_DIFFERS = (
+    "**But none of that as far as it rests on what the audit found to differ from the real table: "
+    "{}.**"
 )
 _ASK_THE_SENDER = "Ask the sender to check a result on the real data before you rely on it."
 _NO_AUDIT = (
@@ -137,6 +141,9 @@ def write(
 ) -> Path:
     """Write both files, or neither. ``findings`` are the audit's, if there was one."""
     audit = _verdicts(findings, accepted)
+    if description.supports and (differs := [f.test for f in findings if f.verdict == DIFFERS]):
+        caveat = _DIFFERS.format(", ".join(map(_code, differs)))
+        description = replace(description, supports=(*description.supports, caveat))
     folder.mkdir(parents=True, exist_ok=True)
     with atomic_write(folder / SHEET) as sheet, atomic_write(folder / TABLE) as rows:
         marked = write_csv(table, rows)

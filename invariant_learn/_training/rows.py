@@ -50,9 +50,7 @@ class Augmentation:
         sample = rows.take(index[None])
         X, y, groups, weight = (field[0].cpu() for field in sample[:4])
         blocks = X.flatten(1).split(max(1, _BLOCK_VALUES // 4 // len(X)), 1)  # spares memory
-        parts = zip(
-            *(_spread_and_offsets(block, y, groups, weight) for block in blocks), strict=True
-        )
+        parts = [_spread_and_offsets(block, y, groups, weight) for block in blocks]
         spread, offsets = (torch.cat(part, -1) for part in zip(*parts, strict=True))
         draws = (
             rng.standard_normal(_N_DRAWS + width, dtype=np.float32),

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.linear_model import LogisticRegression
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
 
 import invariant_learn as il
 from invariant_learn._data.spelling import merge_spellings
@@ -158,7 +160,7 @@ def test_ids_with_a_decimal_point_are_not_taken_for_a_quantity():
 
 
 def test_a_code_for_missing_in_a_target_is_refused():
-    with pytest.raises(ValueError, match="y holds -999"):
+    with pytest.raises(ValueError, match="-999"):
         small(il.APMRegressor).fit(CLEAN, CLEAN["pulse"].fillna(-999), USER)
 
 
@@ -176,3 +178,59 @@ def test_a_synthesizer_reads_the_same_way():
         for table, ids in ((CLEAN, USER), (X, mistyped(USER).rename(None)))
     ]
     pd.testing.assert_frame_equal(*tables, check_dtype=False)
+
+
+@pytest.mark.parametrize("factor", [3.28, 1 / 1000, 1 / 2.54])
+def test_a_unit_that_is_not_far_off_is_refused_and_taller_people_are_not(clean, factor):
+    with pytest.raises(ValueError, match="Column 'height' seems to be in another unit"):
+        clean.predict(CLEAN.assign(height=CLEAN["height"] * factor))
+    assert set(clean.predict(CLEAN.assign(height=CLEAN["height"] + 0.6))) <= {"sit", "walk"}
+
+
+def test_an_adapter_that_does_not_adapt_still_refuses_another_unit():
+    X = CLEAN[["height"]]
+    adapter = il.GroupAdapter(Ridge()).fit(X, X["height"], groups=USER)
+    with pytest.raises(ValueError, match="another unit"):
+        adapter.predict_interval(X * 100, confidence=0.5)
+    with pytest.raises(ValueError, match="another unit"):
+        adapter.predict(X * 100)
+
+
+@pytest.mark.parametrize("blank", ["n/a", " ", "NULL", "nan", -999])
+def test_a_label_or_an_id_that_stands_for_none_is_missing(blank):
+    y, user = (Y, USER) if isinstance(blank, str) else (1 * (Y == "sit"), USER.str[1:].astype(int))
+    with pytest.raises(ValueError, match="y contains NaN: 3 missing"):
+        fitted(y=y.mask(y.index < 3, blank))
+    with pytest.raises(ValueError, match="groups contains NaN: 3 missing"):
+        fitted(groups=user.mask(y.index < 3, blank))
+
+
+def test_labels_such_as_none_and_minus_one_are_labels():
+    for classes in ["none", "unknown"], [-1, 1]:
+        assert fitted(y=np.where(Y == "sit", *classes)).classes_.tolist() == classes
+
+
+def test_labels_of_another_type_are_not_scored(clean):
+    with pytest.raises(ValueError, match="the model's classes are"):
+        clean.score(CLEAN, 1 * (Y == "sit"))
+
+
+@pytest.mark.filterwarnings("ignore::invariant_learn.exceptions.PrivacyWarning")
+@pytest.mark.parametrize("as_array", [False, True])
+def test_the_synthesizers_release_a_missing_value_in_place_of_its_code(as_array):
+    X = KEPT["-999"][["pulse", "height"]]
+    X = X.to_numpy() if as_array else X
+    rows = il.SurrogateAnonymizer(max_epochs=1).fit_transform(X, Y, USER)
+    people = il.CohortSynthesizer().fit(X, groups=USER).sample(6).iloc[:, 1:]
+    for table in rows, people:
+        pulse = pd.DataFrame(table).iloc[:, 0]
+        assert pulse.min() >= 50
+        assert pulse.isna().mean() == pytest.approx(CLEAN["pulse"].isna().mean(), abs=0.12)
+
+
+def test_a_wrapper_refuses_a_code_that_its_model_would_take_for_a_reading():
+    X = KEPT["-999"][["pulse", "height"]]
+    with pytest.raises(ValueError, match="Column 'pulse' holds -999"):
+        il.GroupAdapter(LogisticRegression()).fit(X, Y, groups=USER)
+    model = make_pipeline(SimpleImputer(missing_values=-999), LogisticRegression(C=100))
+    assert il.GroupAdapter(model).fit(X, Y, groups=USER).estimator_.score(X, Y) > 0.9

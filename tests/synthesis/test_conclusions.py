@@ -6,7 +6,9 @@ import pytest
 
 from invariant_learn import CohortSynthesizer, SurrogateAnonymizer
 from invariant_learn._audit.analysis import conclusions
+from invariant_learn._synthesis.cohort.inputs import within_domain
 from invariant_learn._synthesis.cohort.matching import choose
+from invariant_learn._synthesis.cohort.timeline import forgotten_time
 from invariant_learn.metrics import audit_release
 
 pytestmark = pytest.mark.filterwarnings("ignore::invariant_learn.exceptions.PrivacyWarning")
@@ -97,6 +99,53 @@ def test_a_forgotten_time_is_found_and_no_row_is_lost():
     assert table.duplicated(["person", "visit", "eye"]).mean() < 0.02
     with pytest.raises(ValueError, match="1 rows have no 'visit'"):
         model.fit(X.assign(visit=X["visit"].mask(X.index == 3)), groups=person)
+
+
+def test_a_time_is_found_or_asked_for_however_it_is_kept():
+    X, person = trial(20, [0, 0, 0])
+
+    def time_of(table, people=person):
+        return forgotten_time(table, people, by_name=False)
+
+    gap, dates = X.index == 3, pd.Timestamp("2024") + pd.to_timedelta(np.arange(60) * 9, "D")
+    assert time_of(X.assign(visit=X["visit"].mask(gap))) == ["visit"]
+    assert time_of(X.assign(visit=X["visit"].astype(str))) == ["visit"]
+    assert time_of(pd.concat([X, X]), np.tile(person, 2)) == ["visit"]
+    rest = X.drop(columns="visit")
+    assert time_of(rest.assign(born=dates[person], seen=dates)) == ["seen"]
+    assert time_of(rest.assign(born=dates[person])) == []
+    with pytest.raises(ValueError, match="reset_index\\('visit'\\)"):
+        time_of(X.set_index("visit"))
+    table = CohortSynthesizer().fit(X.astype({"visit": str}), groups=person).sample(5)
+    assert table["visit"].tolist() == [0, 1, 2] * 5
+
+
+def test_both_rows_of_a_visit_are_kept_from_the_first_visit_to_a_death(follow_up):
+    table = follow_up.loc[~follow_up["person"].isin(follow_up.query("died and visit == 0").person)]
+    table = table.assign(visit=table["visit"] + 1, died=1 * table["died"])
+    eyes = pd.concat([table.assign(eye=eye) for eye in "LR"])[["visit", "eye", "died", "person"]]
+    model = CohortSynthesizer("visit", rules=["auto", "died < visit"], group_column="person")
+    visits = model.fit(eyes).sample(100).groupby(["person", "visit"])["died"].agg(["size", "mean"])
+    assert "nothing after died == 1" in model.rules_
+    assert (visits["size"] == 2).mean() > 0.98
+    assert set(visits["mean"]) == {0, 1}
+    assert not visits["mean"].groupby("person").shift().any()
+
+
+def test_a_domain_takes_no_code_for_a_value_and_no_list_for_a_range():
+    table = pd.DataFrame({"score": [-999, -3, 50, 120], "note": ["n/a", "1", "2", "300"]})
+    kept = within_domain(table, {"score": (0, 100), "note": (0, 100)})
+    assert kept.fillna(-1).to_numpy().T.tolist() == [[-1, 0, 50, 100], [-1, 1, 2, 100]]
+    with pytest.raises(ValueError, match="A range is a tuple"):
+        within_domain(table, {"score": [0, 100]})
+
+
+def test_real_rows_in_another_unit_are_copies():
+    X, person = trial(60, [0, 0, 0])
+    X = X.assign(pulse=np.random.default_rng(0).normal(70, 9, len(X)).round(1))
+    copy = X.sample(frac=1, random_state=0, ignore_index=True)
+    copy[["score", "pulse"]] = 10 * copy[["score", "pulse"]] + 500
+    assert "Near copies" in [leak.test for leak in audit_release(X, copy, groups=person).leaks]
 
 
 def test_a_domain_without_epsilon_is_kept():

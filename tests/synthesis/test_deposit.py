@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 
 from invariant_learn import CohortSynthesizer, SurrogateAnonymizer
-from invariant_learn._synthesis.cohort.estimator import describe_private
-from invariant_learn._synthesis.deposit import Description, as_text
+from invariant_learn._audit.findings import Finding
+from invariant_learn._synthesis.cohort.estimator import describe, describe_private
+from invariant_learn._synthesis.deposit import Description, as_text, write
 from invariant_learn._synthesis.release import Release
 from invariant_learn.exceptions import PrivacyWarning
 from invariant_learn.metrics import audit_release
@@ -168,3 +169,10 @@ def test_nothing_is_replaced_or_lost_unasked(tmp_path):
         Release(X.set_index("day"), None).save(tmp_path, overwrite=True)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
     assert (release.save(tmp_path, overwrite=True) / "README.md").read_text() != "mine"
+
+
+def test_the_sheet_supports_no_analysis_of_what_the_audit_found_to_differ(tmp_path):
+    findings = [Finding("use", "Error of the lag correlation", "differs", *[0.5] * 6, "")]
+    write(X, describe(23, True, {}), findings, [], tmp_path)
+    supported = (tmp_path / "README.md").read_text("utf-8").partition("not support")[0]
+    assert "differ from the real table: `Error of the lag correlation`" in supported

@@ -21,6 +21,7 @@ DOMAIN = {
     "outcome": (0.0, 1.0),
 }
 ODD = ["", "n/a?", "inf", "-1e999", "20241345", "2024-03-32T09:00:00+09:00", "TRUE ", "1.10", "é"]
+ODD += ["-999", "unknown"]
 READERS = [{}, {"engine": "pyarrow"}, {"parse_dates": ["day"]}, {"dtype": str}]
 
 
@@ -74,3 +75,14 @@ def test_adding_a_person_adds_their_rows_and_changes_nothing_else(seed, monkeypa
     assert len(people) == 3
     assert more_people[:-1] == people
     assert all(np.isfinite(np.frombuffer(person)).all() for person in people)
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_code_is_a_missing_value_and_a_blank_id_is_nobody(reader, monkeypatch):
+    def read(dose, *others):
+        rows = [["id", *DOMAIN], ["a", "2024-01-05", "2024-03-02", "drug", "True", dose, "0.5"]]
+        rows += [[name, *rows[1][1:]] for name in others]
+        return as_read("".join(",".join(row) + "\n" for row in rows), reader, False, monkeypatch)
+
+    assert read("-999") == read("999", " ", "N.A.") == read("unknown") == read("") != read("0")
+    assert read("-1") != read("")  # near the range, so it will be clipped

@@ -22,10 +22,8 @@ from ..._base.sklearn_api import (
     validate,
 )
 from ..._data.inputs import Columns
-from ..._data.kinds import parse_dates
-from ..._data.roles import is_named_like_a_visit
 from ..._data.sampling import Draws, draw_seed
-from ..._data.tables import column_names, is_text, unused
+from ..._data.tables import column_names, unused
 from ..._training.devices import choose_device
 from ..._warnings import warn_privacy
 from ..base import (
@@ -34,7 +32,6 @@ from ..base import (
     Synthesizer,
     check_groups_are_people,
     learn_columns,
-    visit_column,
 )
 from ..deposit import Description
 from ..private.budget import Budget, correlation_error, distribution_error, people_needed
@@ -44,6 +41,7 @@ from ..private.model import PrivateModel
 from ..release import Release
 from .inputs import PERSON, Settings, check_size, named, read, within_domain
 from .model import CohortModel
+from .timeline import forgotten_time
 
 _LACKS = (
     "New evidence. Its results are at best the real study's, however many people it has.",
@@ -124,7 +122,7 @@ class CohortSynthesizer(Synthesizer):
     ----------
     time_column : str or int, optional
         The column of numbers or dates that puts a person's rows in order. By default it is a
-        column that plainly numbers the visits, and without one rows have no order.
+        column that plainly numbers or dates the visits, and without one rows have no order.
     person_columns : list, optional
         The columns that are constant for a person. By default they are found.
     rules, identifiers, min_people
@@ -380,7 +378,7 @@ class CohortSynthesizer(Synthesizer):
         time = named(self.time_column, "time_column", table, has_names)
         constant = named(self.person_columns, "person_columns", table, has_names)
         if not time:
-            time = self._forgotten_time(table.drop(columns=constant), people)
+            time = forgotten_time(table.drop(columns=constant), people, self.epsilon is not None)
         if set(time) & set(constant):
             raise ValueError(f"time_column={time[0]!r} cannot be one of person_columns too.")
         return Settings(
@@ -393,24 +391,6 @@ class CohortSynthesizer(Synthesizer):
             choose_device(self.device),
             bool(self.verbose),
         )
-
-    def _forgotten_time(self, table: pd.DataFrame, people: np.ndarray) -> list[Any]:
-        """Return the column that plainly numbers the visits. With epsilon only its name counts."""
-        if self.epsilon is not None:
-            return [name for name in table.columns if is_named_like_a_visit(name)][:1]
-        if (name := visit_column(table, people)) is None:
-            return []
-        if (
-            is_text(column := table[name])
-            and not getattr(column.dtype, "ordered", False)
-            and parse_dates(column) is None
-        ):
-            raise ValueError(
-                f"No person has a value of {name!r} twice, so it names their visits or rows, which "
-                "invented people would repeat. Make it an ordered Categorical, and pass it as "
-                "time_column."
-            )
-        return [name]
 
     def _derived(self) -> dict[str, Any]:
         return super()._derived() | self._model.attributes()

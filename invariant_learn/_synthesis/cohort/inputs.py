@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..._data.inputs import Columns, read_inputs
-from ..._data.kinds import Time, cleaned
+from ..._data.inputs import Columns, cleaned, read_inputs
+from ..._data.kinds import Time
 from ..._data.tables import Table, as_table, column_names, is_text, parse_text, take, unused
 from ..._data.targets import as_columns
 from ..base import label_name, people_of
@@ -92,10 +92,17 @@ def within_domain(table: pd.DataFrame, domain: Mapping[Any, Any]) -> pd.DataFram
         if name not in table.columns:
             continue
         declared, column = Declared.of(name, given), table[name]
+        codes, distinct = pd.factorize(column)
+        read = np.array([*map(declared.read, distinct), np.nan])[codes]
+        outside = declared.outside(read)
+        if outside.sum() > 0.9 * np.count_nonzero(~np.isnan(read)):
+            raise ValueError(
+                f"Hardly any value of {name!r} is in domain[{name!r}]. Check the spelling and "
+                "the unit. A range is a tuple (low, high), and a list has all possible values."
+            )
+        dropped = (codes >= 0) & (np.isnan(read) | (outside & bool(declared.values)))
+        table[name] = column = column.mask(dropped) if dropped.any() else column
         if declared.values:
-            codes, distinct = pd.factorize(column)
-            outside = np.array([declared.read(value) < 0 for value in distinct] + [False])[codes]
-            table[name] = column.mask(outside) if outside.any() else column
             continue
         column, (low, high) = parse_text(column) if is_text(column) else column, given
         if isinstance(declared.column.kind, Time):

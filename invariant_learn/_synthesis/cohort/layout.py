@@ -79,7 +79,7 @@ class Layout:
         """Return the rules across rows that are stated, and with ``find`` those that are clear."""
         names, floats = sample.columns.tolist(), self.schema.floats(sample)
         roles = [] if self.time is None else self.varying, self.constants
-        kept = list(series_rules(self.schema, floats, series, *roles, min_people))
+        kept = list(series_rules(self.schema, floats, series, self.time, *roles, min_people))
         if broken := set(stated) - {rule.text(names) for rule, _ in kept}:
             raise ValueError(
                 f"The real rows do not keep the rules {sorted(broken)}. A rule across rows needs a "
@@ -135,7 +135,7 @@ class Layout:
         times = None if self.time is None else drawn[:, self.time].copy()
         self.schema.postprocess(drawn, fixed)
         if self.series_rules:
-            kept = enforce_series_rules(self.series_rules, drawn, series)
+            kept = enforce_series_rules(self.series_rules, drawn, series, times)
             drawn, series = drawn[kept], series.keep(kept)
             times = None if times is None else times[kept]
             changed = [rule.column for rule in self.series_rules if rule.kind != ENDS]
@@ -150,6 +150,7 @@ class Layout:
                 own = _if_in_order(drawn[:, self.time], times, series)
                 kept = (own > start) & (series.index > 0)
                 start[kept] = own[kept]
+                kept |= times == times[series.starts][series.people]  # all of the first visit
             drawn[:, ruled] = wanted
             enforce(drawn, columns, rules, fixed)
             kept &= ((drawn[:, ruled] == wanted) | np.isnan(wanted)).all(1)

@@ -72,6 +72,13 @@ class Series:
         """Return the layout of the rows that a mask keeps."""
         return Series(np.bincount(self.people[kept]))
 
+    def visits(self, times: np.ndarray | None) -> np.ndarray:
+        """Number the rows' visits, over all people. Without times, each row is one."""
+        is_new = (
+            np.ones(len(self.people), dtype=bool) if times is None else times != self.before(times)
+        )
+        return is_new.cumsum() - 1
+
     def centred(self, values: np.ndarray) -> np.ndarray:
         """Return the values minus their person's mean."""
         return values - self.means(values)[self.people]
@@ -119,6 +126,7 @@ class SeriesRule:
     column: int
     other: float = 0.0
     label: str = ""  # the ending value, as the user knows it
+    whole_visit: bool = False  # whether the rows end only after all of that visit's
 
     def text(self, names: list[Any]) -> str:
         name = names[self.column]
@@ -137,6 +145,7 @@ def series_rules(
     schema: ReleaseSchema,
     floats: np.ndarray,
     series: Series,
+    time: int | None,
     varying: list[int],
     constants: list[int],
     min_people: int,
@@ -144,16 +153,19 @@ def series_rules(
     """Yield each rule that the real rows keep, and whether that is more than chance."""
     columns = [i for i, column in enumerate(schema.columns) if column.limits is not None]
     is_last = series.index == series.lengths[series.people] - 1
-    firsts = series.firsts(floats)
+    visits = series.visits(None if time is None else floats[:, time])
+    in_last_visit = visits == visits[is_last][series.people]
+    n_visits, firsts = visits[is_last] - visits[series.starts] + 1, series.firsts(floats)
     for i in (i for i in varying if i in columns):
         values, kind = floats[:, i], schema.columns[i].kind
         distinct = np.unique(values[~np.isnan(values)])
         for value in distinct if len(distinct) <= _MOST_LEVELS else ():
-            if is_last[values == value].all():
-                lengths = series.lengths[series.people[values == value]]
-                clear = -np.log(lengths).sum() < _BY_CHANCE and len(lengths) >= min_people
+            if in_last_visit[values == value].all():
+                ended = np.unique(series.people[values == value])
+                clear = -np.log(n_visits[ended]).sum() < _BY_CHANCE and len(ended) >= min_people
                 label = str(kind.decode(np.array([value])).iloc[0])
-                yield SeriesRule(ENDS, i, float(value), label), clear
+                whole_visit = not is_last[values == value].all()
+                yield SeriesRule(ENDS, i, float(value), label, whole_visit), clear
         if isinstance(kind, Category) and not kind.ordered and len(distinct) > 2:
             continue
         steps = pd.Series(values).groupby(series.people).ffill().groupby(series.people).diff()
@@ -177,7 +189,9 @@ def series_rules(
                 )
 
 
-def enforce_series_rules(rules: list[SeriesRule], drawn: np.ndarray, series: Series) -> np.ndarray:
+def enforce_series_rules(
+    rules: list[SeriesRule], drawn: np.ndarray, series: Series, times: np.ndarray | None
+) -> np.ndarray:
     """Change drawn floats in place to keep the rules, and return a mask of the rows to keep."""
     kept, baselines = np.ones(len(drawn), dtype=bool), [r for r in rules if r.kind == BASELINE]
     for rule in (rule for rule in rules if rule.kind in (FALLS, RISES)):
@@ -196,6 +210,9 @@ def enforce_series_rules(rules: list[SeriesRule], drawn: np.ndarray, series: Ser
                 drawn[rows, rule.column] = bound(drawn[rows, rule.column], baseline[rows])
     for rule in (rule for rule in rules if rule.kind == ENDS):
         ended = drawn[:, rule.column] == rule.other
-        earlier = ended.cumsum() - ended
+        visits = series.visits(times if rule.whole_visit else None)
+        is_final = np.bincount(visits, ended) > 0
+        drawn[is_final[visits], rule.column] = rule.other
+        earlier = (is_final.cumsum() - is_final)[visits]
         kept &= earlier == earlier[series.starts][series.people]
     return kept

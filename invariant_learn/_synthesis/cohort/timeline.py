@@ -12,15 +12,27 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..._data.kinds import SECOND, Boolean, Category, Number, Time, describe, parse_dates
+from ..._data.kinds import (
+    SECOND,
+    Boolean,
+    Category,
+    Number,
+    Time,
+    describe,
+    parse_dates,
+    spelled_numbers,
+)
 from ..._data.people import clipping_bounds, count_people
-from ..._data.tables import is_text, refuse_infinity
+from ..._data.roles import is_named_like_a_time, is_named_like_a_visit
+from ..._data.tables import category_names, is_text, numbers, parse_text, refuse_infinity
+from ..base import visit_column
 from .series import Series
 
 _ON_GRID = 0.98  # the share of the rows at times that several people have
 _MOST_KNOTS, _FIRST_VISITS = 16, 10
 _DAY = 86_400 * SECOND
 _MOST_AT_A_VISIT = 24
+_FEWEST_STEPS = 20  # from a row to the next, before their order is no chance
 
 
 class Places(NamedTuple):
@@ -231,12 +243,15 @@ class TimeType:
             return cls(levels), levels.encode(column)
         if is_text(column) and column.notna().any():
             parsed = parse_dates(column)
-            if parsed is None or parsed[1].count() < column.count():
+            if parsed is not None and parsed[1].count() == column.count():
+                pattern, column = parsed
+            elif _spells_numbers(column):
+                column = parse_text(column)
+            else:
                 raise ValueError(
                     f"time_column={column.name!r} holds text that is not dates of one format. "
                     "Convert it with pd.to_datetime or pd.to_numeric, or to an ordered Categorical."
                 )
-            pattern, column = parsed
         kind = describe(column)
         times = kind.encode(column)
         refuse_infinity(times[:, None], [column.name])
@@ -253,6 +268,49 @@ class TimeType:
     def as_text(self, dates: pd.Series) -> pd.Index:
         codes, distinct = pd.factorize(dates)
         return distinct.strftime(self.pattern)[codes]
+
+
+def forgotten_time(table: pd.DataFrame, people: np.ndarray, by_name: bool) -> list[Any]:
+    """Return the column that plainly numbers or dates the visits, in a list, or an empty list.
+
+    A private fit goes ``by_name`` alone, since the choice must not depend on anybody's rows.
+    """
+    if by_name:
+        names = [name for name in table.columns if is_named_like_a_visit(name)]
+    elif (name := visit_column(table, people)) is not None:
+        names, column = [name], table[name]
+        unordered = is_text(column) and not getattr(column.dtype, "ordered", False)
+        if unordered and parse_dates(column) is None and not _spells_numbers(column):
+            raise ValueError(
+                f"No person has a value of {name!r} twice, so it names their visits or rows, which "
+                "invented people would repeat. Make it an ordered Categorical, and pass it as "
+                "time_column."
+            )
+    else:
+        names = [name for name, column in table.items() if _orders_rows(column, people)]
+    lost = [name for name in table.index.names if is_named_like_a_time(name)]
+    if lost and not names and not set(lost) & set(table.columns):
+        raise ValueError(
+            f"The index of X holds {lost[0]!r}, which would be lost, and with it the order of "
+            f"people's rows. Use X.reset_index({lost[0]!r}); with drop=True if time is no matter."
+        )
+    return names[:1]
+
+
+def _orders_rows(column: pd.Series, people: np.ndarray) -> bool:
+    """Say whether a column is a visit's number, or a date that mostly differs from row to row."""
+    dated = column.dtype.kind == "M"
+    if not (dated or is_named_like_a_visit(column.name)) or is_text(column) or column.hasnans:
+        return False
+    steps = pd.Series(numbers(column.to_frame())[:, 0]).groupby(people).diff().dropna()
+    if not dated:
+        return bool(steps.any())
+    in_order = len(steps) >= _FEWEST_STEPS and (steps >= 0).all()
+    return bool((steps != 0).mean() > 0.25 and (in_order or is_named_like_a_time(column.name)))
+
+
+def _spells_numbers(column: pd.Series) -> bool:
+    return not np.isnan(spelled_numbers(category_names(column.dropna()))).any()
 
 
 class Ordered(NamedTuple):

@@ -16,12 +16,15 @@ import numpy as np
 import pandas as pd
 
 from ..._data.kinds import SECOND, Boolean, Category, Number, Time
+from ..._data.preprocessing import MISSING_CODES, is_missing_code, plausible_around
 from ..._data.spelling import normalize_text
+from ..._data.tables import is_missing_word
 from ..._table.column import Column
 
 MOST_COLUMNS, MOST_VALUES = 100, 2000
 _DIGITS = 6  # of a range, which numbers that are not whole are rounded to
 _MOST_DECIMAL_STEPS = 3000  # among more, rounded values form no piles worth asking about
+_CODES = frozenset(MISSING_CODES.tolist())
 _LARGEST = 2.0**53
 _TIME_STEPS = 86_400, 3600, 60
 _DATES, _DURATIONS = (date, np.datetime64), (timedelta, np.timedelta64)
@@ -108,7 +111,7 @@ class Declared:
 
     @property
     def takes_numbers(self) -> bool:
-        """Whether `read` returns a finite number as it is."""
+        """Whether `read` returns a finite number as `without_codes` does."""
         return not self.values and not isinstance(self.column.kind, Time)
 
     def read(self, value: Any) -> float:
@@ -117,13 +120,22 @@ class Declared:
             return -np.inf
         if value.is_nan() if isinstance(value, Decimal) else pd.isna(value):
             return np.nan
+        unread = np.nan if is_missing_word(value) else -np.inf
         if self.values:
             key = _key(_as_date(value) if isinstance(self.column.kind, Time) else value)
             ticks = vars(self)["_ticks"]
-            return ticks.get(key, ticks.get(normalize_text(key), -np.inf))
-        kind = self.column.kind
-        number = _seconds(_as_date(value), kind) if isinstance(kind, Time) else as_number(value)
-        return number if np.isfinite(number) else -np.inf
+            return ticks.get(key, ticks.get(normalize_text(key), unread))
+        if isinstance(kind := self.column.kind, Time):
+            seconds = _seconds(_as_date(value), kind)
+            return seconds if np.isfinite(seconds) else unread
+        number = as_number(value)
+        if number in _CODES:
+            return float(self.without_codes(np.array([number]))[0])
+        return number if np.isfinite(number) else unread
+
+    def without_codes(self, numbers: np.ndarray) -> np.ndarray:
+        """Make a code such as -999 missing, if it lies far outside the declared range."""
+        return np.where(is_missing_code(numbers, plausible_around(*self.limits)), np.nan, numbers)
 
     def __post_init__(self) -> None:
         exact = {_key(value): i for i, value in enumerate(self.values or ())}

@@ -17,7 +17,7 @@ import pandas as pd
 from ..._data.inputs import NO_GROUPS, Columns, has_columns
 from ..._data.roles import is_site_and_number, saved_indexes
 from ..._data.spelling import normalize_id
-from ..._data.tables import as_array, as_table, to_pandas
+from ..._data.tables import as_array, as_table, is_blank, to_pandas
 from ..._data.targets import check_aligned, row_codes
 from ..._warnings import warn_data
 from ..cohort.inputs import joined
@@ -67,6 +67,8 @@ def _normalized(ids: pd.Series) -> np.ndarray:
     """Return each id as the same text however its column was parsed, and "" for a missing one."""
 
     def name(text: str) -> str:
+        if is_blank(text):
+            return ""
         number = as_number(text)
         return repr(number) if abs(number) < 2**53 else normalize_id(text)
 
@@ -132,7 +134,7 @@ def _batches(series: Series, batch_size: int) -> Iterator[tuple[slice, Series]]:
 def _read(column: pd.Series, declared: Declared) -> np.ndarray:
     """Return `Declared.read` of each value. Its warning is for the data's holder alone."""
     if declared.takes_numbers and isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
-        read = column.to_numpy(dtype=float)
+        read = declared.without_codes(column.to_numpy(dtype=float))
         read = np.where(np.isinf(read), -np.inf, read)
     elif column.dtype == object:  # there, values that are equal may yet be read differently
         read = np.array([declared.read(value) for value in column], dtype=float)
