@@ -84,7 +84,7 @@ def baselines(data: Wearers, fold: int, options: Any) -> Iterator[Record]:
     network, scores = inner_model("plain", fold, options.quick), np.empty_like(X)
     for wearer in np.unique(groups):
         scores[groups == wearer] = StandardScaler().fit_transform(X[groups == wearer])
-    model = clone(network).fit(scores, y)
+    model = clone(network).fit(scores, y, groups)
     z_scores = {"z-scores": lambda rows: model.predict(StandardScaler().fit_transform(rows))}
     yield from in_scenarios(data, fold, z_scores)
 
@@ -94,7 +94,8 @@ def baselines(data: Wearers, fold: int, options: Any) -> Iterator[Record]:
         both = scaler.transform(np.vstack([X, data.X[rows]]))
         domain = np.repeat([1, -1], [len(X), len(rows)])
         both = CORALAdapter().fit_transform(both, sample_domain=domain)
-        accuracy = clone(network).fit(both[: len(X)], y).score(both[len(X) :], data.y[rows])
+        model = clone(network).fit(both[: len(X)], y, groups)
+        accuracy = model.score(both[len(X) :], data.y[rows])
         yield {"wearer": wearer, "method": "CORAL", "case": "all", "accuracy": accuracy}
 
 
