@@ -1,6 +1,7 @@
 """What the tests share: small estimators, a small table, and ways to run code and exports."""
 
 import json
+import math
 import subprocess
 import sys
 import textwrap
@@ -71,3 +72,16 @@ def run_graph(model, X):
     with torch.no_grad():
         outputs = model._export_graph().module.eval()(torch.tensor(model.export_rows(X)))
     return (outputs[0] if isinstance(outputs, tuple) else outputs).numpy()
+
+
+def shorten(monkeypatch, steps):
+    """Cut max_epochs="auto" to so many steps, and all that a fit simulates or tries beforehand."""
+    changes = {
+        "_network.data.auto_epochs": lambda n, batch, _: math.ceil(steps / math.ceil(n / batch)),
+        "_network.tuning._TRIAL_STEPS": 0,
+        "_adapter.calibration.N_EPISODES": {"own": 100, "later": 40, "labelled": 40},
+        "model_selection._search.DEFAULT_LAMBDAS": [1],
+        "model_selection._search.DEFAULT_GAMMAS": [0.5],
+    }
+    for name, value in changes.items():
+        monkeypatch.setattr(f"invariant_learn.{name}", value)

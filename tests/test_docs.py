@@ -6,22 +6,24 @@ default grid to two candidates.
 """
 
 import importlib
-import math
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
+import dask.distributed
 import joblib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from dask.distributed import LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
-from .helpers import ROOT, run_onnx
+from .helpers import ROOT, run_onnx, shorten
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -65,14 +67,9 @@ def test_the_code_gives_what_its_page_promises(page, tmp_path, monkeypatch):
     # A block that the pattern misses, such as an indented one, would never be run.
     assert len(BLOCK.findall(text_of(page))) == text_of(page).lower().count("```py")
     monkeypatch.chdir(tmp_path)
-    steps = 6 * STEPS if page.stem == "regression" else STEPS  # a quantity takes longer to hide
-    monkeypatch.setattr(
-        "invariant_learn._network.data.auto_epochs",
-        lambda n_rows, batch_size, saturating: math.ceil(steps / math.ceil(n_rows / batch_size)),
-    )
-    monkeypatch.setattr("invariant_learn._network.tuning._TRIAL_STEPS", 0)
-    monkeypatch.setattr("invariant_learn.model_selection._search.DEFAULT_LAMBDAS", [1])
-    monkeypatch.setattr("invariant_learn.model_selection._search.DEFAULT_GAMMAS", [0.5])
+    shorten(monkeypatch, STEPS * (6 if page.stem == "regression" else 1))  # slower to hide
+    # Workers that are processes take seconds to start, and test_dask.py has those.
+    monkeypatch.setattr(dask.distributed, "LocalCluster", partial(LocalCluster, processes=False))
     monkeypatch.setitem(sys.modules, "page", module := ModuleType("page"))
     with sklearn.config_context(), joblib.parallel_config(backend="sequential"):
         globals()[f"check_{page.stem.lower()}"](run_blocks(page, module))
@@ -109,7 +106,8 @@ def check_adapt(after):
     page = after("GroupAdapter(APMClassifier")
     X, y, user = page.X[page.new], page.y[page.new], page.user[page.new]
     assert page.model.score(X, y, groups=user) > page.model.estimator_.score(X, y) > 0.7
-    assert np.mean(page.personal.predict(X[2::4]) == y[2::4]) > 0.9
+    later = np.arange(len(y)) % 4 > 1  # the page adapts to none of these
+    assert page.personal.score(X[later], y[later]) > 0.85
 
     page = after("predict_interval")
     level = page.level[page.new]

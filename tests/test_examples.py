@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 from scipy.io import savemat
 
-from .helpers import ROOT, table
+from .helpers import ROOT, shorten, table
 
 # A few steps on stand-in data learn little.
 pytestmark = pytest.mark.filterwarnings("ignore:Training collapsed")
@@ -61,7 +61,24 @@ def numbers_after(text, printed):
     return [float(number) for number in re.findall(r"-?\d+\.\d+", rest)]
 
 
-def test_the_search_example_finds_a_model_that_works_for_new_wearers(run):
+def test_the_quick_start_shows_the_leak_falling_and_writes_no_table_that_leaks(
+    run, tmp_path, monkeypatch
+):
+    shorten(monkeypatch, steps=600)
+    printed = run("quickstart.py")
+    (plain_accuracy, plain_invariance), (accuracy, invariance) = (
+        numbers_after(name, printed) for name in ("an ordinary network", "APMClassifier()")
+    )
+    assert min(plain_accuracy, accuracy) > 0.92
+    assert invariance > plain_invariance + 0.2
+    assert re.search(r"Chose .*lambda_=.* for new people", printed)
+    # Ten people are too few for 72 columns.
+    assert all(text in printed for text in ("nothing was written", "fewer columns", "accept=["))
+    assert [path.name for path in tmp_path.iterdir()] == ["audit.html"]
+
+
+def test_the_search_example_finds_a_model_that_works_for_new_wearers(run, monkeypatch):
+    shorten(monkeypatch, steps=250)
     printed = run("grid_search.py", "--quick")
     assert numbers_after("By accuracy on a left-out wearer", printed)[-1] > 0.65  # chance is 0.14
     *_, accuracy, invariance = numbers_after("mean_test_new_invariance\n", printed)
@@ -145,7 +162,8 @@ def test_the_memory_benchmark_learns_from_a_mapped_file(example_module, tmp_path
     assert numbers_after("accuracy", printed)[0] > 0.3  # chance is 0.2, and it has one epoch
 
 
-def test_the_speed_benchmark_compares_searches_that_give_the_same_scores(run):
+def test_the_speed_benchmark_compares_searches_that_give_the_same_scores(run, monkeypatch):
+    shorten(monkeypatch, steps=1)
     printed = run("benchmarks/speed.py", "search", "--repeats", "1", "--quick")
     assert numbers_after("mean scores within", printed)[0] <= 0.005
 

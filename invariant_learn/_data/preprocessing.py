@@ -62,10 +62,11 @@ def missing_codes(X: Table) -> dict[int, np.ndarray]:
     frame = pd.DataFrame(X, copy=False) if isinstance(X, np.ndarray) and X.ndim == 2 else X
     if not isinstance(frame, pd.DataFrame) or len(frame) < _MANY_ROWS:
         return {}
-    numeric = np.flatnonzero([dtype.kind in "iuf" for dtype in frame.dtypes])
-    part, masks = frame if len(numeric) == frame.shape[1] else frame.iloc[:, numeric], {}
-    ends_in_code = part.min().isin(MISSING_CODES) | part.max().isin(MISSING_CODES)
-    for position in numeric[ends_in_code.to_numpy(dtype=bool)].tolist():
+    numeric, masks = np.array([dtype.kind in "iuf" for dtype in frame.dtypes]), {}
+    plain = numeric & [isinstance(dtype, np.dtype) for dtype in frame.dtypes]
+    part = frame if plain.all() else frame.iloc[:, plain]
+    numeric[plain] = part.min().isin(MISSING_CODES) | part.max().isin(MISSING_CODES)  # or has none
+    for position in np.flatnonzero(numeric).tolist():
         values = numbers(frame.iloc[:, [position]])
         masks[position] = is_missing_code(values, plausible_range(values))[:, 0]
     return {position: mask for position, mask in masks.items() if mask.any()}

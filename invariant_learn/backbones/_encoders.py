@@ -33,7 +33,9 @@ class StackedLinear(nn.Module):
 
     def plain(self) -> nn.Linear:
         """Return a copy of the first member as an ordinary layer."""
-        layer = nn.Linear(self.weight.shape[1], self.weight.shape[2], device="meta")
+        layer = nn.Linear.__new__(nn.Linear)  # its constructor would draw weights, slowly
+        nn.Module.__init__(layer)
+        layer.in_features, layer.out_features = self.weight.shape[1:]
         layer.weight = nn.Parameter(self.weight[0].detach().T.clone().contiguous())
         layer.bias = nn.Parameter(self.bias[0].detach().flatten().clone())
         return layer

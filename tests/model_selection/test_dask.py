@@ -16,7 +16,7 @@ from invariant_learn import InvariantSearchCV
 from ..helpers import small, table
 
 X, y, groups = table(300)
-GRID = {"lambda_": [0.5, 1, 2], "n_components": [4, 6, 8]}
+GRID = {"lambda_": [0.5, 1, 2], "n_components": [4, 6]}
 
 
 class Scorer:

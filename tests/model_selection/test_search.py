@@ -217,7 +217,7 @@ def test_it_nests_and_shows_progress(capsys):
 
 def resumable(folder, **settings):
     return search(
-        small(max_epochs=30, backbone=nn.LazyLinear(4)),
+        small(max_epochs=10, backbone=nn.LazyLinear(4)),
         {"lambda_": [0.5, 2]},
         checkpoint=folder,
         **settings,

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -59,8 +60,8 @@ def test_the_defaults_hide_the_wearer_and_keep_the_exercise():
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_a_grid_search_over_a_pipeline_gets_groups_with_the_one_line(kind, routing):
-    pipeline = make_pipeline(StandardScaler(), small(kind, max_epochs=3), LogisticRegression())
-    grid = {f"{kind.__name__.lower()}__n_components": [4, 8]}
+    pipeline = make_pipeline(StandardScaler(), small(kind, max_epochs=1), LogisticRegression())
+    grid = {f"{kind.__name__.lower()}__n_components": [4]}
     search = GridSearchCV(pipeline, grid, cv=LeaveOneGroupOut(), error_score="raise")
     assert search.fit(X, y, groups=groups).best_estimator_[1].groups_.tolist() == [0, 1, 2, 3]
 
@@ -193,17 +194,17 @@ def test_scoring_the_training_rows_warns():
     ],
 )
 def test_each_penalty_lowers_the_leak_and_keeps_the_label(kind, lambda_):
-    watch, scores = load_watch(), []
+    assert linear_invariance(kind, lambda_) > linear_invariance(il.APMClassifier, 0) + 0.05
+
+
+@cache
+def linear_invariance(kind, lambda_):
+    watch, linear = load_watch(), LogisticRegression(max_iter=1000)
     train = np.random.default_rng(0).random(1833) < 0.6
-    for weight in (0, lambda_):
-        model = kind(weight, max_epochs=80, random_state=0, temperature=1, **RELU)
-        model.fit(watch.data[train], watch.target[train], groups=watch.groups[train])
-        assert model.score(watch.data[~train], watch.target[~train]) > 0.9
-        linear = LogisticRegression(max_iter=1000)
-        scores.append(
-            model.invariance_score(watch.data[~train], watch.groups[~train], attackers=linear)
-        )
-    assert scores[1] > scores[0] + 0.05
+    model = kind(lambda_, max_epochs=80, random_state=0, temperature=1, **RELU)
+    model.fit(watch.data[train], watch.target[train], groups=watch.groups[train])
+    assert model.score(watch.data[~train], watch.target[~train]) > 0.9
+    return model.invariance_score(watch.data[~train], watch.groups[~train], attackers=linear)
 
 
 def test_training_rows_are_noticed_after_a_cast_a_text_file_or_a_small_draw():

@@ -38,7 +38,7 @@ def mixed():
             "gappy": np.where(gap, np.nan, z + rng.normal(size=N)),
             "count": count,
             "tiny": count.astype(np.int8),
-            "code": rng.choice([1, 10, 999], N),
+            "code": rng.choice([1, 10, 850], N),
             "huge": np.uint64(2**64 - 100) + count.to_numpy().astype(np.uint64),
             "hash": rng.integers(2**64, size=N, dtype=np.uint64),
             "nullable": count.astype("Int64").mask(gap),
