@@ -187,8 +187,9 @@ def _run_trials(
 def choose(errors: np.ndarray, weight: np.ndarray, units: np.ndarray, noise: list[float]) -> int:
     """Return a candidate, given the (candidates, rows) errors and each row's independent unit.
 
-    That is the first, unless another is clearly better. Then it is the noisiest within one standard
-    error of the best, since the real network trains longer than the trials, and overfits sooner.
+    That is the first, unless another is clearly better. If the first is over a standard error
+    behind, the table is unlike a sensor's, and may be easy to overfit. The real network trains
+    longer than the trials, so it then gets the noisiest candidate within that of the best.
     """
     means = errors @ weight
     best = int(means.argmin())
@@ -199,6 +200,8 @@ def choose(errors: np.ndarray, weight: np.ndarray, units: np.ndarray, noise: lis
     totals = np.array([np.bincount(unit, weight * deviation) for deviation in deviations])
     standard_errors = np.sqrt((totals**2).sum(1) * len(distinct) / max(len(distinct) - 1, 1))
     near = np.flatnonzero(means - means[best] <= standard_errors)
+    if 0 in near:
+        return best
     return int(max(near, key=lambda candidate: (noise[candidate], -means[candidate])))
 
 

@@ -170,4 +170,5 @@ def test_the_noisiest_candidate_within_a_standard_error_of_the_best_is_chosen():
     # A mean of 0.02 more, with a standard error over the three people of 0.058, and then of 0.006.
     assert chosen(first, exact, best, [0.32, 0.42, 0.52]) == 3
     assert chosen(first, exact, best, [0.41, 0.42, 0.43]) == 2
+    assert chosen([0.32, 0.42, 0.52], exact, best, [0.32, 0.42, 0.52]) == 2
     assert chosen([0.405] * 3, exact, best, [0.32, 0.42, 0.52]) == 0
