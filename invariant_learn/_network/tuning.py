@@ -13,7 +13,7 @@ trials were on theirs.
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import ceil
+from math import ceil, hypot
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -98,7 +98,13 @@ def prepare_tuned(
     amounts: Any = {"input_noise": tuning.input_noise, "group_shift": tuning.group_shift}
     if any(amounts.values()):
         augmentation = Augmentation.learn(schedule.rows, None, schedule.seed)
-        job = replace(job, schedule=replace(schedule, augmentation=augmentation, **amounts))
+        schedule = replace(schedule, augmentation=augmentation, **amounts)
+        # Noise hides the groups from the penalty, and a regressor's fine features would show them
+        # in clean rows. So a penalty that is strong beside the noise gets clean rows to work on.
+        size = hypot(tuning.input_noise, tuning.group_shift)
+        if not classifies and 2 * estimator.lambda_ > size:
+            schedule = replace(schedule, clean_share=1 - size / (2 * estimator.lambda_))
+        job = replace(job, schedule=schedule)
 
     def calibrated(trained: FittedNetwork) -> FittedNetwork:
         chosen = before.temperature if temperature == "auto" else float(temperature)

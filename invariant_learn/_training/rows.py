@@ -175,7 +175,8 @@ class Rows:
 class Schedule:
     """Which rows one model sees at each step, and how they are perturbed.
 
-    ``subset`` holds the positions of the rows to train on, if that is not all of them.
+    ``subset`` holds the positions of the rows to train on, if that is not all of them. A
+    ``clean_share`` of each batch is not perturbed.
     """
 
     rows: Rows
@@ -187,6 +188,7 @@ class Schedule:
     augmentation: Augmentation | None = None
     input_noise: float = 0.0
     group_shift: float = 0.0
+    clean_share: float = 0.0
 
     @property
     def n_rows(self) -> int:
@@ -218,7 +220,9 @@ class Schedule:
             if self.augmentation is not None:
                 X = block.X.view(n_steps * self.batch_size, -1)
                 amounts = self.input_noise, self.group_shift
+                clean = block.X[:, : int(self.clean_share * self.batch_size)].clone()
                 self.augmentation.perturb(X, step * self.batch_size, *amounts)
+                block.X[:, : clean.shape[1]] = clean
             yield block
 
 

@@ -172,3 +172,13 @@ def test_the_noisiest_candidate_within_a_standard_error_of_the_best_is_chosen():
     assert chosen(first, exact, best, [0.41, 0.42, 0.43]) == 2
     assert chosen([0.32, 0.42, 0.52], exact, best, [0.32, 0.42, 0.52]) == 2
     assert chosen([0.405] * 3, exact, best, [0.32, 0.42, 0.52]) == 0
+
+
+@pytest.mark.parametrize(("lambda_", "n_clean"), [(0, 0), (0.5, 0), (1, 32), (4, 56)])
+def test_a_regressors_strong_penalty_gets_rows_without_noise(lambda_, n_clean):
+    X, y, groups = table()
+    model = small(il.APMRegressor, lambda_=lambda_, input_noise=1, group_shift=0)
+    schedule = next(model._fit_steps(X, y + X[:, 2], groups, None)).schedule
+    batch = next(schedule.blocks(1, 0)).X[0]
+    is_real = (batch[:, None] == schedule.rows.X).all(2).any(1)
+    assert is_real.sum() == n_clean
