@@ -39,11 +39,11 @@ def with_people(inputs: Inputs) -> Inputs:
     if inputs.people is not None or inputs.groups is None or inputs.X.ndim != 2:
         return inputs
     groups = row_codes(inputs.groups)
-    found = _by_column(inputs, groups)
-    if found is None and (runs := _by_runs(groups)):
+    inferred = _by_column(inputs, groups)
+    if inferred is None and (runs := _by_runs(groups)):
         is_first = _is_first_copy(inputs.X, groups)  # copies make runs too
-        found = runs if _by_runs(groups[is_first]) else None
-    people, sign = found or (None, "")
+        inferred = runs if _by_runs(groups[is_first]) else None
+    people, sign = inferred or (None, "")
     if people is not None:
         warn_data(
             f"The rows repeat people: {sign}. So folds and intervals count {people.max() + 1:,} "

@@ -284,7 +284,7 @@ class FairClassifier(GapTarget, NetworkClassifier):
     rates_ : DataFrame
         The rates behind ``gap_``, with intervals, without the penalty and with it.
     lambda_ : float
-        The weight that was results.
+        The weight that was chosen.
     search_results_ : dict of lists
         Each trial's ``lambda_``, ``gap`` and validation ``accuracy``, whether it ``collapsed``,
         and whether its target was ``corrected`` for the gap that training rows did not show.

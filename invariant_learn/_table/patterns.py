@@ -265,7 +265,7 @@ def bounded_sums(rows: Evidence, orders: list[Linear], known: list[Linear]) -> l
 def _candidate_bounds(
     rows: Evidence, parts: np.ndarray, values: np.ndarray, start: int
 ) -> list[float]:
-    """Return the bounds n_effective trying: natural ones, and a highest sum that people share."""
+    """Return the bounds worth trying: natural ones, and a highest sum that people share."""
     high = rows.highs[parts[start]]
     usual = np.quantile(values[start], 1 - rows.tolerance)
     bounds = [float(b) for b in _NATURAL_BOUNDS if usual <= b <= 10 * high]

@@ -24,8 +24,8 @@ from ..backbones._encoders import StackedMLP
 from ._base import Batch, Objective, Setup
 
 MAX_ENTRIES = 100_000_000
-NOISE = 0.6  # on features between -1 and 1
-WEIGHT = 10.0  # of the mean squared error, against a label loss of weight 1
+_DECODER_NOISE = 0.6  # on features between -1 and 1
+_DECODER_WEIGHT = 10.0  # of the mean squared error, against a label loss of weight 1
 
 
 class TableTooLarge(ValueError):
@@ -192,7 +192,7 @@ class Reconstruction(APM):
 
     def encode(self, encoder: nn.Module, batch: Batch) -> Tensor:
         features = encoder(batch.X)
-        return torch.add(features, torch.randn_like(features), alpha=NOISE)
+        return torch.add(features, torch.randn_like(features), alpha=_DECODER_NOISE)
 
     def _decode(self, features: Tensor, groups: Tensor) -> Tensor:
         one_hot = features.new_zeros(*groups.shape, self.n_groups)
@@ -215,9 +215,9 @@ class Reconstruction(APM):
     ) -> dict[str, Tensor]:
         losses = super().losses(network, features, logits, batch)
         error = self._error(features, batch)
-        total = torch.add(losses["train_loss"], error, alpha=WEIGHT)
+        total = torch.add(losses["train_loss"], error, alpha=_DECODER_WEIGHT)
         return losses | {"train_loss": total, "reconstruction_loss": error}
 
     def validation_loss(self, network: Any, logits: Tensor, batch: Batch) -> Tensor:
         error = self._error(network.encoder(batch.X), batch)
-        return super().validation_loss(network, logits, batch) + WEIGHT * error
+        return super().validation_loss(network, logits, batch) + _DECODER_WEIGHT * error

@@ -252,7 +252,7 @@ def search_rates(strategy, grid=RATES, **settings):
 
 
 @pytest.mark.filterwarnings("ignore:Training collapsed")
-def test_the_best_of_the_heat_train_on_to_the_grids_scores(monkeypatch, tmp_path):
+def test_the_best_of_the_halving_train_on_to_the_grids_scores(monkeypatch, tmp_path):
     full, steps, run_steps = search_rates("grid"), [], Net.run_steps
 
     def counted(net, step, stream):
@@ -273,7 +273,7 @@ def test_the_best_of_the_heat_train_on_to_the_grids_scores(monkeypatch, tmp_path
 
 
 @pytest.mark.filterwarnings("ignore:Training collapsed")
-def test_the_heat_looks_at_more_people_before_anyone_trains_on():
+def test_halving_looks_at_more_people_before_anyone_trains_on():
     def scoring(model, X, y):  # the largest lambda leads on the first three people
         late = X[:, 1].mean().round() == 5 * _race.first_splits(4, 4)[-1]
         return -99 if late and model.lambda_ == 9 else model.lambda_
@@ -284,7 +284,7 @@ def test_the_heat_looks_at_more_people_before_anyone_trains_on():
 
 
 @pytest.mark.filterwarnings("ignore:Training collapsed", "ignore:.* fits failed")
-def test_those_left_in_the_heat_come_back_if_the_qualified_fail():
+def test_those_left_behind_by_halving_come_back_if_the_qualified_fail():
     def scoring(model, X, y):
         late = X[:, 1].mean().round() == 5 * _race.first_splits(4, 4)[-1]
         return np.nan if late and model.learning_rate > 1e-3 else model.learning_rate

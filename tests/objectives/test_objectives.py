@@ -13,7 +13,7 @@ from invariant_learn._training.net import Net
 from invariant_learn._training.optimizers import FlatRMSprop
 from invariant_learn.backbones._encoders import StackedLinear, TableEncoder
 from invariant_learn.objectives import Batch, Setup
-from invariant_learn.objectives._apm import AM, APM, WEIGHT, Reconstruction
+from invariant_learn.objectives._apm import _DECODER_WEIGHT, AM, APM, Reconstruction
 from invariant_learn.objectives._baselines import AFL, CORAL, CrossGrad, RevGrad
 from invariant_learn.objectives._rates import RateMatching
 
@@ -202,7 +202,7 @@ def test_reconstruction_adds_the_error_of_a_decoder_that_knows_the_group():
     losses = model.objective.losses(model, z, model.head(z), batch)
     rebuilt = model.objective.decoder(torch.cat([z, F.one_hot(batch.groups, GROUPS)], 2))
     error = batch.weight[0] @ (rebuilt - batch.X)[0].square().mean(1)
-    expected = losses["label_loss"] + LAMBDA * losses["penalty"] + WEIGHT * error
+    expected = losses["label_loss"] + LAMBDA * losses["penalty"] + _DECODER_WEIGHT * error
     assert_close(losses["train_loss"], expected)
 
 
