@@ -186,28 +186,31 @@ def _run_trials(
     errors = np.array([r.row_errors(t) for r, t in zip(results, temperatures, strict=True)])
     index = np.concatenate([index for index, _ in held_out])
     units = rows.groups.cpu().numpy()[index] if by_groups else index
-    best = choose(errors, results[0].weight, units, [noise for noise, _ in candidates])
+    noise, baseline = [noise for noise, _ in candidates], results[0].constant_error()
+    best = choose(errors, results[0].weight, units, noise, baseline)
     return Tuning(*candidates[best], scored(trained_on, best).confidence(temperatures[best]))
 
 
-def choose(errors: np.ndarray, weight: np.ndarray, units: np.ndarray, noise: list[float]) -> int:
+def choose(
+    errors: np.ndarray, weight: np.ndarray, units: np.ndarray, noise: list[float], baseline: float
+) -> int:
     """Return a candidate, given the (candidates, rows) errors and each row's independent unit.
 
-    That is the first, unless another is clearly better. If the first is over a standard error
-    behind, the table is unlike a sensor's, and may be easy to overfit. The real network trains
-    longer than the trials, so it then gets the noisiest candidate within that of the best.
+    That is the first, unless another is clearly better. If even the best has over half the
+    ``baseline`` error of a constant, the labels are noisy, and the real network will overfit them
+    more than the short trials did. It then gets the most noise within a standard error of the best.
     """
     means = errors @ weight
     best = int(means.argmin())
     if means[best] >= (1 - _CLEARLY_BETTER) * means[0]:
         return 0
+    if means[best] < baseline / 2:
+        return best
     distinct, unit = np.unique(units, return_inverse=True)
     deviations = errors - errors[best] - (means - means[best])[:, None]
     totals = np.array([np.bincount(unit, weight * deviation) for deviation in deviations])
     standard_errors = np.sqrt((totals**2).sum(1) * len(distinct) / max(len(distinct) - 1, 1))
     near = np.flatnonzero(means - means[best] <= standard_errors)
-    if 0 in near:
-        return best
     return int(max(near, key=lambda candidate: (noise[candidate], -means[candidate])))
 
 
@@ -308,7 +311,14 @@ class _Scored:
     def row_errors(self, temperature: float) -> np.ndarray:
         """Return the Brier scores, or a regressor's squared errors, or absolute if it is robust."""
         predicted = self.outputs / temperature
-        errors = (softmax(predicted, axis=1) if self.loss is None else predicted) - self.truth
+        return self._errors_of(softmax(predicted, axis=1) if self.loss is None else predicted)
+
+    def constant_error(self) -> float:
+        """Return the mean error of predicting the mean truth for every row."""
+        return float(self.weight @ self._errors_of(self.weight @ self.truth))
+
+    def _errors_of(self, predicted: np.ndarray) -> np.ndarray:
+        errors = predicted - self.truth
         squared = self.loss in (None, "squared_error")
         return (errors**2 if squared else np.abs(errors)).sum(1)
 

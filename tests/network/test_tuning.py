@@ -163,14 +163,14 @@ def test_an_unrouted_grid_fails_with_the_line_to_add():
 def test_the_noisiest_candidate_within_a_standard_error_of_the_best_is_chosen():
     people, weight, noise = np.repeat([0, 1, 2], 100), np.full(300, 1 / 300), [0.15, 0, 0.4, 1.5]
 
-    def chosen(*errors_by_person):
-        return tuning.choose(np.array(errors_by_person)[:, people], weight, people, noise)
+    def chosen(*errors_by_person, baseline=0.5):
+        return tuning.choose(np.array(errors_by_person)[:, people], weight, people, noise, baseline)
 
     first, exact, best = [0.5] * 3, [0.6] * 3, [0.4] * 3
     # A mean of 0.02 more, with a standard error over the three people of 0.058, and then of 0.006.
     assert chosen(first, exact, best, [0.32, 0.42, 0.52]) == 3
     assert chosen(first, exact, best, [0.41, 0.42, 0.43]) == 2
-    assert chosen([0.32, 0.42, 0.52], exact, best, [0.32, 0.42, 0.52]) == 2
+    assert chosen(first, exact, best, [0.32, 0.42, 0.52], baseline=0.9) == 2
     assert chosen([0.405] * 3, exact, best, [0.32, 0.42, 0.52]) == 0
 
 
