@@ -50,7 +50,10 @@ def test_toy_rotation_and_noise():
     assert 0.05 <= added.min() < 0.06 < 0.09 < added.max() <= 0.1
 
 
-def test_a_clips_mfcc_does_not_depend_on_its_neighbours():
+def test_a_clips_mfcc_does_not_depend_on_its_neighbours(monkeypatch):
+    # On its first import librosa spends half a minute compiling kernels that MFCC do not use.
+    for decorator in "guvectorize", "vectorize":
+        monkeypatch.setattr(f"numba.{decorator}", lambda *_, **__: lambda function: function)
     clips = rng.uniform(-1, 1, (2, 8000)) * [[1e-5], [1]]
     together = datasets.mfcc(clips, 8000)
     assert together.shape == (2, 1, 33, 40)

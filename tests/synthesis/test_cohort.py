@@ -219,8 +219,6 @@ def test_the_audit_flags_a_model_that_has_learned_its_people_by_heart(monkeypatc
         for start in (100, 200)
     )
 
-    monkeypatch.setattr("invariant_learn._synthesis.cohort.model._POOL", 0)  # for speed
-
     def verdicts():
         table = fitted(real, None).sample(48, random_state=0)
         audit = audit_release(real, table, groups="person", holdout=others, synthetic=True)
