@@ -80,6 +80,7 @@ def shorten(monkeypatch, steps):
         "_network.data.auto_epochs": lambda n, batch, _: math.ceil(steps / math.ceil(n / batch)),
         "_network.tuning._TRIAL_STEPS": 0,
         "_adapter.calibration.N_EPISODES": {"own": 100, "later": 40, "labelled": 40},
+        "_synthesis.cohort.model._CANDIDATE_ROWS": 20_000,
         "model_selection._search.DEFAULT_LAMBDAS": [1],
         "model_selection._search.DEFAULT_GAMMAS": [0.5],
     }

@@ -7,7 +7,6 @@ default grid to two candidates.
 
 import importlib
 import re
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -22,6 +21,7 @@ import pytest
 import sklearn
 from dask.distributed import LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
+from sphinx.cmd.build import build_main
 
 from .helpers import ROOT, run_onnx, shorten
 
@@ -234,10 +234,7 @@ def test_the_index_names_the_whole_public_surface():
 
 
 def test_the_reference_builds_with_every_name_and_inherited_method(tmp_path):
-    sphinx = [sys.executable, "-m", "sphinx", "-qW", "-b", "text"]
-    command = [*sphinx, ROOT / "docs/reference", tmp_path]
-    process = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert process.returncode == 0, process.stderr
+    assert build_main(["-qW", "-b", "text", str(ROOT / "docs/reference"), str(tmp_path)]) == 0
     built = "".join(map(text_of, tmp_path.glob("*.txt")))
     assert [name for name in public_names() if not re.search(rf"\.{name}\b", built)] == []
     assert "to_onnx(path" in built

@@ -1,7 +1,4 @@
 import numpy as np
-import pytest
-
-from invariant_learn._adapter import calibration
 
 NAMES = np.array(["cycle", "run", "sit", "walk"])
 
@@ -13,9 +10,3 @@ def people(n_people=12, n_rows=80, seed=0):
     who, y = np.repeat(np.arange(n_people), n_rows), rng.integers(4, size=n_people * n_rows)
     offsets = 1.6 * rng.normal(size=(n_people, 1, 8)) + 0.6 * rng.normal(size=(n_people, 4, 8))
     return means[y] + offsets[who, y] + rng.normal(size=(len(y), 8)), NAMES[y], who
-
-
-@pytest.fixture(autouse=True)
-def few_trials(monkeypatch):
-    """Shorten the fits within tests. Fixtures of a wider scope get the full rehearsal."""
-    monkeypatch.setattr(calibration, "N_EPISODES", {"own": 20, "later": 3, "labelled": 3})

@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 from invariant_learn import GroupAdapter
 
 from ..helpers import small
-from .adapter_helpers import NAMES, few_trials, people  # noqa: F401
+from .adapter_helpers import NAMES, people
 
 X, Y, WHO = people()
 X_NEW, Y_NEW, WHO_NEW = people(seed=1)

@@ -18,7 +18,7 @@ from invariant_learn import GroupAdapter, InvariantSearchCV
 from invariant_learn._adapter import calibration
 
 from ..helpers import small
-from .adapter_helpers import few_trials, people  # noqa: F401
+from .adapter_helpers import people
 
 X, Y, WHO = people(n_people=8, n_rows=50)
 FRAME = pd.DataFrame(X).add_prefix("x").assign(user=[f"user {i}" for i in WHO])
@@ -30,13 +30,7 @@ def adapter(inner=None, **parameters):
 
 
 @pytest.fixture
-def routing():
-    with sklearn.config_context(enable_metadata_routing=True):
-        yield
-
-
-@pytest.fixture
-def one_trial(monkeypatch):
+def one_episode(monkeypatch):
     monkeypatch.setattr(calibration, "N_EPISODES", dict.fromkeys(calibration.N_EPISODES, 1))
 
 
@@ -62,7 +56,7 @@ class Rehearsed(GroupAdapter):
 
 @pytest.mark.filterwarnings("ignore:GroupAdapter.* got")
 @parametrize_with_checks([adapter(LogisticRegression()), Rehearsed(LogisticRegression())])
-def test_scikit_learn_check(estimator, check, one_trial):
+def test_scikit_learn_check(estimator, check, one_episode):
     check(estimator)
 
 
@@ -103,7 +97,7 @@ def test_our_search_scores_with_adaptation_and_no_setting(wrap, scoring, adapted
     assert search.set_params(refit=False).fit(X, Y, groups=WHO).best_score_ == adapted
 
 
-def test_our_search_hands_groups_to_the_winner(one_trial):
+def test_our_search_hands_groups_to_the_winner(one_episode):
     search = InvariantSearchCV(adapter(), {"n_folds": [3]}, verbose=0)
     best = search.fit(X[TRAIN], Y[TRAIN], groups=WHO[TRAIN]).best_estimator_
     assert search.n_splits_ == 5
@@ -142,7 +136,7 @@ def test_the_inner_estimators_group_column_serves_both():
     assert not np.allclose(proba, named.estimator_.predict_proba(FRAME.iloc[TEST]))
 
 
-def test_the_inner_model_can_hide_one_attribute_while_the_adapter_follows_another(one_trial):
+def test_the_inner_model_can_hide_one_attribute_while_the_adapter_follows_another(one_episode):
     frame = FRAME.drop(columns="user").assign(side=WHO % 2)
     model = adapter(small(group_column="side", max_epochs=1)).fit(frame, Y, groups=WHO)
     assert model.estimator_.groups_.tolist() == [0, 1]
@@ -150,7 +144,7 @@ def test_the_inner_model_can_hide_one_attribute_while_the_adapter_follows_anothe
         model.score(frame, Y)
 
 
-def test_the_unadapted_score_does_not_come_in_silence(routing, one_trial):
+def test_the_unadapted_score_does_not_come_in_silence(routing, one_episode):
     with pytest.warns(UserWarning, match="a scorer such as 'accuracy' passes no groups"):
         found = cross_validate(
             adapter(),
@@ -171,7 +165,7 @@ def test_a_search_without_routing_is_warned():
         search.fit(X, Y, groups=WHO)
 
 
-def test_score_takes_weights(one_trial):
+def test_score_takes_weights(one_episode):
     model = adapter().fit(X[TRAIN], Y[TRAIN], WHO[TRAIN])
     right = model.predict(X, WHO) == Y
     assert model.score(X, Y, WHO) < model.score(X, Y, WHO, sample_weight=right) == 1
@@ -190,7 +184,7 @@ class Requests(Listens):
 @pytest.mark.parametrize("on", [False, True])
 @pytest.mark.parametrize("kind", [Listens, Requests])
 @pytest.mark.parametrize("depth", [0, 1, 2])
-def test_groups_reach_the_inner_estimator(on, kind, depth, one_trial):
+def test_groups_reach_the_inner_estimator(on, kind, depth, one_episode):
     inner = kind()
     for _ in range(depth):
         inner = make_pipeline(StandardScaler(), inner)
@@ -203,7 +197,7 @@ def test_groups_reach_the_inner_estimator(on, kind, depth, one_trial):
 
 
 @pytest.mark.parametrize("on", [False, True])
-def test_groups_reach_an_inner_searchs_splitter(on, one_trial):
+def test_groups_reach_an_inner_searchs_splitter(on, one_episode):
     search = GridSearchCV(LDA(), {"solver": ["svd"]}, cv=LeaveOneGroupOut())
     with sklearn.config_context(enable_metadata_routing=on):
         assert adapter(search).fit(X, Y, groups=WHO).estimator_.n_splits_ == 8

@@ -17,7 +17,6 @@ import invariant_learn as il
 from invariant_learn.exceptions import DataWarning
 from invariant_learn.metrics import FairnessScorer, InvarianceScorer, fairness_gap, invariance_score
 
-from ..adapter.adapter_helpers import few_trials  # noqa: F401
 from ..helpers import ESTIMATORS, small, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Training collapsed|max_gap|This predictor gives")

@@ -24,8 +24,6 @@ from sklearn.preprocessing import StandardScaler
 from invariant_learn import FairThresholdClassifier, GroupAdapter, InvariantSearchCV
 from invariant_learn.exceptions import ResultWarning
 
-from ..adapter.adapter_helpers import few_trials  # noqa: F401
-
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:max_gap|This predictor gives")
 rng = np.random.default_rng(0)
 X, PERSON = rng.normal(size=(160, 2)), np.arange(160) % 4

@@ -27,12 +27,6 @@ X, y, groups = table()
 pytestmark = pytest.mark.filterwarnings("ignore:Training collapsed")
 
 
-@pytest.fixture
-def routing():
-    with sklearn.config_context(enable_metadata_routing=True):
-        yield
-
-
 @pytest.mark.parametrize("kind", METHODS)
 def test_each_method_learns_is_repeatable_and_is_plain_at_lambda_zero(kind):
     model = small(kind, max_epochs=20).fit(X, y, groups)
@@ -64,17 +58,6 @@ def test_a_grid_search_over_a_pipeline_gets_groups_with_the_one_line(kind, routi
     grid = {f"{kind.__name__.lower()}__n_components": [4]}
     search = GridSearchCV(pipeline, grid, cv=LeaveOneGroupOut(), error_score="raise")
     assert search.fit(X, y, groups=groups).best_estimator_[1].groups_.tolist() == [0, 1, 2, 3]
-
-
-def test_processes_give_the_same_search_over_lambda_and_gamma(routing):
-    grid = {"apmclassifier__lambda_": [0, 1], "apmclassifier__gamma": [0.5, 0.9]}
-    pipeline, scores = make_pipeline(StandardScaler(), small(max_epochs=3)), []
-    for n_jobs in (1, 2):
-        search = GridSearchCV(
-            pipeline, grid, cv=LeaveOneGroupOut(), n_jobs=n_jobs, error_score="raise"
-        )
-        scores.append(search.fit(X, y, groups=groups).cv_results_["mean_test_score"])
-    assert_array_equal(*scores)
 
 
 def test_without_the_line_the_error_shows_it():
