@@ -255,7 +255,7 @@ class APMRegressor(InvariantRegressor):
 
     Parameters
     ----------
-    lambda_ : float, default=0.5
+    lambda_ : float, default=1.0
         Weight of the penalty. 0 gives the plain network, which is regularised in the same way.
     gamma : float, default=0.7
         How much of a centroid survives each step, from 0 up to but not including 1.
@@ -373,7 +373,7 @@ class APMRegressor(InvariantRegressor):
 
     def __init__(
         self,
-        lambda_: float = 0.5,
+        lambda_: float = 1.0,
         *,
         gamma: float = 0.7,
         conditional: bool = True,

@@ -78,7 +78,7 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
     ``conditional``, ``distance``, ``perception``, ``kappa`` and ``discriminator_layer_sizes``.
     """
 
-    lambda_: float = 0.5
+    lambda_: float = 1.0
     _: KW_ONLY
     loss: str = "squared_error"
     continuous: Any = "auto"
