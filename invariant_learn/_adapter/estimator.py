@@ -172,8 +172,8 @@ class GroupAdapter(Wrapper):
         else:
             warn_result(_TOO_FEW.format(n=len(spec.groups.values)))
         private = dict.fromkeys(name for name in self._saved if name.startswith("_"))
-        learned |= {"estimator_": inner.model, "_columns": columns} | columns.attributes()
-        commit(self, **private | learned)
+        learned |= {"estimator_": inner.model, "_columns": columns, "_units": spec.units(inner)}
+        commit(self, **private | learned | columns.attributes())
         return self
 
     def _check_limits(self, spec: FitSpec) -> None:

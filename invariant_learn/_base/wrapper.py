@@ -27,9 +27,10 @@ from .._data.inputs import (
     stray_columns,
     without,
 )
-from .._data.preprocessing import missing_codes
+from .._data.preprocessing import Preprocessor, chunks, missing_codes
 from .._data.tables import Table, as_array, as_table, column_names, take, to_pandas
 from .._data.targets import one_target, positions_in
+from .._warnings import quiet
 from . import routing
 from .routing import group_columns, nested_estimators, setting_of, steps_of, through, within
 from .saving import Saved
@@ -42,6 +43,7 @@ _READ_AS_SIZES = tuple(
         *("neural_network", "discriminant_analysis", "naive_bayes"),
     )
 )
+_SCALERS = "sklearn.preprocessing._data", "sklearn.impute", "sklearn.decomposition"
 _ADVICE = (
     "Use one of the two. To measure adapted predictions, call metrics.group_rates(y, "
     "adapter.predict(X, groups=person), groups, people=person) on people that fit did not see."
@@ -149,6 +151,18 @@ class FitSpec:
         arguments = self._take(self.X, rows), values[codes], metadata
         return FittedEstimator(clone(self.estimator), classes), arguments
 
+    def units(self, inner: FittedEstimator) -> Preprocessor | None:
+        """Return the sizes of the columns, if a pipeline rescales them before the wrapper reads.
+
+        Other steps may drop a column, or be there to convert it, so their input is not judged.
+        """
+        *front, _ = steps_of(inner.model, fitted=True)
+        rescales = front and all(type(step).__module__.startswith(_SCALERS) for step in front)
+        if not rescales or sparse.issparse(self.X):
+            return None
+        with quiet():
+            return Preprocessor.fit(as_table(self.X), np.flatnonzero(self.inputs.counted))
+
     def _take(self, values: Any, rows: np.ndarray) -> Any:
         """Return these rows of a per-row argument, and any other argument as it is."""
         shape = (len(values),) if isinstance(values, list) else getattr(values, "shape", ())
@@ -173,8 +187,15 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
     estimator: Any
     group_column: Any
     _columns: Columns
+    _units: Preprocessor | None
 
-    _saved: ClassVar[dict[str, Any]] = {"estimator_": Any, "classes_": Any, "_columns": Columns}
+    _saved: ClassVar[dict[str, Any]] = {
+        "estimator_": Any,
+        "classes_": Any,
+        "_columns": Columns,
+        "_units": Preprocessor,
+    }
+    _added: ClassVar[dict[str, Any]] = {"_units": None}
 
     def _takes_regressor(self) -> bool:
         """Say whether ``estimator`` is a regressor, and this wrapper is made for those too."""
@@ -250,7 +271,10 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
             _documents_as_column(X), None, groups, columns=self._columns, **options
         )
         _refuse_missing_codes(self.estimator, inputs.X)
-        return without(X, [name for name in names if name not in inner]), inputs
+        X = without(X, [name for name in names if name not in inner])
+        if self._units is not None and not sparse.issparse(X):  # it refuses another unit
+            self._units.transform(take(as_table(X), next(chunks(inputs.n_rows, self._units.shape))))
+        return X, inputs
 
     @property
     def _inner(self) -> FittedEstimator:

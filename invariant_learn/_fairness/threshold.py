@@ -208,6 +208,7 @@ class FairThresholdClassifier(GapTarget, OnnxExport, ClassifierMixin, Wrapper):
             **columns.attributes(),
             **self._choice(candidates),
             _columns=columns,
+            _units=spec.units(inner),
             _membership=membership,
             _rules=rules,
         )

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import invariant_learn as il
 from invariant_learn._data.spelling import merge_spellings
@@ -234,3 +235,15 @@ def test_a_wrapper_refuses_a_code_that_its_model_would_take_for_a_reading():
         il.GroupAdapter(LogisticRegression()).fit(X, Y, groups=USER)
     model = make_pipeline(SimpleImputer(missing_values=-999), LogisticRegression(C=100))
     assert il.GroupAdapter(model).fit(X, Y, groups=USER).estimator_.score(X, Y) > 0.9
+
+
+@pytest.mark.parametrize("factor", [100, 0.01])
+@pytest.mark.parametrize("wrapper", [il.GroupAdapter, il.FairThresholdClassifier])
+def test_a_scaler_inside_a_wrapper_does_not_hide_another_unit(wrapper, factor):
+    X, adapts = CLEAN[["pulse", "height"]], wrapper is il.GroupAdapter
+    inner = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression())
+    model = wrapper(inner, **({} if adapts else {"max_gap": 1})).fit(X, Y, groups=USER)
+    groups = {"groups": USER} if adapts else {}
+    assert model.score(X, Y, **groups) > 0.9
+    with pytest.raises(ValueError, match="'height' seems to be in another unit"):
+        model.predict(X.assign(height=X["height"] * factor), **groups)
