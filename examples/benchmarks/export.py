@@ -61,7 +61,8 @@ def adult(args: Namespace) -> Cases:
     network = APMClassifier(lambda_=0, max_epochs=3, **NETWORK)
     fair = partial(FairThresholdClassifier, cv=3, group_column="sex", random_state=0)
     for constraint in ("demographic_parity", "equalized_odds", "equal_opportunity"):
-        yield f"adult, {constraint}", fair(network, constraint).fit(X[train], y[train]), X[~train]
+        rule = fair(network, constraint, pos_label=">50K").fit(X[train], y[train])
+        yield f"adult, {constraint}", rule, X[~train]
     rest, hours = X.drop(columns="hours_per_week"), np.digitize(X["hours_per_week"], [40, 41])
     yield "adult, three classes", fair(network).fit(rest[train], hours[train]), rest[~train]
     numbers = pd.get_dummies(X.drop(columns="sex")).assign(sex=X["sex"])
