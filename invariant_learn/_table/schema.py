@@ -27,6 +27,8 @@ from .screening import WARNINGS, WITHHELD, Names, blank, find_identifiers, scree
 _CLOSE_TIMES, _CLOSE_NUMBERS = 0.7, 0.1
 _LONG = 2 * 86_400  # seconds. After a longer duration, an end keeps its own weekly cycle
 _MAX_NARROWING = 0.1  # the share of a start's range that may be given up to fit the durations
+# The share of its rows that may lie there. Dates run evenly up to their limits, and numbers do not.
+_MAX_MOVED_TIMES, _MAX_MOVED_NUMBERS = 0.15, 0.02
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def learn_spans(
             anchored.add(last)
             _widen_end(start, end, distance)
         else:
-            _narrow_start(start, end, distance)
+            _narrow_start(start, end, distance, starts[known])
     return spans
 
 
@@ -121,14 +123,18 @@ def _widen_end(start: Column, end: Column, distance: Column) -> None:
     end.limits, end.levels = (float(np.floor(low)), float(np.ceil(high))), None
 
 
-def _narrow_start(start: Column, end: Column, distance: Column) -> None:
-    """Narrow a start's limits, so that the end's limits cut no distance short."""
+def _narrow_start(start: Column, end: Column, distance: Column, starts: np.ndarray) -> None:
+    """Narrow a start's limits so that the end's cut no distance short, if that moves few starts."""
     assert start.limits
     assert end.limits
     assert distance.limits
     low, high = (np.array(end.limits) - distance.limits) * (end.scale / start.scale)
     low, high = start.snap(np.array([low]), 1)[0], start.snap(np.array([high]), -1)[0]
-    if start.levels is None and high - low > (1 - _MAX_NARROWING) * np.ptp(start.limits):
+    starts = starts.clip(*start.limits)
+    most_moved = _MAX_MOVED_TIMES if isinstance(start.kind, Time) else _MAX_MOVED_NUMBERS
+    if start.levels is not None or np.mean((starts < low) | (starts > high)) > most_moved:
+        return
+    if high - low > (1 - _MAX_NARROWING) * np.ptp(start.limits):
         start.limits, start.mirrors = (float(low), float(high)), (True, True)
 
 
