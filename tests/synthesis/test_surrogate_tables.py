@@ -191,12 +191,12 @@ def test_limits_and_curves_against_counting(seed):
     assert all(len(set(people[values == v])) not in (1, 2) for v in piles.index[piles > 1])
 
 
-@pytest.mark.filterwarnings("ignore:6 people are too few")
 def test_a_column_that_piles_up_under_a_close_one_keeps_its_pile():
     rng, people, label = np.random.default_rng(0), np.arange(1200) % 6, np.arange(1200) // 600
     mean = 1 - rng.random(1200) ** 6  # over half of the rows lie in the top fiftieth of the range
     real = pd.DataFrame({"mean": mean, "peak": mean + 0.08 * (1 - mean) * rng.random(1200)})
     model = SurrogateAnonymizer(random_state=0).fit(real, label, groups=people)
-    released = model.release(real, label, groups=people).table
+    with pytest.warns(UserWarning, match="too few"):
+        released = model.release(real, label, groups=people).table
     assert model.rules_ == ["mean <= peak"]
     assert np.mean(released["mean"] > 0.98) == pytest.approx(np.mean(mean > 0.98), abs=0.05)
