@@ -77,7 +77,7 @@ def _without_blanks(frame: pd.DataFrame) -> pd.DataFrame:
     """Make "n/a" missing, and -999 among numbers that are not negative. Categoricals are meant."""
     frame = frame.copy(deep=False)
     for position, (_, column) in enumerate(frame.items()):
-        blanks = []
+        blanks: list[Any] = []
         if column.dtype.kind in "if" and (column < 0).any():
             negative = column[column < 0].unique().tolist()
             blanks = negative if set(negative) <= set(MISSING_CODES[MISSING_CODES <= -99]) else []
