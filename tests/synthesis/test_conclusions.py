@@ -88,6 +88,31 @@ def test_rules_across_rows_are_found_kept_and_can_be_dropped(follow_up):
         model.set_params(rules=["sbp never falls"]).fit(follow_up)
 
 
+@pytest.mark.parametrize("time", ["visit", "date"])
+def test_people_age_as_time_passes_and_visits_keep_their_distance(time):
+    rng = np.random.default_rng(0)
+    person, visit = np.divmod(np.arange(400), 5)
+    days = 180 * visit + rng.integers(-20, 20, 400)
+    dates = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(700, size=80)[person] + days, "D")
+    ages = np.floor(rng.uniform(30, 80, 80)[person] + days / 365.25)
+    table = pd.DataFrame({"visit": visit, "date": dates, "age": ages, "first": ages[::5][person]})
+    table["falls"] = pd.Series(rng.poisson(1, 400)).groupby(person).cumsum()
+    model = CohortSynthesizer(time, random_state=0).fit(table, groups=person)
+    assert f"age keeps step with {time}" in model.rules_
+    assert f"falls keeps step with {time}" not in model.rules_
+    invented = model.sample(80, random_state=0)
+    steps = invented.groupby("person")[["age", "date"]].diff().dropna()
+    assert set(steps["age"]) == {0, 1}
+    assert steps["age"].mean() == pytest.approx(0.5, abs=0.05)
+    assert steps["date"].dt.days.between(135, 225).all()
+    assert (
+        invented.groupby("person")["age"]
+        .first()
+        .eq(invented.groupby("person")["first"].max())
+        .all()
+    )
+
+
 def test_a_forgotten_time_is_found_and_no_row_is_lost():
     X, person = trial(60, [0, 0, 0])
     model = CohortSynthesizer(random_state=0)

@@ -127,7 +127,8 @@ class CohortSynthesizer(Synthesizer):
         The columns that are constant for a person. By default they are found.
     rules, identifiers, min_people
         As for `SurrogateAnonymizer`. With a time, rules across a person's rows are found too, as
-        "nothing after died == True", "total never falls" and "baseline == first(score)".
+        "nothing after died == True", "total never falls", "baseline == first(score)" and
+        "age keeps step with date".
     epsilon : float, optional
         Gives (epsilon, delta) differential privacy for adding or removing one person with all
         their rows. It covers the fitted model, which may then be shared, and all its samples.

@@ -13,7 +13,8 @@ from ..._table.find_rules import split_auto
 from ..._table.schema import ReleaseSchema, TableBuilder
 from ..._warnings import warn_data, warn_result
 from .inputs import Settings
-from .series import ENDS, Series, SeriesRule, enforce_series_rules, is_series_rule, series_rules
+from .series import Series
+from .series_rules import ENDS, SeriesRule, enforce_series_rules, is_series_rule, series_rules
 from .timeline import Ordered, TimeType
 from .variables import Variables, nominal_codes
 
@@ -135,7 +136,7 @@ class Layout:
         times = None if self.time is None else drawn[:, self.time].copy()
         self.schema.postprocess(drawn, fixed)
         if self.series_rules:
-            kept = enforce_series_rules(self.series_rules, drawn, series, times)
+            kept = enforce_series_rules(self.series_rules, columns, drawn, series, times)
             drawn, series = drawn[kept], series.keep(kept)
             times = None if times is None else times[kept]
             changed = [rule.column for rule in self.series_rules if rule.kind != ENDS]
@@ -190,7 +191,7 @@ def _constants(
     steady = [i for i in range(floats.shape[1]) if i != time and _is_steady(floats[:, i], series)]
     if settings.person_columns is not None:
         stated = [names.index(name) for name in settings.person_columns]
-        if changing := [names[i] for i in stated if _changes(floats[:, i], series).any()]:
+        if changing := [names[i] for i in stated if series.ranges(floats[:, i]).any()]:
             warn_data(
                 f"person_columns names {changing}, which change within some people. Each "
                 "person's first value is taken."
@@ -199,13 +200,9 @@ def _constants(
     return sorted(steady)
 
 
-def _changes(values: np.ndarray, series: Series) -> np.ndarray:
-    return np.fmin.reduceat(values, series.starts) < np.fmax.reduceat(values, series.starts)
-
-
 def _is_steady(values: np.ndarray, series: Series) -> bool:
     """Say whether a column is constant, and not just mostly at one value as a rare event is."""
-    changes, several = _changes(values, series), series.counts(values) > 1
+    changes, several = series.ranges(values) > 0, series.counts(values) > 1
     if not changes.any():
         return bool(several.any() or series.lengths.max() == 1)
     others = pd.Series(series.firsts(values[:, None])[several & ~changes, 0]).value_counts()
