@@ -206,3 +206,25 @@ def test_only_equal_rows_are_exact_copies(change):
         audit = audit_release(real, table, groups=person)
         assert audit.to_frame().set_index("test")["value"]["Exact copies"] == share
         assert any("copies" in finding.test for finding in audit.leaks)
+
+
+def test_a_drug_that_works_for_one_sex_does_so_in_the_sample_with_arms_of_equal_size():
+    rng = np.random.default_rng(0)
+    person, visit = np.divmod(np.arange(480), 4)
+    real = pd.DataFrame(
+        {"visit": visit, "arm": person % 2, "sex": rng.integers(2, size=120)[person]}
+    )
+    real["dose"] = rng.integers(2, size=480)
+    real["sbp"] = rng.normal(130, 10, 120)[person] + rng.normal(0, 8, 480)
+    real["sbp"] -= real["sex"] * (5 * visit * real["arm"] + 8 * real["dose"])
+
+    def effects(table):
+        """Return those of the drug and of the dose within people, for each sex."""
+        terms = table[["sbp", "visit", "dose"]].assign(drug=table["visit"] * table["arm"])
+        terms = terms - terms.groupby(table["person"]).transform("mean")
+        by_sex = [own.to_numpy() for _, own in terms.groupby(table["sex"])]
+        return [np.linalg.lstsq(own[:, 1:], own[:, 0], rcond=None)[0][1:] for own in by_sex]
+
+    model = CohortSynthesizer("visit", random_state=0).fit(real, groups=person)
+    found, wanted = effects(model.sample(120, random_state=0)), effects(real.assign(person=person))
+    assert np.abs(np.subtract(found, wanted)).max() < 1

@@ -6,8 +6,9 @@ are not there. No person is changed here: each place in the cohort has several c
 A regression of an outcome on arm, time and covariates is a function of a few sums over the rows:
 each term of its design times the outcome, and times each other term. The synthesizer is not told
 the analysis. So it takes the terms that analyses of such a table commonly have: each stage of
-time, each constant, each constant at each stage, and each pair of constants. Every sum that is
-kept shows a little more of who took part, which the audit measures.
+time, each constant, each constant at each stage, and each pair of constants. Where the study has an
+effect that differs between subgroups, it takes those terms too. Every sum that is kept shows a
+little more of who took part, which the audit measures.
 """
 
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ _MOST_VISITS = 8  # each is a stage of its own. More are grouped
 _MOST_CONSTANTS, _MOST_OUTCOMES, _MOST_PAIRED_OUTCOMES = 12, 24, 12  # variables
 _MOST_SUMS, _FEWEST_SUMS, _SUMS_A_PERSON = 600, 150, 6
 _RIDGE = 0.02
+_CLEAR = 2.0  # standard errors, from which a difference between subgroups is kept
 
 
 def summarise(
@@ -176,6 +178,10 @@ def _padded(encoded: np.ndarray, variables: Variables) -> np.ndarray:
     return np.hstack([encoded, padding])
 
 
+# It stands for all products of a column on the left with one on the right.
+Block = tuple[np.ndarray, np.ndarray]
+
+
 @dataclass(frozen=True)
 class Design:
     """Which sums are kept, and their means and spreads over the real people."""
@@ -202,11 +208,15 @@ class Design:
             stages,
             visits[[0, -1]],
         )
-        sums = self._sums(real)
+        usual, of_subgroups = self._blocks(real)
+        sums = self._products(usual + of_subgroups)
         target, spreads = sums.mean(0), sums.std(0)
         evidence = np.abs(target) / np.where(spreads > 1e-6, spreads, np.inf)
         most = int(np.clip(_SUMS_A_PERSON * len(sums), _FEWEST_SUMS, _MOST_SUMS))
-        kept = np.sort(np.argsort(-evidence, kind="stable")[:most])
+        wanted = evidence * np.sqrt(len(sums)) > _CLEAR
+        wanted[: sum(left.shape[1] * right.shape[1] for left, right in usual)] = True
+        order = np.argsort(-evidence, kind="stable")
+        kept = np.sort(order[wanted[order]][:most])
         return replace(self, kept=kept, target=target[kept], spreads=spreads[kept])
 
     def errors(self, candidates: Cohort) -> np.ndarray:
@@ -214,16 +224,19 @@ class Design:
 
         An estimate is often a small difference of large sums, which whitening gives its due.
         """
-        errors = self._sums(candidates) - self.target
+        usual, of_subgroups = self._blocks(candidates)
+        errors = self._products(usual + of_subgroups) - self.target
         # What only a rare real person has, no candidate can give, and it must not be chased.
         sizes = np.maximum(np.sqrt(np.mean(errors**2, 0)), self.spreads)  # type: ignore[arg-type]
         errors /= np.where(sizes > 1e-6, sizes, np.inf)
-        values, vectors = np.linalg.eigh(errors.T @ errors / len(errors))
+        # About their own mean. Else an error that all candidates share would excuse every other.
+        centred = errors - errors.mean(0)
+        values, vectors = np.linalg.eigh(centred.T @ centred / len(errors))
         used = values > 1e-3
         return errors @ (vectors[:, used] / np.sqrt(values[used] + _RIDGE))
 
-    def _sums(self, cohort: Cohort) -> np.ndarray:
-        """Return each person's sums: those that are ``kept``, once that is known."""
+    def _blocks(self, cohort: Cohort) -> tuple[list[Block], list[Block]]:
+        """Return the factors of each person's usual sums, and of those about subgroups."""
         series = cohort.series
         scores, ranks = self.outcomes(cohort.encoded)
         outcomes = np.nan_to_num(np.hstack([np.ones((len(scores), 1), np.float32), scores, ranks]))
@@ -244,13 +257,23 @@ class Design:
         within = [series.sums(own[:, j : j + 1] * own[:, j:]) for j in range(own.shape[1])]
         trends = series.sums(own * time[:, None].astype(np.float32))
         ones = np.ones((len(constants), 1), np.float32)
-        # Each block holds all products of a column on the left with one on the right.
-        blocks = [
+        starts = series.sums(own * (stage == 0)[:, None])
+        pairs = constants[:, first] * constants[:, second]
+        usual = [
             (np.hstack([ones, constants]), by_time.reshape(len(ones), -1)),
-            (constants[:, first] * constants[:, second], totals),
+            (pairs, totals),
             (ones, np.hstack([means[:, a] * means[:, b], *within])),
             (means, trends),
         ]
+        # A drug's course may differ by sex, and so may what a changing dose does within a person.
+        of_subgroups = [
+            (pairs[:, first < second], np.hstack([trends, starts])),
+            (constants, np.hstack([ones[:, :0], *within])[:, a < b]),
+        ]
+        return usual, of_subgroups
+
+    def _products(self, blocks: list[Block]) -> np.ndarray:
+        """Return each person's sums: those that are ``kept``, once that is known."""
         parts, start = [], 0
         for left, right in blocks:
             size = left.shape[1] * right.shape[1]
