@@ -36,12 +36,22 @@ def test_an_effect_at_one_visit_is_kept_within_a_fraction_of_its_standard_error(
     assert gaps(model.sample(80, random_state=0)) == pytest.approx(effect, abs=0.06)
 
 
-@pytest.mark.parametrize("effect", [[0, 0.3, 0.6, 0.9], [0, 0.8, 0.8, 0.8]])
+@pytest.mark.parametrize("effect", [[0, 0.3, 0.6, 0.9], [0, 0, 0.9, 0.9]])
 def test_a_private_effect_comes_after_baseline(effect):
     X, person = trial(5000, effect)
     domain = {"visit": [0, 1, 2, 3], "arm": ["placebo", "drug"], "score": (-5, 6)}
     model = CohortSynthesizer("visit", epsilon=8, person_columns=["arm"], domain=domain)
     assert gaps(model.fit(X, groups=person).sample(8000)) == pytest.approx(effect, abs=0.18)
+
+
+def test_a_private_crossover_keeps_its_effect_within_people():
+    X, person = trial(3000, [0, 0])
+    X["arm"] = np.where((person + X["visit"]) % 2, "drug", "placebo")
+    X["score"] += 0.5 * (X["arm"] == "drug")
+    domain = {"visit": [0, 1], "arm": ["placebo", "drug"], "score": (-5, 6)}
+    table = CohortSynthesizer("visit", epsilon=8, domain=domain).fit(X, groups=person).sample(8000)
+    scores = table.pivot_table("score", "person", "arm")
+    assert (scores["drug"] - scores["placebo"]).mean() == pytest.approx(0.5, abs=0.12)
 
 
 def test_surrogate_rows_refuse_a_trial():
@@ -86,6 +96,37 @@ def test_rules_across_rows_are_found_kept_and_can_be_dropped(follow_up):
     assert model.set_params(rules=rules[:1]).fit(follow_up).rules_ == rules[:1]
     with pytest.raises(ValueError, match="do not keep the rules"):
         model.set_params(rules=["sbp never falls"]).fit(follow_up)
+
+
+def test_a_private_fit_keeps_a_stated_death_and_refuses_a_rule_that_needs_the_data(follow_up):
+    table, rules = follow_up[["person", "visit", "died"]], ["nothing after died == True"]
+    domain = {"visit": list(range(6)), "died": [False, True]}
+    model = CohortSynthesizer("visit", epsilon=200, domain=domain, group_column="person")
+    by_person = model.set_params(rules=rules).fit(table).sample(1000).groupby("person")
+    assert model.rules_ == rules
+    assert by_person["died"].any().mean() > 0.1
+    assert not by_person["died"].shift(fill_value=False).any()
+    with pytest.raises(ValueError, match="cannot be kept"):
+        model.set_params(rules=["died keeps step with visit"]).fit(table)
+
+
+@pytest.mark.parametrize("time", ["visit", "start", "stop"])
+def test_intervals_join_up_a_baseline_may_follow_a_screening_and_three_deaths_are_final(time):
+    rng = np.random.default_rng(0)
+    person, visit = np.divmod(np.arange(400), 5)
+    days, sbp = pd.Series(rng.integers(20, 200, 400)), rng.normal(130, 15, 400).round()
+    table = pd.DataFrame({"visit": visit, "sbp": sbp, "baseline": sbp[1::5][person]})
+    table["stop"] = days.groupby(person).cumsum()
+    table = table.assign(start=table["stop"] - days, died=person + 1 == visit, person=person)
+    table = table[(person > 2) | (visit <= person + 1)].assign(
+        died=lambda t: t.died & (t.person < 3)
+    )
+    model = CohortSynthesizer(time, group_column="person", random_state=0).fit(table)
+    assert "nothing after died == True" in model.rules_
+    invented = model.sample(80, random_state=0)
+    by_person = invented.groupby("person")
+    assert (invented["start"] - by_person["stop"].shift()).abs().max() == 0
+    assert by_person["sbp"].nth(1).equals(by_person["baseline"].nth(1))
 
 
 @pytest.mark.parametrize("time", ["visit", "date"])
@@ -159,10 +200,10 @@ def test_both_rows_of_a_visit_are_kept_from_the_first_visit_to_a_death(follow_up
 
 def test_a_domain_takes_no_code_for_a_value_and_no_list_for_a_range():
     table = pd.DataFrame({"score": [-999, -3, 50, 120], "note": ["n/a", "1", "2", "300"]})
-    kept = within_domain(table, {"score": (0, 100), "note": (0, 100)})
+    kept = within_domain(table, {"score": (0, 100), "note": (0, 100)}, None)
     assert kept.fillna(-1).to_numpy().T.tolist() == [[-1, 0, 50, 100], [-1, 1, 2, 100]]
     with pytest.raises(ValueError, match="A range is a tuple"):
-        within_domain(table, {"score": [0, 100]})
+        within_domain(table, {"score": [0, 100]}, None)
 
 
 def test_real_rows_in_another_unit_are_copies():
@@ -171,6 +212,14 @@ def test_real_rows_in_another_unit_are_copies():
     copy = X.sample(frac=1, random_state=0, ignore_index=True)
     copy[["score", "pulse"]] = 10 * copy[["score", "pulse"]] + 500
     assert "Near copies" in [leak.test for leak in audit_release(X, copy, groups=person).leaks]
+
+
+def test_a_domain_refuses_a_misspelt_column_and_repeats_no_visit():
+    table, _ = trial(4, [0, 0, 0])
+    with pytest.raises(ValueError, match="domain names \\['Score'\\]"):
+        within_domain(table, {"Score": (0, 1)}, "visit")
+    with pytest.raises(ValueError, match="4 rows have a 'visit' that is not in domain"):
+        within_domain(table, {"visit": (0, 1)}, "visit")
 
 
 def test_a_domain_without_epsilon_is_kept():

@@ -54,6 +54,7 @@ _METHOD = (
     "for a real person."
 )
 _DISTRIBUTIONS = "Distributions of the columns, and their relations between people and within one."
+_NO_CURVES = "Curved courses of more than twelve visits, and effects of weekdays and hours."
 _NO_ORDER = "Anything about time: a person's rows have no order."
 
 
@@ -95,7 +96,7 @@ def describe_private(
         "P-values and intervals, which take no account of the noise.",
         "Means of skewed columns, whose tails are mostly noise. Use medians.",
         *_LACKS,
-        "Curved courses, and effects of weekdays and hours." if timed else _NO_ORDER,
+        _NO_CURVES if timed else _NO_ORDER,
     )
     if is_noise:
         method += " **This table is mostly noise: the study is too small for its privacy budget.**"
@@ -127,8 +128,8 @@ class CohortSynthesizer(Synthesizer):
         The columns that are constant for a person. By default they are found.
     rules, identifiers, min_people
         As for `SurrogateAnonymizer`. With a time, rules across a person's rows are found too, as
-        "nothing after died == True", "total never falls", "baseline == first(score)" and
-        "age keeps step with date".
+        "nothing after died == True", "total never falls", "baseline == first(score)",
+        "start == previous(stop)" and "age keeps step with date".
     epsilon : float, optional
         Gives (epsilon, delta) differential privacy for adding or removing one person with all
         their rows. It covers the fitted model, which may then be shared, and all its samples.
@@ -241,7 +242,7 @@ class CohortSynthesizer(Synthesizer):
         else:
             if self.domain is not None:
                 warn_privacy("Without epsilon, domain only limits the values: nothing is private.")
-                table = within_domain(table, self.domain)
+                table = within_domain(table, self.domain, settings.time_column)
             check_groups_are_people(table, ids, people)
             model = CohortModel.learn(table, people, ids, settings)
         commit(

@@ -84,12 +84,18 @@ def named(given: Any, parameter: str, table: pd.DataFrame, has_names: bool) -> l
     return names
 
 
-def within_domain(table: pd.DataFrame, domain: Mapping[Any, Any]) -> pd.DataFrame:
+def within_domain(table: pd.DataFrame, domain: Mapping[Any, Any], time: Any) -> pd.DataFrame:
     """Clip each column to its range, and make a value that its list lacks missing."""
     table = table.copy(deep=False)
+    domain = {f"x{key}" if f"x{key}" in table.columns else key: own for key, own in domain.items()}
+    unknown = [name for name in domain if name not in table.columns]
+    if unknown and (unlimited := [name for name in table.columns if name not in domain]):
+        raise ValueError(
+            f"domain names {unknown[:10]}, which X does not have besides its groups, and lacks "
+            f"{unlimited[:20]}. Check the spelling, or leave those entries out."
+        )
     for name, given in domain.items():
-        name = name if name in table.columns else f"x{name}"
-        if name not in table.columns:
+        if name in unknown:
             continue
         declared, column = Declared.of(name, given), table[name]
         codes, distinct = pd.factorize(column)
@@ -99,6 +105,11 @@ def within_domain(table: pd.DataFrame, domain: Mapping[Any, Any]) -> pd.DataFram
             raise ValueError(
                 f"Hardly any value of {name!r} is in domain[{name!r}]. Check the spelling and "
                 "the unit. A range is a tuple (low, high), and a list has all possible values."
+            )
+        if name == time and outside.any():  # clipping would repeat a visit
+            raise ValueError(
+                f"{outside.sum():,} rows have a {name!r} that is not in domain[{name!r}]. Leave "
+                "them out, or widen the domain."
             )
         dropped = (codes >= 0) & (np.isnan(read) | (outside & bool(declared.values)))
         table[name] = column = column.mask(dropped) if dropped.any() else column

@@ -14,7 +14,7 @@ from ..._table.schema import ReleaseSchema, TableBuilder
 from ..._warnings import warn_data, warn_result
 from .inputs import Settings
 from .series import Series
-from .series_rules import ENDS, SeriesRule, enforce_series_rules, is_series_rule, series_rules
+from .series_rules import SeriesRule, enforce_series_rules, is_series_rule, series_rules
 from .timeline import Ordered, TimeType
 from .variables import Variables, nominal_codes
 
@@ -135,11 +135,10 @@ class Layout:
         fixed = [i for i in [*self.constants, self.time] if i is not None and i < len(columns)]
         times = None if self.time is None else drawn[:, self.time].copy()
         self.schema.postprocess(drawn, fixed)
-        if self.series_rules:
-            kept = enforce_series_rules(self.series_rules, columns, drawn, series, times)
-            drawn, series = drawn[kept], series.keep(kept)
-            times = None if times is None else times[kept]
-            changed = [rule.column for rule in self.series_rules if rule.kind != ENDS]
+        if self.series_rules and self.time is not None and times is not None:
+            kept = enforce_series_rules(self.series_rules, columns, drawn, series, self.time, times)
+            drawn, series, times = drawn[kept], series.keep(kept), times[kept]
+            changed = [i for rule in self.series_rules for i in rule.changes]
             enforce(drawn, columns, rules, fixed + changed)
         if ruled := [i for i in fixed if any(i in rule.columns for rule in rules)]:
             # Rules are enforced row by row. Where that moved a constant, keep the first row's.

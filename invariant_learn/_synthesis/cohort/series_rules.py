@@ -1,8 +1,10 @@
 """Find the rules across a person's rows, and make invented rows keep them.
 
-The rules are a value that ends the rows, a running total, a baseline, and a column that keeps step
-with the time, as an age does. One is kept if the real people keep it, and chance does not explain
-that. The columns are floats as the schema encodes them, and rows are in order of person and time.
+The rules are a value that ends the rows, a running total, a baseline, a copy from the row before,
+and a column that keeps step with the time, as an age does. One is kept if the real people keep it,
+and chance does not explain that.
+
+The columns are floats as the schema encodes them, and rows are in order of person and time.
 """
 
 import re
@@ -19,8 +21,12 @@ from ..._table.schema import ReleaseSchema
 from .series import Series
 
 FALLS, RISES, ENDS, BASELINE = "never falls", "never rises", "ends", "baseline"
-IN_STEP = "keeps step with"
-_TEXT = re.compile(r".+ (never (falls|rises)|== first\(.+\)|keeps step with .+)|nothing after .+")
+PREVIOUS, IN_STEP = "previous", "keeps step with"
+_ORDINALS = "first", "second"  # the rows that may be the baseline: a screening may come before it
+_TEXT = re.compile(
+    r".+ (never (falls|rises)|== (first|second|previous)\(.+\)|keeps step with .+)|nothing after .+"
+)
+_GLANCE = 50  # rows, which tell most columns apart
 _MOST_SLACK = 0.25  # of a column in step, as a share of a usual person's whole change
 _BY_CHANCE = np.log(1e-4)
 _MOST_LEVELS = 12  # of a column in which a value may end the rows
@@ -28,13 +34,14 @@ _MOST_LEVELS = 12  # of a column in which a value may end the rows
 
 @dataclass(frozen=True)
 class SeriesRule:
-    """``other`` is the value that ends the rows, or the column of the baseline or of the time."""
+    """``other`` is the value that ends the rows, or the column of the copy or of the time."""
 
     kind: str
     column: int
     other: float = 0.0
     label: str = ""  # the ending value, as the user knows it
     whole_visit: bool = False  # whether the rows end only after all of that visit's
+    row: int = 0  # which of a person's rows the baseline is
     rate: float = 0.0  # of a column in step with the time: its change in one unit of that
     slack: float = 0.0  # and the width of the band about that line in which a person stays
 
@@ -42,15 +49,32 @@ class SeriesRule:
         name = names[self.column]
         if self.kind == ENDS:
             return f"nothing after {name} == {self.label}"
-        if self.kind == BASELINE:
-            return f"{names[int(self.other)]} == first({name})"
+        if self.kind in (BASELINE, PREVIOUS):
+            which = PREVIOUS if self.kind == PREVIOUS else _ORDINALS[self.row]
+            return f"{names[int(self.other)]} == {which}({name})"
         if self.kind == IN_STEP:
             return f"{name} {IN_STEP} {names[int(self.other)]}"
         return f"{name} {self.kind}"
 
+    @property
+    def changes(self) -> list[int]:
+        """The columns that it may set."""
+        if self.kind == PREVIOUS:
+            return [self.column, int(self.other)]
+        return [] if self.kind == ENDS else [self.column]
+
 
 def is_series_rule(rule: Any) -> bool:
     return isinstance(rule, str) and bool(_TEXT.fullmatch(rule))
+
+
+def declarable_rules(i: int, column: Column, values: np.ndarray) -> list[SeriesRule]:
+    """Return the rules on column i that need nothing of the data. It may take these values."""
+    labels = map(str, column.kind.decode(values))
+    endings = [
+        SeriesRule(ENDS, i, float(v), label) for v, label in zip(values, labels, strict=True)
+    ]
+    return [SeriesRule(FALLS, i), SeriesRule(RISES, i), *endings]
 
 
 def series_rules(
@@ -63,46 +87,87 @@ def series_rules(
     min_people: int,
 ) -> Iterator[tuple[SeriesRule, bool]]:
     """Yield each rule that the real rows keep, and whether that is more than chance."""
-    columns = [i for i, column in enumerate(schema.columns) if column.limits is not None]
-    is_last = series.index == series.lengths[series.people] - 1
+    columns = schema.columns
+    released = {i for i, column in enumerate(columns) if column.limits is not None}
+    varying, constants = ([i for i in own if i in released] for own in (varying, constants))
     visits = series.visits(None if time is None else floats[:, time])
-    in_last_visit = visits == visits[is_last][series.people]
-    n_visits, firsts = visits[is_last] - visits[series.starts] + 1, series.firsts(floats)
-    for i in (i for i in varying if i in columns):
-        values, kind = floats[:, i], schema.columns[i].kind
-        distinct = np.unique(values[~np.isnan(values)])
-        for value in distinct if len(distinct) <= _MOST_LEVELS else ():
-            if in_last_visit[values == value].all():
-                ended = np.unique(series.people[values == value])
-                clear = -np.log(n_visits[ended]).sum() < _BY_CHANCE and len(ended) >= min_people
-                label = str(kind.decode(np.array([value])).iloc[0])
-                whole_visit = not is_last[values == value].all()
-                yield SeriesRule(ENDS, i, float(value), label, whole_visit), clear
-        if isinstance(kind, Category) and not kind.ordered and len(distinct) > 2:
-            continue
-        steps = pd.Series(values).groupby(series.people).ffill().groupby(series.people).diff()
-        for name, sign in (FALLS, 1), (RISES, -1):
-            if not (sign * steps < 0).any():
-                movers = np.unique(series.people[sign * steps > 0])
-                clear = (steps.abs() > 0).sum() * np.log(0.5) < _BY_CHANCE
-                clear = clear and len(movers) >= min_people
-                yield SeriesRule(name, i), clear
-                if time is not None and len(movers) >= min_people and len(distinct) > 2:
-                    rule = _in_step(floats, i, time, schema.columns[i].grid, series, min_people)
-                    yield from [(rule, clear)] if rule else []
-        for j in (
-            j for j in constants if j in columns and type(schema.columns[j].kind) is type(kind)
-        ):
-            if isinstance(kind, Category) or schema.columns[j].scale != schema.columns[i].scale:
-                continue
-            both = ~np.isnan(values[series.starts] + firsts[:, j])
-            baseline = firsts[both, j]
-            if both.any() and np.array_equal(baseline, values[series.starts][both]):
-                shares = np.unique(baseline, return_counts=True)[1] / len(baseline)
-                yield (
-                    SeriesRule(BASELINE, i, j),
-                    len(baseline) * np.log(shares @ shares) < _BY_CHANCE,
-                )
+    for i in varying:
+        yield from _endings(floats[:, i], i, columns[i], series, visits, min_people)
+        for rule, clear in _directions(floats[:, i], i, columns[i], series, min_people):
+            yield rule, clear
+            if time is not None and clear:
+                in_step = _in_step(floats, i, time, columns[i].grid, series, min_people)
+                yield from [(in_step, True)] if in_step else []
+    if time is None:
+        return
+    firsts, later = series.firsts(floats), np.flatnonzero(series.index > 0)
+    for row in range(len(_ORDINALS)):
+        rows = np.flatnonzero(series.index == row)
+        copies = _copies(columns, floats[rows], varying, firsts[series.people[rows]], constants)
+        yield from ((SeriesRule(BASELINE, i, j, row=row), clear) for i, j, clear in copies)
+    changing = [*varying, time]
+    copies = _copies(columns, floats[later - 1], changing, floats[later], changing)
+    yield from ((SeriesRule(PREVIOUS, i, j), clear) for i, j, clear in copies if i != j)
+
+
+def _endings(
+    values: np.ndarray, i: int, column: Column, series: Series, visits: np.ndarray, min_people: int
+) -> Iterator[tuple[SeriesRule, bool]]:
+    """Yield the values of column i that come only at a person's last visit."""
+    distinct = np.unique(values[~np.isnan(values)])
+    if len(distinct) > _MOST_LEVELS:
+        return
+    is_last = series.index == series.lengths[series.people] - 1
+    number = visits - visits[series.starts][series.people]  # of each row's visit, from 0
+    last_number = number[is_last]
+    # By chance a visit is the last as one of the person's own, or as it is for others at that one.
+    ending = np.bincount(last_number)
+    chances = 1 / (1 + last_number), (ending / ending[::-1].cumsum()[::-1])[last_number]
+    for value in distinct:
+        rows = values == value
+        if (number[rows] == last_number[series.people[rows]]).all():
+            ended = np.unique(series.people[rows])
+            clear = min(np.log(chance[ended]).sum() for chance in chances) < _BY_CHANCE
+            label = str(column.kind.decode(np.array([value])).iloc[0])
+            rule = SeriesRule(ENDS, i, float(value), label, whole_visit=not is_last[rows].all())
+            yield rule, clear and len(ended) >= min_people
+
+
+def _directions(
+    values: np.ndarray, i: int, column: Column, series: Series, min_people: int
+) -> Iterator[tuple[SeriesRule, bool]]:
+    """Yield the rule that column i never falls, or that it never rises."""
+    if isinstance(kind := column.kind, Category) and not kind.ordered and _n_distinct(values) > 2:
+        return
+    steps = pd.Series(values).groupby(series.people).ffill().groupby(series.people).diff()
+    for name, sign in (FALLS, 1), (RISES, -1):
+        if not (sign * steps < 0).any():
+            movers = np.unique(series.people[sign * steps > 0])
+            clear = (steps.abs() > 0).sum() * np.log(0.5) < _BY_CHANCE
+            yield SeriesRule(name, i), clear and len(movers) >= min_people
+
+
+def _n_distinct(values: np.ndarray) -> int:
+    return len(np.unique(values[~np.isnan(values)]))
+
+
+def _copies(
+    columns: list[Column],
+    left: np.ndarray,
+    of_left: list[int],
+    right: np.ndarray,
+    of_right: list[int],
+) -> Iterator[tuple[int, int, bool]]:
+    """Yield each column of ``left`` with one of ``right`` that equals it, and if that is clear."""
+    for i in (i for i in of_left if not isinstance(columns[i].kind, Category)):
+        differs = np.abs(right[:_GLANCE, of_right] - left[:_GLANCE, i : i + 1]) > 0
+        for j in np.compress(~differs.any(0), of_right).tolist():
+            both = ~np.isnan(left[:, i] + right[:, j])
+            alike = type(columns[i].kind) is type(columns[j].kind)
+            alike = alike and columns[i].scale == columns[j].scale
+            if alike and both.any() and np.array_equal(left[both, i], right[both, j]):
+                shares = np.unique(left[both, i], return_counts=True)[1] / both.sum()
+                yield i, j, both.sum() * np.log(shares @ shares) < _BY_CHANCE
 
 
 def _in_step(
@@ -115,7 +180,7 @@ def _in_step(
     values = floats[:, column]
     times = series.centred(np.where(np.isnan(values), np.nan, floats[:, time]))
     spans = series.ranges(times)
-    if np.count_nonzero(spans) < min_people:
+    if np.count_nonzero(spans) < min_people or _n_distinct(values) < 3:
         return None
     rate = np.nansum(times * series.centred(values)) / np.nansum(times**2)
     slack = np.sort(series.ranges(values - rate * times))[-min_people]  # no one person's
@@ -146,13 +211,12 @@ def enforce_series_rules(
     columns: list[Column],
     drawn: np.ndarray,
     series: Series,
-    times: np.ndarray | None,
+    time: int,
+    times: np.ndarray,
 ) -> np.ndarray:
     """Change drawn floats in place to keep the rules, and return a mask of the rows to keep."""
-    kept, baselines = np.ones(len(drawn), dtype=bool), [r for r in rules if r.kind == BASELINE]
     in_step = {rule.column: rule for rule in rules if rule.kind == IN_STEP}
     for i, rule in in_step.items():
-        assert times is not None
         drawn[:, i] = _put_in_step(rule, columns[i], drawn[:, i], times, series)
     for rule in (rule for rule in rules if rule.kind in (FALLS, RISES)):
         # Sorting a person's values keeps their distribution, which a running maximum would not.
@@ -160,17 +224,26 @@ def enforce_series_rules(
         values = drawn[rows, rule.column]
         order = np.lexsort((values if rule.kind == FALLS else -values, series.people[rows]))
         drawn[rows, rule.column] = values[order]
-    for rule in baselines:
-        first, baseline = drawn[series.starts, rule.column], drawn[:, int(rule.other)]
-        known = ~np.isnan(first + baseline[series.starts])
-        if rule.column in in_step:  # the later rows follow the first
-            shifts = np.nan_to_num(baseline[series.starts] - first)[series.people]
-            drawn[:, rule.column] = columns[rule.column].snap(drawn[:, rule.column] + shifts)
-        drawn[series.starts[known], rule.column] = baseline[series.starts[known]]
-        for name, bound in (FALLS, np.maximum), (RISES, np.minimum):
+    for rule in (rule for rule in rules if rule.kind == BASELINE):
+        values, baseline = drawn[:, rule.column], drawn[:, int(rule.other)]
+        at = series.index == rule.row
+        shifts = series.means(np.where(at, baseline - values, np.nan))[series.people]
+        known = ~np.isnan(shifts)
+        if rule.column in in_step:  # the other rows follow the baseline
+            values[known] = columns[rule.column].snap(values + shifts)[known]
+        values[known & at] = baseline[known & at]
+        for name, sign in (FALLS, 1), (RISES, -1):
             if SeriesRule(name, rule.column) in rules:
-                rows = known[series.people]
-                drawn[rows, rule.column] = bound(drawn[rows, rule.column], baseline[rows])
+                crossed = sign * (values - baseline) * (series.index - rule.row) < 0
+                values[known & crossed] = baseline[known & crossed]
+    for rule in (rule for rule in rules if rule.kind == PREVIOUS):
+        source, copy = drawn[:, rule.column], drawn[:, int(rule.other)]
+        rows = np.flatnonzero(~np.isnan(series.before(source) + copy))
+        if rule.other == time:  # which stays as it is
+            source[rows - 1] = times[rows]
+        else:
+            copy[rows] = (times if rule.column == time else source)[rows - 1]
+    kept = np.ones(len(drawn), dtype=bool)
     for rule in (rule for rule in rules if rule.kind == ENDS):
         ended = drawn[:, rule.column] == rule.other
         visits = series.visits(times if rule.whole_visit else None)

@@ -16,7 +16,7 @@ from ..._data.sampling import Draws
 from ..._table.column import EDGE
 from ..cohort.series import Series
 from ..cohort.variables import Variable, Variables
-from .vectors import GAPS, MOST_ROWS, NORMAL, PACES, Ranks, Shape, contrasts, progress
+from .vectors import GAPS, MOST_ROWS, NORMAL, PACES, Ranks, Shape, arm_ranks, contrasts, progress
 
 _EVEN_BINS, _QUANTILE_BINS = 16, (4, 24)
 _SEEN = 3  # standard deviations of noise, from which a column is taken to have missing values
@@ -163,7 +163,7 @@ def is_faint(variable: Variable, normal: np.ndarray) -> bool:
 class Copula:
     """A row's score is its person's random intercept, plus a linear trend, plus AR(1) noise.
 
-    Each arm, or other constant of few values, has a trend and a first row of its own.
+    Each arm, or other constant of few values, has a course of its own: see `contrasts`.
     """
 
     of_people: Variables
@@ -174,9 +174,10 @@ class Copula:
     lag: np.ndarray
     trend: np.ndarray
     arms: list[int] = field(default_factory=list)  # the variables of people that have few values
-    by_arm: np.ndarray | None = None  # (arms, contrasts, variables): how their courses differ
+    by_arm: np.ndarray | None = None  # (arms + 1, contrasts, variables): see `courses`
+    n_visits: int = 0  # of a short schedule
 
-    _added: ClassVar[dict[str, Any]] = {"arms": [], "by_arm": None}
+    _added: ClassVar[dict[str, Any]] = {"arms": [], "by_arm": None, "n_visits": 0}
 
     def people(self, n_people: int, draws: Draws) -> np.ndarray:
         """Return the normal scores of people's variables and levels."""
@@ -201,8 +202,8 @@ class Copula:
         scores = levels + course * np.sqrt(1 - self.steadiness)
         scores, variance = scores + np.outer(progress(series), self.trend), 1 + self.trend**2 / 3
         if self.by_arm is not None:
-            arms = np.nan_to_num(Ranks.of(self.of_people, NORMAL)(own))[:, self.arms]
-            for k, contrast in enumerate(contrasts(series)):
+            arms = arm_ranks(Ranks.of(self.of_people, NORMAL)(own), self.arms)
+            for k, contrast in enumerate(contrasts(series, self.n_visits)):
                 scores += (arms @ self.by_arm[:, k])[series.people] * contrast[:, None]
             variance = variance + np.square(self.by_arm).sum((0, 1))
         scores /= np.sqrt(variance)

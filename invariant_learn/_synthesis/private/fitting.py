@@ -38,6 +38,8 @@ _PERSISTENCE, _WITHIN, _BETWEEN = 0.2, 0.25, 0.45
 _GAIN = 1.3  # moments move less than the copula does
 _USUAL, _SPARE = 0.85, 0.05  # of a histogram's usual square norm, and what each column adds
 _MOST_ARMS, _ARM_LEVELS, _COURSE_WEIGHT = 6, 4, 0.5
+_MOST_VISITS = 12  # of a schedule in which each visit may have an effect of its own
+_ALTERNATING = 1.15  # a variance within people that independent rows do not reach
 _GAP_WEIGHT = 0.6  # whether a value is missing matters less than the value
 
 
@@ -126,17 +128,21 @@ def fit_copula(
     )
     # The arms' courses are measured together with the pairs, and so share their budget.
     arms = _arms(shape, of_people) if size else []
-    course_scales = np.sqrt(1.5 * own * chance) / (_COURSE_WEIGHT * weights[n_own:])
-    course_weights = np.tile(_COURSE_WEIGHT * weights[n_own:], 2 * len(arms))
+    timed, usual_length = shape.time is not None, round(np.quantile(lengths, 0.8))
+    n_visits = usual_length if timed and 2 <= usual_length <= _MOST_VISITS else 0
+    of_contrasts = np.outer(_contrast_weights(n_visits), weights[n_own:])
+    course_scales = np.sqrt(1.5 * own * chance) / of_contrasts
+    course_weights = np.tile(of_contrasts.ravel(), (len(arms) + 1) * timed)
 
     def of_between(*ranks: Any) -> np.ndarray:
-        return np.hstack(
-            [vectors.between(spreads, *ranks), vectors.courses(arms, course_scales, *ranks)]
-        )
+        courses = [vectors.courses(arms, n_visits, course_scales, *ranks)] if timed else []
+        return np.hstack([vectors.between(spreads, *ranks), *courses])
 
     n_pairs, products = len(_pairs(weights)), np.append(_pairs(weights), course_weights)
     between = _Products.of(measure, "between", moments, of_between, products, _BETWEEN)
-    copula = replace(copula, arms=arms, by_arm=np.zeros((len(arms), 2, size)))
+    by_arm = np.zeros((len(arms) + 1, *of_contrasts.shape))
+    copula = replace(copula, arms=arms, by_arm=by_arm if timed else None, n_visits=n_visits)
+    wanted_variance = wanted[:size] + 0.5
 
     for _ in range(_TRIALS):
         draws = Draws(seed)
@@ -146,16 +152,23 @@ def fit_copula(
         )
         error = partial(_error, values, series)
         variance, lag, trend = np.split(error(persistence, wanted), 3)
-        timed, off = shape.time is not None, between.error(error)
-        by_arm = (off[n_pairs:] * course_weights).reshape(len(arms), 2, size) * course_scales
+        off = between.error(error)
+        if timed:
+            change = (off[n_pairs:] * course_weights).reshape(by_arm.shape) * course_scales
+            change[-1, 0] = 0  # everybody's straight line is the trend
+            by_arm = (by_arm + change).clip(-1, 1)
+        # A crossover's treatment alternates more than the copula's can. Its products with other
+        # variables shrink with its variance, which keeps the regressions on it.
+        alternates = wanted_variance > _ALTERNATING + 2 * noise
+        reached = np.where(alternates, 1 - variance.clip(0) / wanted_variance.clip(1), 1)
         copula = replace(
             copula,
             steadiness=(copula.steadiness - _GAIN * variance).clip(0, 0.98),
             lag=(copula.lag + lag / own).clip(-0.5, 0.98) * timed,
             trend=(copula.trend + _GAIN * trend).clip(-2, 2) * timed,
-            within=_moved(copula.within, within.error(error)),
+            within=_moved(copula.within, within.error(error, _pairs(reached))),
             between=_moved(copula.between, off[:n_pairs]),
-            by_arm=(copula.by_arm + by_arm).clip(-1, 1),
+            by_arm=by_arm if timed else None,
         )
     return copula
 
@@ -202,6 +215,12 @@ def _arms(shape: Shape, of_people: Variables) -> list[int]:
     ][:_MOST_ARMS]
 
 
+def _contrast_weights(n_visits: int) -> np.ndarray:
+    """Return the weight of each contrast. Those after the first two share the budget of one."""
+    count = n_visits - 1 if n_visits else 2
+    return _COURSE_WEIGHT * np.where(np.arange(count) < 2, 1, max(count - 2, 1) ** -0.5)
+
+
 def _pairs(weights: np.ndarray) -> np.ndarray:
     return np.outer(weights, weights)[np.tril_indices(len(weights), -1)]
 
@@ -234,6 +253,6 @@ class _Products:
         statistic = moments.statistic(vector, len(weights), _bound(np.sum(weights**2), variance))
         return cls(statistic, _shrunk(*measure(f"{name} people", statistic), weights), weights)
 
-    def error(self, error_of: Callable[..., np.ndarray]) -> np.ndarray:
-        """Return how far invented people are from the measurement, without the weights."""
-        return error_of(self.statistic, self.wanted) / self.weights
+    def error(self, error_of: Callable[..., np.ndarray], share: Any = 1) -> np.ndarray:
+        """Return how far invented people are from a share of the measurement, without weights."""
+        return error_of(self.statistic, share * self.wanted) / self.weights

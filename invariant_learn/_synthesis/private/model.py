@@ -3,8 +3,8 @@
 All that it holds comes from what the user declared, and from noisy sums.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from ..._warnings import warn_result
 from ..cohort.inputs import Settings
 from ..cohort.layout import Layout
 from ..cohort.series import Series
+from ..cohort.series_rules import SeriesRule, declarable_rules, is_series_rule
 from . import vectors
 from .budget import MOSTLY_NOISE, SHARES, Budget, distribution_error, people_needed
 from .copula import Copula
@@ -40,6 +41,9 @@ class PrivateModel:
     rules: list[Rule]
     n_people: int  # with noise
     names: list[Any]
+    series_rules: list[SeriesRule] = field(default_factory=list)
+
+    _added: ClassVar[dict[str, Any]] = {"series_rules": []}
 
     @classmethod
     def learn(
@@ -57,6 +61,7 @@ class PrivateModel:
         stated = settings.person_columns
         constants = None if stated is None else sorted({names.index(name) for name in stated})
         rules = _declared_rules(settings, domain, names)  # any refusal comes before any spending
+        series_rules = _declared_series_rules(settings, domain, names, time)
         real = Measurements(table, people, domain, time, budget)
         (count,), count_noise = real.measure("people", vectors.COUNT)
         n_people = max(count, count_noise, 1)
@@ -76,13 +81,13 @@ class PrivateModel:
         final = [own.with_gaps() if i in gapped else own for i, own in enumerate(shape.domain)]
         _warn_if_noise(budget, n_people, len(names))
         shape = Shape(final, shape.constants, time)
-        return cls(budget, shape, copula, rules, max(round(count), 1), names)
+        return cls(budget, shape, copula, rules, max(round(count), 1), names, series_rules)
 
     def sample(self, n_people: int, draws: Draws, verbose: bool) -> tuple[pd.DataFrame, np.ndarray]:
         """Return rows, and the person of each."""
         shape, people = self.shape, self.copula.people(n_people, draws)
         schema = ReleaseSchema([own.column for own in shape.domain], self.rules)
-        layout = Layout(schema, shape.constants, shape.time, None)
+        layout = Layout(schema, shape.constants, shape.time, None, self.series_rules)
         batch = self.copula.lengths(shape, people).cumsum() * len(shape.sizes) // _BATCH_VALUES
         tables, lengths = [], []
         for part in tqdm(np.unique(batch), desc="Inventing", disable=not verbose):
@@ -100,10 +105,11 @@ class PrivateModel:
 
     def attributes(self) -> dict[str, Any]:
         """Return the estimator's public results."""
+        rules = ReleaseSchema([], self.rules).rule_texts(self.names)
         return {
             "n_people_": self.n_people,
             "person_columns_": [self.names[i] for i in self.shape.constants],
-            "rules_": ReleaseSchema([], self.rules).rule_texts(self.names),
+            "rules_": rules + [rule.text(self.names) for rule in self.series_rules],
             "budget_": self.budget.spent(),
             "guarantee_": self.budget.guarantee(),
             "bound_": (self.budget.best_auc, self.budget.most_found),
@@ -114,7 +120,8 @@ def _declared_rules(settings: Settings, domain: list[Declared], names: list[Any]
     """Return the stated rules. None is looked for, as that would read the rows."""
     if listed := split_auto(settings.identifiers)[1]:
         raise ValueError(f"With epsilon, drop the identifiers {listed} from X.")
-    rules, columns = parse_rules(split_auto(settings.rules)[1], names), [d.column for d in domain]
+    stated = [rule for rule in split_auto(settings.rules)[1] if not is_series_rule(rule)]
+    rules, columns = parse_rules(stated, names), [d.column for d in domain]
     if any(isinstance(rule, Lookup) for rule in rules):
         raise ValueError(
             "With epsilon, a rule such as 'code -> name' would take its table from the data. Drop "
@@ -123,6 +130,27 @@ def _declared_rules(settings: Settings, domain: list[Declared], names: list[Any]
     check_kinds(rules, columns, names)
     check_feasible(columns, rules)
     return rules
+
+
+def _declared_series_rules(
+    settings: Settings, domain: list[Declared], names: list[Any], time: int | None
+) -> list[SeriesRule]:
+    """Return the stated rules across a person's rows."""
+    stated = list(filter(is_series_rule, split_auto(settings.rules)[1]))
+    possible = {
+        rule.text(names): rule
+        for i, own in enumerate(domain if stated and time is not None else ())
+        if i != time
+        for rule in declarable_rules(i, own.column, own.floats(np.arange(len(own.values or ()))))
+    }
+    if unknown := [rule for rule in stated if rule not in possible]:
+        raise ValueError(
+            f"With epsilon, the rules {unknown} cannot be kept. Across rows, and given a "
+            "time_column, it keeps 'total never falls', 'left never rises', and 'nothing after "
+            "died == True' for a value that the column's domain lists. Derive other columns from "
+            "the sample."
+        )
+    return [possible[rule] for rule in stated]
 
 
 def _warn_if_noise(budget: Budget, n_people: float, n_columns: int) -> None:

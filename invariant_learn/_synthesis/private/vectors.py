@@ -194,19 +194,36 @@ def between(scales: np.ndarray, people: np.ndarray, rows: np.ndarray, series: Se
 
 
 def courses(
-    arms: list[int], scales: np.ndarray, people: np.ndarray, rows: np.ndarray, series: Series
+    arms: list[int],
+    n_visits: int,
+    scales: np.ndarray,
+    people: np.ndarray,
+    rows: np.ndarray,
+    series: Series,
 ) -> np.ndarray:
-    """Return each arm's rank times each of the `contrasts` of each variable, in that order."""
-    own = series.centred(rows) / scales
-    changes = np.hstack([series.means(own * shape[:, None]) for shape in contrasts(series)])
-    return np.nan_to_num(people[:, arms, None] * changes[:, None]).reshape(len(people), -1)
+    """Return each of `arm_ranks` times each of the `contrasts` of each variable, in that order."""
+    own = series.centred(rows)
+    changes = np.stack([series.means(own * s[:, None]) for s in contrasts(series, n_visits)], 1)
+    products = arm_ranks(people, arms)[:, :, None, None] * (changes / scales)[:, None]
+    return np.nan_to_num(products).reshape(len(people), -1)
 
 
-def contrasts(series: Series) -> np.ndarray:
-    """Return two shapes of a course: a straight line, and what the first row has beside that.
+def arm_ranks(people: np.ndarray, arms: list[int]) -> np.ndarray:
+    """Return each person's rank in each arm, and then a 1 for the course that all share."""
+    return np.column_stack([np.nan_to_num(people[:, arms]), np.ones(len(people))])
 
-    In each person's rows they have a mean of 0, a variance of 1, and no correlation.
+
+def contrasts(series: Series, n_visits: int) -> np.ndarray:
+    """Return shapes of a course: a straight line, and what the first row has beside that.
+
+    They have a mean of 0, a variance of 1, and no correlation. That is over a schedule of
+    ``n_visits``, where further shapes let each visit differ, or with 0 in each person's own rows.
     """
+    if n_visits:
+        terms = np.column_stack([np.ones(n_visits), np.arange(n_visits), np.eye(n_visits)])
+        shapes, sizes = np.linalg.qr(terms[:, :n_visits])
+        shapes *= np.sign(np.diag(sizes)) * np.sqrt(n_visits)
+        return shapes.T[1:, series.index.clip(max=n_visits - 1)]
     line, first = progress(series), series.centred((series.index == 0).astype(float))
     line = line / np.sqrt(series.means(line**2).clip(1e-9))[series.people]
     first = first - line * series.means(first * line)[series.people]
