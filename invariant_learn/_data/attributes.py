@@ -14,6 +14,7 @@ import pandas as pd
 
 from .._warnings import warn_data
 from . import targets
+from .kinds import holds_quantities, spelled_numbers
 from .roles import is_named_like_a_quantity, is_named_like_an_id
 from .tables import column_names, is_text, numbers
 
@@ -46,7 +47,7 @@ def which_continuous(frame: pd.DataFrame, continuous: Any) -> list[bool]:
     if isinstance(continuous, bool | np.bool_):
         chosen = [bool(continuous)] * frame.shape[1]
     elif isinstance(continuous, str) and continuous == "auto":
-        return [_seems_continuous(column) for _, column in frame.items()]
+        chosen = [_seems_continuous(column) for _, column in frame.items()]
     else:
         names = column_names(continuous)
         if unknown := [name for name in names if name not in frame.columns]:
@@ -56,18 +57,35 @@ def which_continuous(frame: pd.DataFrame, continuous: Any) -> list[bool]:
             )
         chosen = [name in names for name in frame.columns]
     for (name, column), is_continuous in zip(frame.items(), chosen, strict=True):
-        if is_continuous and is_text(column):
+        if is_continuous and is_text(column) and not _spells_numbers(column):
             raise ValueError(
                 f"The attribute {name!r} holds text or categories, so it cannot be continuous. "
-                "Convert it with pd.to_numeric, or give continuous the names of the others."
+                "Convert it with pd.to_numeric, or set continuous to False or to the others' names."
             )
     return chosen
+
+
+def _spells_numbers(column: pd.Series) -> bool:
+    """Say whether each value of a text column is a number. A categorical one holds categories."""
+    categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    return not categorical and not np.isnan(spelled_numbers(column.dropna().unique())).any()
+
+
+def _text_seems_continuous(column: pd.Series) -> bool:
+    """Say whether text holds a quantity. Text is how ids are declared, so that must be plain."""
+    counts = column.value_counts()
+    if is_named_like_a_quantity(column.name) and len(counts) > BINS:
+        return holds_quantities(column, refuse_codes=False)
+    if is_named_like_an_id(column.name) or (counts == 1).mean() < 0.2:
+        return False
+    values = spelled_numbers(counts.index) if _spells_numbers(column) else np.empty(0)
+    return targets.is_fractional(values) and targets.too_varied(values, counts.sum())
 
 
 def _seems_continuous(column: pd.Series) -> bool:
     """Say whether numbers are a quantity, by their name or their variety. Refuse if in doubt."""
     if is_text(column):
-        return False
+        return _text_seems_continuous(column)
     values, counts = np.unique(numbers(column.dropna().to_frame()), return_counts=True)
     if is_named_like_a_quantity(column.name) and len(values) > BINS:
         return True

@@ -231,7 +231,7 @@ def mostly(numeric: np.ndarray, share: float) -> bool:
 
 
 def holds_quantities(column: pd.Series, refuse_codes: bool = True) -> bool:
-    """Say whether a column of text holds numbers or ISO dates, which `parse_text` reads.
+    """Say whether a column of text holds numbers, dates or durations that `parse_text` reads.
 
     Numbers or dates in any other form are refused: as categories they would lose their order. So
     are long whole numbers of one length, which may be either, unless ``refuse_codes`` is False.

@@ -26,7 +26,17 @@ _GAP = 3  # the empty stretch before a wild value, in ranges of the ordinary one
 _FLATTENED = 2  # how many times the wild values must multiply the spread to matter
 _FEWEST_ROWS = 50  # with fewer, gaps occur by chance
 
-MISSING_CODES = np.array([-1, -9, *(sign * (10**n - 1) for n in range(2, 8) for sign in (1, -1))])
+_NINES = [-1, -9, *(sign * (10**n - 1) for n in range(2, 8) for sign in (1, -1))]
+# Beside 999, these say why a value is missing: 998, 997, 888 and 777. Alone, they are values.
+_NEIGHBOURS = [
+    sign * code
+    for nines in (10**n - 1 for n in range(2, 8))
+    for code in (nines - 1, nines - 2, nines // 9 * 8, nines // 9 * 7)
+    for sign in (1, -1)
+]
+MISSING_CODES = np.array([*_NINES, *(code for code in _NEIGHBOURS if not 0 < code < 99)])
+_FEW_VALUES = 25  # so few may be a list of prices, in which 99 is just another
+_UNIT_RATIOS = np.array([60, 100, 1000, 3600, 60_000, 86_400, 1e6, 1e9])
 CLIP = 8.0  # scaled values are clipped at this many standard deviations
 _UNUSUAL = 3.0  # standard deviations
 _CHUNK_VALUES = 2**18  # in a chunk of rows: 2 MB of float64
@@ -37,16 +47,32 @@ _MANY_ROWS = 20  # to tell that a whole column is unlike the one in fit
 
 def plausible_range(sample: np.ndarray) -> np.ndarray:
     """Return the limits, as (2, columns), beyond which -999 or the like means "missing"."""
-    values = np.where(np.isin(sample, MISSING_CODES), np.nan, sample)
-    return plausible_around(np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0))
+
+    def without(codes: list[int]) -> np.ndarray:
+        values = np.where(np.isin(sample, codes), np.nan, sample)
+        return plausible_around(np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0))
+
+    narrow = without(_NINES + _NEIGHBOURS)
+    is_coded = ((sample < narrow[0]) | (sample > narrow[1])) & np.isin(sample, _NINES[2:])
+    return np.where(is_coded.any(0), narrow, without(_NINES))
+
+
+def _doubtful_code(values: np.ndarray, limit: float, up_to: float = 0) -> float:
+    """Return a column's largest code above its limit that may be a true value, or else 0.
+
+    It may if it is not far larger than the other values, and those are few or it is ``up_to`` this.
+    """
+    others, codes = np.unique(values[values <= limit]), values[values > limit]
+    largest = np.inf if len(others) <= _FEW_VALUES else up_to
+    return codes[codes <= min(largest, 100 * others.max(initial=0))].max(initial=0)
 
 
 def plausible_around(low: Any, high: Any) -> np.ndarray:
     """Return the `plausible_range` of columns whose true values reach from low to high."""
     with np.errstate(over="ignore", invalid="ignore"):
         gap = np.where(high > low, _GAP * (high - low), np.inf)
-        # Where no value is negative, -99 is a code however wide the column is.
-        lowest = np.where((low >= 0) & (high > low), np.maximum(low - gap, -98), low - gap)
+        # Where no value is negative, -99 or -77 is a code however wide the column is.
+        lowest = np.where((low >= 0) & (high > low), np.maximum(low - gap, -76), low - gap)
         return np.array([np.fmax(lowest, -np.inf), np.fmin(high + gap, np.inf)])
 
 
@@ -73,12 +99,15 @@ def missing_codes(X: Table) -> dict[int, np.ndarray]:
 
 
 def without_missing_codes(X: Table, as_given: Collection[Any]) -> Table:
-    """Return X with its codes such as -999 missing, except in the columns ``as_given``."""
+    """Return X with its plain codes such as -999 missing, except in the columns ``as_given``."""
     masks = {i: mask for i, mask in missing_codes(X).items() if _names(X)[i] not in as_given}
     if not masks:
         return X
     frame = pd.DataFrame(X, copy=False).copy(deep=False)
     for position, mask in masks.items():
+        values = numbers(frame.iloc[:, [position]])
+        doubtful = _doubtful_code(values, plausible_range(values)[1, 0])
+        mask = mask & ~((values > 0) & (values <= doubtful))[:, 0]
         frame.isetitem(position, frame.iloc[:, position].mask(mask))
     return frame if isinstance(X, pd.DataFrame) else frame.to_numpy()
 
@@ -141,7 +170,8 @@ class Preprocessor:
     A column that must not count has no categories, and one that did not vary has an infinite
     scale, so neither affects the output. ``times`` are the positions of dates and durations; it is
     None in a model of format 3 or earlier, which matches categories by their exact spelling.
-    ``limits`` is a table's `plausible_range`.
+    ``limits`` is a table's `plausible_range`, widened to take in a code that may be a true value.
+    ``lowest`` is the first percentile of each of its numeric columns.
     """
 
     input_shape: tuple[int, ...]
@@ -152,8 +182,9 @@ class Preprocessor:
     origins: dict[int, int] = field(default_factory=dict)
     times: list[int] | None = None
     limits: np.ndarray | None = None
+    lowest: np.ndarray | None = None
 
-    _added: ClassVar[dict[str, Any]] = {"times": None, "limits": None}
+    _added: ClassVar[dict[str, Any]] = {"times": None, "limits": None, "lowest": None}
 
     @classmethod
     def fit(
@@ -216,14 +247,13 @@ class Preprocessor:
         count = min(len(index), max(64, _SAMPLE_VALUES // prod(self.input_shape)))
         sample = take(X, np.sort(np.random.default_rng(0).choice(index, count, replace=False)))
         self.origins, self.limits = origins_of(sample, self.numeric), None
-        if X.ndim == 2:
-            self.limits = plausible_range(self.numbers(sample))
+        top = self._learn_limits(self.numbers(sample)) if X.ndim == 2 else np.inf
 
         def moments(low: Any = -np.inf, high: Any = np.inf) -> tuple[np.ndarray, np.ndarray]:
             scaler = StandardScaler()
             for part in chunks(len(index), self.input_shape):
                 values = _by_column(self.numbers(take(X, part if rows is None else rows[part])))
-                values[(values < low) | (values > high)] = np.nan
+                values[(values < low) | (values > np.minimum(high, top))] = np.nan
                 values_per_channel = prod(self.input_shape[1:])
                 _update(
                     scaler,
@@ -234,7 +264,8 @@ class Preprocessor:
             return scaler.mean_, np.where(spread <= 1e-14 * abs(scaler.mean_), np.inf, spread)
 
         mean, scale = moments()
-        low, high = fences(_by_column(self.numbers(sample)), scale)
+        values = _by_column(self.numbers(sample))
+        low, high = fences(np.where(values > top, np.nan, values), scale)
         if np.isfinite(low).any():
             mean, scale = moments(low, high)
             wild = [_names(X)[self.numeric[i]] for i in np.flatnonzero(np.isfinite(low))]
@@ -245,6 +276,20 @@ class Preprocessor:
         self.mean, self.scale = (
             statistic.reshape(-1, *[1] * (len(self.input_shape) - 1)) for statistic in (mean, scale)
         )
+
+    def _learn_limits(self, sample: np.ndarray) -> np.ndarray:
+        """Learn ``limits`` and ``lowest``. Return the largest value to scale each column by.
+
+        A doubtful code is left out of the scaling and then clipped. So it stays apart from the
+        other values and does not flatten them, which is right whether or not it is a true one.
+        """
+        self.limits, top = plausible_range(sample), np.full(sample.shape[1], np.inf)
+        for i in np.flatnonzero((sample > self.limits[1]).any(0)):
+            if doubtful := _doubtful_code(sample[:, i], self.limits[1, i], up_to=99):
+                top[i], self.limits[1, i] = self.limits[1, i], doubtful
+        ordered = np.sort(np.where(is_missing_code(sample, self.limits), np.nan, sample), axis=0)
+        self.lowest = ordered[(~np.isnan(ordered)).sum(0) // 100, np.arange(sample.shape[1])]
+        return top
 
     @property
     def true_mean(self) -> np.ndarray:
@@ -290,7 +335,9 @@ class Preprocessor:
             distance = np.abs(values - self.mean) / self.scale
             is_far = ((values < self.limits[0]) | (values > self.limits[1])) & (distance > CLIP)
         all_far = is_far.sum(0) > 0.9 * n_present
-        for i in np.flatnonzero(used & ((distance > _UNUSUAL).sum(0) > 0.9 * n_present)):
+        shrunk = self._in_a_larger_unit(values)
+        unusual, rescaled = used & (shrunk | ((distance > _UNUSUAL).sum(0) > 0.9 * n_present)), []
+        for i in np.flatnonzero(unusual):
             position, column = self.numeric[i], values[~np.isnan(values[:, i]), i]
             holds_times = hasattr(part, "columns") and _holds_times(part.iloc[:, position])
             if all_far[i] and holds_times != (position in self.times):
@@ -299,12 +346,37 @@ class Preprocessor:
                     f"Column {names[position]!r} held {then} in fit, and now holds {now} that do "
                     "not match them. Convert it, as with pd.to_datetime and its unit= and origin=."
                 )
-            if not holds_times and _is_rescaled(column, self.mean[i], self.scale[i], all_far[i]):
-                raise ValueError(
-                    f"Column {names[position]!r} seems to be in another unit than in fit: its "
-                    f"values are about {np.median(column):.3g}, and were {self.mean[i]:.3g} give "
-                    f"or take {self.scale[i]:.3g}. Convert it, or fit again."
-                )
+            if not holds_times and (
+                shrunk[i] or _is_rescaled(column, self.mean[i], self.scale[i], all_far[i])
+            ):
+                rescaled.append(i)
+        # Among many unusual columns, as in a new activity, a few look rescaled by chance.
+        if 4 * len(rescaled) > unusual.sum():
+            i = rescaled[0]
+            raise ValueError(
+                f"Column {names[self.numeric[i]]!r} seems to be in another unit than in fit: its "
+                f"values are about {np.nanmedian(values[:, i]):.3g}, and were {self.mean[i]:.3g} "
+                f"give or take {self.scale[i]:.3g}. Convert it, or fit again."
+            )
+
+    def _in_a_larger_unit(self, values: np.ndarray) -> np.ndarray:
+        """Mark the columns that lie below all of fit, by the ratio of two units such as ms and s.
+
+        A wearer at rest has small values too, but in several columns and by no such ratio. So none
+        is marked unless the ratio explains every column that has fallen so far.
+        """
+        shrunk = np.zeros(values.shape[1], dtype=bool)
+        if self.lowest is not None and len(values) >= _MANY_ROWS:
+            shrunk = (np.fmax.reduce(values) < self.lowest) & (self.lowest > 0)
+            shrunk &= np.isfinite(self.scale)
+        for i in np.flatnonzero(shrunk):
+            column = values[~np.isnan(values[:, i]), i]
+            shift = np.abs(_UNIT_RATIOS * column.mean() - self.mean[i]) / self.mean[i]
+            spread = _UNIT_RATIOS * column.std() / self.scale[i]
+            matches = (shift < 0.2) & (spread > 1 / 1.5) & (spread < 1.5)
+            if not matches.any() or len(np.unique(column)) < _MANY_ROWS:
+                return np.zeros_like(shrunk)
+        return shrunk
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         """Scale, clip and impute the result of `numbers`, in place."""

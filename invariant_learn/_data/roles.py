@@ -4,13 +4,18 @@ A column's name is evidence, and so is how its values follow the groups.
 """
 
 import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .kinds import spelled_numbers
+from .preprocessing import MISSING_CODES
 from .spelling import normalize_id
-from .tables import Table, category_names, is_text, numbers, take
+from .tables import Table, category_names, is_blank, is_text, numbers, take
+from .targets import is_fractional
 
 _PERSON = "person|subject|subj|patient|participant|user|wearer|respondent|usubjid|subjid|pid"
 _PERSON_NAME = re.compile(rf"({_PERSON})( ?(id|no|nr|number|code))?")
@@ -21,8 +26,9 @@ _SITE_NAME = re.compile(
     r"\b(site|cent(re|er)|hospital|clinic|study|cohort|school|household|family)"
 )
 _QUANTITY_NAME = re.compile(r"\b(age|height|weight|bmi|income|salary|wage)\b")
-_ALWAYS_AN_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
+_ALWAYS_AN_INDEX = re.compile(r"(\w+__)?(Unnamed: 0(\.\d+)*|__index_level_\d+__)")
 _OFTEN_AN_INDEX = {"", "...1", "index", "level_0", "row", "row_nr", "rowid", "rownames"}
+_FIRST_WITHOUT_A_HEADER = {"X", "V1", "_c0"}  # as R's read.csv, data.table and Spark name it
 _VISIT_SUFFIX = r"(?i)[\W_]+(v|visit|ses|session|day|week|wave|run|trial)[\W_]?\d+$"
 _FEWEST_ROWS = 20  # with fewer, a column can follow the groups by chance
 WRONG_GROUPS = "With the wrong groups, one person's own values count as shared by several."
@@ -66,6 +72,22 @@ def is_site_and_number(ids: pd.DataFrame) -> bool:
     return sum(not _SITE_NAME.search(_words(name)) for name in ids.columns) <= 1
 
 
+def naming_groups(texts: list[str], groups: Iterable[Any]) -> list[bool]:
+    """Say which texts hold a group's id as a word, as "smith_run0" does, if several ids occur.
+
+    Numbers and very short ids occur in any text, so they do not count.
+    """
+
+    def words(text: Any) -> str:
+        return " ".join(["", *re.findall(r"\d+|[^\W\d]+", _words(text)), ""])
+
+    spelled = [words(text) for text in texts]
+    ids = {words(name) for name in groups if isinstance(name, str) and len(name) > 2}
+    whole = "|".join(spelled)
+    found = [name for name in ids if re.search(r"[^\W\d]", name) and name in whole]
+    return [len(found) > 1 and any(name in text for name in found) for text in spelled]
+
+
 def saved_indexes(X: Table, by_name_only: bool = False) -> list[int]:
     """Return the positions of the columns that hold the row numbers of a file that was saved."""
     positions = []
@@ -75,14 +97,38 @@ def saved_indexes(X: Table, by_name_only: bool = False) -> list[int]:
         elif name in _OFTEN_AN_INDEX and not by_name_only:
             column = X.iloc[:, position]
             positions += [position] * (column.dtype.kind in "iu" and column.is_unique)
+        elif name in _FIRST_WITHOUT_A_HEADER and not position and not by_name_only:
+            column = X.iloc[:, 0]
+            counts = column.dtype.kind in "iu" and X.shape[1] > 1 and not column.hasnans
+            if counts and 0 <= column.min() < 0.8 * column.max():  # years lie further from zero
+                positions += [0] * _count_rows(np.sort(column.to_numpy(dtype=float)), 1)
     return positions
+
+
+def standardised_indexes(X: Table) -> list[int]:
+    """Return [0] if the first column is a row number that a scaler has robbed of its name."""
+    if not isinstance(X, np.ndarray) or X.ndim != 2 or X.shape[1] < 2 or X.dtype.kind != "f":
+        return []
+    values = np.sort(X[:, 0].astype(float))
+    with np.errstate(all="ignore"):
+        standardised = np.allclose([values.mean(), values.std()], [0, 1], atol=1e-4)
+    return [0] if standardised and _count_rows(values, np.diff(values).min()) else []
+
+
+def _count_rows(ordered: np.ndarray, step: float) -> bool:
+    """Say whether values lie whole steps apart, so densely that readings would have repeated."""
+    gaps = np.diff(ordered)
+    if not len(gaps) or gaps.min() <= 0 or len(ordered) ** 2 * step < 20 * gaps.sum():
+        return False
+    return bool(np.abs(gaps / step - np.rint(gaps / step)).max() < 0.05)
 
 
 def copies_of_groups(X: Table, groups: pd.DataFrame | None, recoded: bool = True) -> list[int]:
     """Return the positions of the columns of X that hold a column of the groups.
 
-    With ``recoded``, so does one that pairs off with the groups as text, or as consecutive whole
-    numbers. A measurement that is constant for a person, such as a height, does not.
+    It may have gaps. With ``recoded``, so does one that pairs off with the groups as text, or as
+    evenly spaced numbers, and so does a one-hot block. A measurement that is constant for a
+    person, such as a height, does not.
     """
     if groups is None or X.ndim != 2 or X.shape[0] < _FEWEST_ROWS:
         return []
@@ -91,27 +137,63 @@ def copies_of_groups(X: Table, groups: pd.DataFrame | None, recoded: bool = True
     frame, positions = pd.DataFrame(take(X, rows)), set()
     text = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind not in "biufMm"]
     text = [i for i in text if is_text(frame.iloc[:, i])]
-    coded = frame.copy(deep=False)
+    coded, blank = frame.copy(deep=False), np.zeros(frame.shape, dtype=bool)
     for i in text:
         codes, names = pd.factorize(category_names(frame.iloc[:, i]))
         coded.isetitem(i, pd.factorize(np.array([*map(normalize_id, names)]))[0][codes])
+        blank[:, i] = frame.iloc[:, i].isna() | np.array([*map(is_blank, names)])[codes]
     values = numbers(coded)
+    blank |= np.isnan(values) | np.isin(values, MISSING_CODES[MISSING_CODES <= -99])
     for _, ids in groups.iloc[rows].items():
-        known = np.flatnonzero(ids.notna())
-        _, first, codes = np.unique(pd.factorize(ids.iloc[known])[0], True, True)
-        first = known[first]
-        follows = (values[known] == values[first[codes]]).all(0) & (len(first) > 1)
-        names = [normalize_id(name) for name in category_names(ids.iloc[first])]
-        for i in np.flatnonzero(follows).tolist():
-            distinct = np.unique(values[first, i])
-            if len(distinct) < len(first):
-                continue
-            is_code = i in text or len(first) == 2 or (np.diff(distinct) == 1).all()
-            is_code = (is_code or is_named_like_an_id(frame.columns[i])) and recoded
-            own = map(normalize_id, category_names(frame.iloc[first, i]))
-            if (is_code and 2 * len(first) <= len(known)) or list(own) == names:
-                positions.add(i)
+        known = ids.notna().to_numpy()
+        codes = pd.factorize(ids[known])[0]
+        by_group = pd.DataFrame(np.where(blank, np.nan, values)[known]).groupby(codes)
+        low, high = by_group.min().to_numpy(), by_group.max().to_numpy()
+        follows = ~(low < high).any(0) & (len(low) > 1)
+        varies = (values != values[0]).any(0) & ~blank.all(0)
+        for i in np.flatnonzero(follows & varies).tolist():
+            # A blank may be one group's own value, or else a gap.
+            for used in (known, known & ~blank[:, i]) if blank[:, i].any() else (known,):
+                full = used.sum() >= 0.75 * known.sum() and ids[used].nunique() == len(low)
+                if _pairs_off(frame.iloc[used, i], values[used, i], ids[used], recoded and full):
+                    positions.add(i)
+        if recoded and 2 * len(low) <= len(codes):
+            positions.update(_one_hot_blocks(low, follows & ~blank.any(0), varies))
     return sorted(positions)
+
+
+def _pairs_off(column: pd.Series, values: np.ndarray, ids: pd.Series, recoded: bool) -> bool:
+    """Say whether a column holds the ids or, if ``recoded``, a code for each of them."""
+    _, first, codes = np.unique(pd.factorize(ids)[0], True, True)
+    own = values[first]
+    if not 1 < len(first) == len(np.unique(own)) or (values != own[codes]).any():
+        return False
+    if all(normalize_id(column.iat[row]) == normalize_id(ids.iat[row]) for row in first):
+        return True
+    if not recoded or 2 * len(first) > len(ids):
+        return False
+    if is_text(column) or len(first) == 2 or is_named_like_an_id(column.name):
+        return True
+    steps = np.diff(np.sort(own))
+    if (steps == 1).all() or (len(first) > 3 and np.allclose(steps, steps[0], 1e-3, 0)):
+        return True
+    sizes = spelled_numbers(ids.iloc[first].astype(str))  # a scaler keeps the ids' proportions
+    with np.errstate(all="ignore"):
+        return is_fractional(own) and abs(np.corrcoef(own, sizes)[0, 1]) > 1 - 1e-10
+
+
+def _one_hot_blocks(of_group: np.ndarray, follows: np.ndarray, varies: np.ndarray) -> Iterator[int]:
+    """Yield the positions of adjacent columns that single out each group, or all groups but one.
+
+    ``of_group`` has each group's value of the columns that ``follows`` marks.
+    """
+    flags = of_group > of_group.min(0, initial=np.inf)
+    for is_flag, run in groupby(
+        np.flatnonzero(varies), (follows & (flags.sum(0) == 1)).__getitem__
+    ):
+        block = np.fromiter(run, dtype=int)
+        if is_flag and flags[:, block].any(1).sum() >= max(3, len(flags) - 1):
+            yield from block.tolist()
 
 
 def index_names_people(X: Any, groups: Any = ()) -> bool:

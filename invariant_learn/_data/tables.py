@@ -21,6 +21,7 @@ MISSING = "<missing>"  # the name of the category of missing values
 # What pandas' infer_dtype calls a column of Python objects that are numbers, or times.
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TIMES = {"datetime", "datetime64", "date", "timedelta", "timedelta64"}
+_DURATION = r"-?\d+ days \+?\d\d:\d\d:\d\d(?:\.\d+)?|P-?\d+DT\d+H\d+M[\d.]+S"  # as pandas writes
 _BLANKS = {"", "n/a", "n.a.", "#n/a", "<na>", "null"}
 _MISSING_WORDS = [
     *("", "-", "--", "?", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none"),
@@ -133,9 +134,9 @@ def unpacked(column: pd.Series) -> pd.Series:
 def as_times(column: pd.Series) -> Any:
     """Return an index of durations, or of times in UTC. It keeps their unit, and so their range."""
     column = unpacked(column)
+    column = parse_text(column) if is_text(column) else column
     if types.infer_dtype(column, skipna=True).startswith("timedelta"):
         return pd.TimedeltaIndex(column)
-    column = parse_text(column) if is_text(column) else column
     return pd.DatetimeIndex(pd.to_datetime(column, utc=True, cache=False))
 
 
@@ -152,15 +153,17 @@ def is_blank(value: Any) -> bool:
 def without_missing_words(column: pd.Series) -> pd.Series:
     """Return a column as trimmed text, in which "n/a" and the like are missing."""
     texts = column.astype(object).map(lambda value: str(value).strip(), na_action="ignore")
-    return texts.mask(texts.astype(str).str.lower().isin(_MISSING_WORDS))
+    return texts.mask(texts.isna() | texts.astype(str).str.lower().isin(_MISSING_WORDS))
 
 
 def parse_text(column: pd.Series) -> pd.Series:
-    """Return a column of text as numbers, or else as ISO dates. Raise if it is neither."""
+    """Return a column of text as numbers, durations or ISO dates. Raise if it is none of them."""
     texts = without_missing_words(column)
     try:
         return pd.to_numeric(texts)
     except ValueError as error:
+        if texts.dropna().str.fullmatch(_DURATION).all():
+            return pd.to_timedelta(texts)
         if not texts.dropna().str.match(r"\d{4}-\d\d-\d\d").all():
             raise error
     zoned = texts.dropna().str.contains(r":\d\d(?:\.\d+)? ?(?:Z|[-+]\d\d:?\d*)$").any()

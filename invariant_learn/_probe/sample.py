@@ -26,7 +26,7 @@ from sklearn.model_selection import PredefinedSplit, check_cv
 from .._base.routing import feature_steps, group_step, groups_in, through
 from .._data.attributes import quantile_edges, which_continuous
 from .._data.inputs import read_inputs, without
-from .._data.kinds import spelled_numbers
+from .._data.kinds import mostly, spelled_numbers
 from .._data.people import cumcount
 from .._data.preprocessing import floats, origins_of
 from .._data.sampling import assign_folds, splits_of
@@ -138,12 +138,19 @@ def _encode_text(column: pd.Series) -> np.ndarray:
     return np.hstack([*blocks, parsed[codes][:, ~np.isnan(parsed).all(0)]])
 
 
+def _sizes(texts: np.ndarray) -> np.ndarray:
+    """Return the number in each text such as "67" or "68+", and NaN for a code such as "007"."""
+    return spelled_numbers(
+        pd.Series(texts).astype(str).str.strip("<>=+ ").replace(r"^0\d+$", "", regex=True)
+    )
+
+
 @dataclass(frozen=True)
 class Target:
     """An attribute for attackers to recover, or a combination of several (``name`` is None).
 
     ``rows`` are the positions where it is known. ``values`` are a quantity's true values there,
-    or else positions in ``groups``. ``ordered`` says that those groups are numbers.
+    or else positions in ``groups``. ``ordered`` says that those groups are numbers, or spell them.
     """
 
     name: Any
@@ -161,8 +168,21 @@ class Target:
         frame = frame.iloc[rows]
         if continuous:
             return cls(name, rows, numbers(frame)[:, 0], None)
-        ordered = frame.shape[1] == 1 and not is_text(frame.iloc[:, 0])
-        return cls(name, rows, *encode_groups(frame, len(rows), title), ordered)
+        codes, groups = encode_groups(frame, len(rows), title)
+        column = frame.iloc[:, 0]
+        ordered = not is_text(column) or (
+            column.dtype != "category" and mostly(~np.isnan(_sizes(groups)), 0.8)
+        )
+        return cls(name, rows, codes, groups, frame.shape[1] == 1 and ordered)
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """The rank of each row's value, among ``ordered`` groups."""
+        assert self.groups is not None
+        if not is_text(pd.Series(self.groups)):
+            return rankdata(self.values)
+        sizes = _sizes(self.groups)
+        return rankdata(np.nan_to_num(sizes, nan=np.nanmedian(sizes))[self.values])
 
     @property
     def continuous(self) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import entropy, rankdata
+from scipy.stats import entropy
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 from sklearn.neighbors import KNeighborsRegressor
@@ -325,7 +325,7 @@ class Probe:
                 scores.append(self.attack(SINGLE_ROW, target, splits, bag_sizes))
             if _order_leaks(sample.features, target, splits, scores[-1]):
                 title = f"{target.name or 'the attribute'}, as a quantity"
-                ranks = replace(target, values=rankdata(target.values), groups=None)
+                ranks = replace(target, values=target.ranks, groups=None)
                 scores[-1] = min(scores[-1], self.attack(title, ranks, splits))
                 self.notes.append(
                     "The attribute's values are numbers, and the features give away their order "
@@ -422,9 +422,7 @@ def _order_leaks(features: Any, target: Target, splits: Splits, score: float) ->
         return False
     neighbours = KNeighborsRegressor(min(10, len(target.values) // 2))
     regressors = Attackers([Ridge(), neighbours], device="cpu")
-    guesses = run_attackers(
-        features[target.rows], rankdata(target.values), True, splits, regressors
-    )
+    guesses = run_attackers(features[target.rows], target.ranks, True, splits, regressors)
     r2 = max(r2_score(guess.truth, guess.answers) for guess in guesses.values())
     return r2 > 1 - score + 0.2  # clearly more than the leak that was found
 
