@@ -13,11 +13,14 @@ from typing import Any
 import pandas as pd
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.ensemble import StackingClassifier, StackingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
@@ -40,6 +43,44 @@ def steps_of(model: Any, fitted: bool = False) -> list[Any]:
         return [model]
     steps = [step for _, step in model.steps if step is not None and step != "passthrough"]
     return [inner for step in steps for inner in steps_of(step, fitted)]
+
+
+def network_steps(model: Any, fitted: bool = False) -> list[Any]:
+    """Return `steps_of`, and look inside a last one that only rescales a network's predictions.
+
+    A calibrated classifier has a network for each of its folds, and the first stands for all.
+    """
+    steps = steps_of(model, fitted)
+    last, suffix = (steps or [None])[-1], "_" * fitted
+    if isinstance(last, CalibratedClassifierCV):
+        inner = (last.calibrated_classifiers_[0] if fitted else last).estimator
+    elif isinstance(last, TransformedTargetRegressor):
+        inner = getattr(last, f"regressor{suffix}")
+    elif hasattr(last, "response_method"):  # a fixed or tuned threshold
+        inner = getattr(last, f"estimator{suffix}", None)
+    else:
+        return steps
+    inside = network_steps(inner, fitted)
+    return [*steps[:-1], *inside] if any(map(has_invariant_features, inside)) else steps
+
+
+def has_invariant_features(step: Any) -> bool:
+    """Say whether a step is a network that is trained to hide the groups."""
+    return hasattr(step, "lambda_") and hasattr(step, "transform")
+
+
+def runs_users_code(model: Any) -> bool:
+    """Say whether any part is from elsewhere, and so may have a use of its own for a column."""
+    return any(
+        isinstance(part, FunctionTransformer)
+        or not type(part).__module__.startswith(("sklearn.", "invariant_learn."))
+        for part in within(model)
+    )
+
+
+def chooses_columns(model: Any) -> bool:
+    """Say whether any part takes columns by their names or positions."""
+    return any(isinstance(part, ColumnTransformer) for part in within(model))
 
 
 def within(model: Any) -> list[Any]:
@@ -97,7 +138,7 @@ def through(steps: Sequence[Any], X: Any, groups: Any = None) -> Any:
 
 def feature_steps(model: Any) -> list[Any]:
     """Return the steps that make a fitted model's features: all but a last that only predicts."""
-    steps = steps_of(model, True)
+    steps = network_steps(model, True)
     steps = steps if hasattr(steps[-1], "transform") else steps[:-1]
     if not steps:
         raise TypeError(
@@ -109,7 +150,7 @@ def feature_steps(model: Any) -> list[Any]:
 
 def group_step(model: Any) -> Any:
     """Return the last step of a fitted model that has seen groups, or else the very last."""
-    steps = steps_of(model, True)
+    steps = network_steps(model, True)
     return next((step for step in reversed(steps) if hasattr(step, "groups_")), steps[-1])
 
 

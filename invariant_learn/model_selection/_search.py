@@ -22,7 +22,7 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from .._base import routing
-from .._base.routing import setting_of, steps_of
+from .._base.routing import has_invariant_features, network_steps, setting_of
 from .._base.saving import Saved
 from .._base.sklearn_api import (
     COUNT,
@@ -51,7 +51,7 @@ from ._members import (
     score,
 )
 from ._results import NAMED, RefitRule, make_rule, summary
-from ._splits import Grouping, people_cv, search_inputs
+from ._splits import Grouping, people_cv, search_inputs, without_stray_columns
 
 _BY_SCORE_ALONE = "So the search chooses by the score alone, and the model may hide nothing."
 DEFAULT_LAMBDAS, DEFAULT_GAMMAS = [0.3, 1.0, 3.0], [0.5, 0.9]
@@ -74,13 +74,6 @@ def default_grid(estimator: Any) -> list[dict[str, list[float]]]:
 def _leak_is_known(results: dict[str, Any], spec: SearchSpec) -> bool:
     known: Any = results.get(f"mean_test_{invariance_name(spec.scorers) or 'invariance'}")
     return not np.isnan(results.get(f"mean_test_{NEW_INVARIANCE}", known)).all()
-
-
-def _has_invariant_features(estimator: Any) -> bool:
-    """Say whether the rows pass through a network that is trained to hide the groups."""
-    return any(
-        hasattr(step, "lambda_") and hasattr(step, "transform") for step in steps_of(estimator)
-    )
 
 
 def _delegate(name: str) -> Any:
@@ -269,7 +262,7 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         continuous = setting_of(self.estimator, "continuous", "auto")
         grouping = Grouping.of(groups, split_groups, continuous)
         spec = SearchSpec(
-            estimator=self.estimator,
+            estimator=without_stray_columns(self.estimator, X, groups),
             candidates=self._candidates(),
             X=X,
             y=y,
@@ -319,7 +312,14 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         if not (isinstance(self.refit, str) and self.refit == "auto"):
             return self.refit
         has_score = set(spec.scorers) != {invariance_name(spec.scorers)}
-        if not has_score or not _has_invariant_features(spec.model(0)):
+        if not has_score:
+            return True
+        if not any(map(has_invariant_features, network_steps(spec.model(0)))):
+            if any(name.endswith("__lambda_") for name in spec.candidates[0]):
+                warn_result(
+                    f"The leak cannot be measured inside {type(self.estimator).__name__}. "
+                    f"{_BY_SCORE_ALONE} Search the network alone, or set refit=True."
+                )
             return True
         if not grouping.can_probe(self.invariance_fraction):
             warn_result(f"The groups have too few rows to measure their leak. {_BY_SCORE_ALONE}")

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
 from sklearn.model_selection import (
     GroupKFold,
     KFold,
@@ -13,14 +15,15 @@ from sklearn.model_selection import (
     PredefinedSplit,
     check_cv,
 )
+from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
 
-from .._base.routing import groups_in, steps_of
+from .._base.routing import chooses_columns, group_columns, groups_in, runs_users_code, steps_of
 from .._data.attributes import Attributes
-from .._data.inputs import read_inputs
+from .._data.inputs import read_inputs, stray_columns
 from .._data.people import count_people
 from .._data.sampling import assign_folds, hold_out, splits_of
-from .._data.tables import as_array, is_text, to_pandas
+from .._data.tables import as_array, is_text, to_pandas, unused
 from .._data.targets import as_columns, check_aligned, encode_groups, row_codes
 from ._members import Split
 
@@ -45,6 +48,26 @@ def search_inputs(
             y = labels.iloc[:, 0]  # in one spelling, for the scorers too
     groups = inputs.groups.squeeze(axis=1)
     return [X, *indexable(as_array(y)), groups, split_groups, inputs.weight, inputs.people]
+
+
+def without_stray_columns(estimator: Any, X: Any, groups: Any) -> Any:
+    """Return a pipeline with a new first step, if X holds the groups or a saved row number.
+
+    Its own steps would disguise them. One that may choose its columns itself is left as it is.
+    """
+    if not isinstance(estimator, Pipeline) or not isinstance(X, pd.DataFrame):
+        return estimator
+    reads_first = hasattr(steps_of(estimator)[0], "group_column")  # and leaves them out itself
+    if reads_first or chooses_columns(estimator) or runs_users_code(estimator):
+        return estimator
+    stray = [name for name in stray_columns(X, groups) if name not in group_columns(estimator)]
+    if not stray or not all(isinstance(name, str) for name in X):
+        return estimator
+    drop = ColumnTransformer(
+        [("stray", "drop", stray)], remainder="passthrough", verbose_feature_names_out=False
+    ).set_output(transform="pandas")
+    model = clone(estimator)
+    return model.set_params(steps=[(unused("drop", model.named_steps), drop), *model.steps])
 
 
 def people_cv(cv: Any, groups: Any, people: np.ndarray) -> Any:

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from invariant_learn import AFLClassifier, InvariantSearchCV
+from invariant_learn import AFLClassifier, APMRegressor, InvariantSearchCV
 from invariant_learn.exceptions import ResultWarning
 from invariant_learn.metrics import InvarianceScorer
 from invariant_learn.model_selection._search import default_grid
@@ -98,3 +100,14 @@ def test_without_a_grid_it_searches_lambda_and_gamma():
     assert [list(grid) for grid in default_grid(AFLClassifier())] == [["lambda_"]] * 2
     with pytest.raises(ValueError, match="Pass param_grid"):
         default_grid(StandardScaler())
+
+
+@pytest.mark.parametrize("inner", ["estimator", "regressor"])
+def test_the_leak_is_measured_inside_a_calibrated_or_transformed_network(inner):
+    X, y, groups = table()
+    model = {
+        "estimator": CalibratedClassifierCV(small(max_epochs=4), cv=2),
+        "regressor": TransformedTargetRegressor(small(APMRegressor, max_epochs=4)),
+    }[inner]
+    fitted = InvariantSearchCV(model, {f"{inner}__lambda_": [0]}, cv=2, verbose=0).fit(X, y, groups)
+    assert 0 <= fitted.cv_results_["mean_test_new_invariance"][0] < 0.9
