@@ -16,10 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from .._base.extras import require
+from .._base.routing import nested_estimators
 from .._base.saving import atomic_write
 from .._data.inputs import Columns
 from .._data.preprocessing import Preprocessor, chunks
-from .._data.roles import is_named_like_an_id
+from .._data.roles import is_named_like_an_id, naming_groups
 from .._data.tables import Table, is_text, take
 from .._training.devices import plain_torch
 from .._warnings import quiet, warn_privacy, warn_result
@@ -215,16 +216,26 @@ class ExportInput:
             )
         return np.dtype(asked)
 
+    def published_names(self, ids: list[Any]) -> list[Any]:
+        """Return the columns' names, with "column_3" for one such as "user_smith"."""
+        naming = naming_groups([*map(str, self.names)], ids)
+        if any(naming):
+            warn_privacy(
+                f"Columns such as {self.names[naming.index(True)]!r} name people or groups, so "
+                "the file lists them by position."
+            )
+        return [f"column_{i}" if naming[i] else name for i, name in enumerate(self.names)]
+
     def published_categories(
-        self, group_names: frozenset[str], every: bool
+        self, names: list[Any], ids: list[Any], group_names: frozenset[str], every: bool
     ) -> dict[str, list[str]]:
         """Return the lists by column name: ``every`` one, or those that name nobody."""
-        lists = {str(self.names[position]): v for position, v in self.categories.items() if v}
+        lists = {str(names[position]): v for position, v in self.categories.items() if v}
         withheld = [
             name
             for name, values in lists.items()
             # One name in common, such as "Other", is a coincidence.
-            if len(group_names & set(values)) > 1 or (not every and _may_be_ids(name, values))
+            if len(group_names & set(values)) > 1 or (not every and _may_be_ids(name, values, ids))
         ]
         if withheld:
             warn_privacy(
@@ -234,9 +245,17 @@ class ExportInput:
         return {name: values for name, values in lists.items() if name not in withheld}
 
 
-def _may_be_ids(name: str, values: list[str]) -> bool:
-    marked = sum(bool(_LIKE_AN_ID.search(value)) for value in values)
-    return is_named_like_an_id(name) or len(values) > _MOST_LISTED or marked > 0
+def _may_be_ids(name: str, values: list[str], ids: list[Any]) -> bool:
+    if is_named_like_an_id(name) or len(values) > _MOST_LISTED:
+        return True
+    return any(map(_LIKE_AN_ID.search, values)) or any(naming_groups(values, ids))
+
+
+def _known_ids(model: Any) -> list[Any]:
+    """Return the groups that a model, or any estimator inside it, was fitted on."""
+    parts = nested_estimators([model, vars(model)], set())
+    groups = (group for part in parts for group in getattr(part, "groups_", ()))
+    return [name for group in groups for name in (group if isinstance(group, tuple) else [group])]
 
 
 @dataclass(frozen=True)
@@ -301,7 +320,8 @@ class OnnxExport:
         category_names : "auto" or bool, default="auto"
             ``categories`` holds the values of the text columns as they stood in the training
             rows. "auto" leaves out a column that may name people, by its name, its values or
-            their number. True lists those too, and False lists none.
+            their number. True lists those too, and False lists none. Unless it is True,
+            columns whose names hold the groups' ids are listed by position.
         check_rows : array or DataFrame, optional
             At least 100 typical rows, of anybody, as ``predict`` takes them. The file is written
             only if ONNX Runtime agrees with Python on 99% of them, and it keeps none. Required
@@ -329,10 +349,12 @@ class OnnxExport:
             check_agreement(
                 proto, export_input.rows(checked, dtype), checked, graph.expected, converted
             )
-        metadata: dict[str, Any] = {"columns": export_input.names}
+        every = bool(category_names) and category_names != "auto"
+        ids = [] if every else _known_ids(self)
+        metadata: dict[str, Any] = {"columns": export_input.published_names(ids)}
         if category_names:
             metadata["categories"] = export_input.published_categories(
-                graph.group_names, every=category_names != "auto"
+                metadata["columns"], ids, graph.group_names, every
             )
         if hasattr(self, "classes_"):
             metadata["classes"] = self.classes_.tolist()

@@ -25,10 +25,14 @@ def test_an_export_lists_no_ids_and_a_failed_one_keeps_the_earlier_file(tmp_path
     person, path = np.arange(len(y)) % 8, tmp_path / "model.onnx"
     frame = pd.DataFrame(X).add_prefix("x")
     frame = frame.assign(a=[f"p{i}@example.org" for i in person], b=[f"S{i:02}" for i in person])
-    model = small(max_epochs=1).fit(frame.assign(side=np.where(y, "left", "right")), y, groups)
-    with pytest.warns(PrivacyWarning, match=r"\['a', 'b'\] may name people"):
+    ids = np.array(["wearer_a", "wearer_b", "wearer_c", "wearer_d"])[groups]
+    frame = frame.assign(trial=np.char.add(ids, "Run1")[::-1], side=np.where(y, "left", "right"))
+    model = small(max_epochs=1).fit(frame.join(pd.get_dummies(ids, prefix="is")), y, ids)
+    with pytest.warns(PrivacyWarning) as caught:
         model.to_onnx(path)
+    assert "['a', 'b', 'trial'] may name people" in str(caught[-1].message)
     before = path.read_bytes()
+    assert [text in before for text in (b"wearer", b'"side", "column_9"')] == [False, True]
     assert [text in before for text in (b"example.org", b"S01", b"left")] == [False, False, True]
 
     def fill_the_disk(proto, file, **options):
