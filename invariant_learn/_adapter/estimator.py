@@ -173,6 +173,7 @@ class GroupAdapter(Wrapper):
             warn_result(_TOO_FEW.format(n=len(spec.groups.values)))
         private = dict.fromkeys(name for name in self._saved if name.startswith("_"))
         learned |= {"estimator_": inner.model, "_columns": columns, "_units": spec.units(inner)}
+        learned["_constants"] = spec.constants()
         commit(self, **private | learned | columns.attributes())
         return self
 
@@ -232,7 +233,9 @@ class GroupAdapter(Wrapper):
         """Return the accuracy of ``predict``, and never an unadapted one, or a regressor's R2."""
         targets.check_aligned(X, y)
         if self._regresses():
-            return float(r2_score(y, self.predict(X, groups), sample_weight=sample_weight))
+            predicted = self.predict(X, groups)
+            y = targets.one_target(y, len(predicted))
+            return float(r2_score(y, predicted, sample_weight=sample_weight))
         best = self._proba(X, groups, "score").argmax(1)
         y = targets.spelled_as(self.classes_, y)
         return float(accuracy_score(y, self.classes_[best], sample_weight=sample_weight))

@@ -257,7 +257,9 @@ class PersonalRegressor(Personal):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the R2 of ``predict``."""
         targets.check_aligned(X, y)
-        return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
+        predicted = self.predict(X)
+        y = targets.one_target(y, len(predicted))
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
 
     def _export_input(self) -> ExportInput:
         return pipeline_input(self._adapter, self._adapter._residuals.space.preprocessor)

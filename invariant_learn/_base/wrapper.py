@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
-from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
@@ -28,7 +27,7 @@ from .._data.inputs import (
     without,
 )
 from .._data.preprocessing import Preprocessor, chunks, missing_codes
-from .._data.tables import Table, as_array, as_table, column_names, take, to_pandas
+from .._data.tables import Table, as_array, as_table, column_names, numbers, take, to_pandas
 from .._data.targets import one_target, positions_in
 from .._warnings import quiet
 from . import routing
@@ -163,6 +162,23 @@ class FitSpec:
         with quiet():
             return Preprocessor.fit(as_table(self.X), np.flatnonzero(self.inputs.counted))
 
+    def constants(self) -> dict[int, float]:
+        """Return, by position, the one value of each numeric column that does not vary.
+
+        A frozen model may have seen it vary, and a user's own step may compute with it.
+        """
+        X = self.inputs.X
+        as_given = self.frozen or routing.runs_users_code(self.estimator)
+        if as_given or sparse.issparse(X) or X.ndim != 2:
+            return {}
+        frame = pd.DataFrame(X, copy=False)
+        numeric = np.flatnonzero([dtype.kind in "biuf" for dtype in frame.dtypes])
+        low = high = np.full(len(numeric), np.nan)
+        for part in chunks(len(frame), frame.shape[1:]):
+            values = np.vstack([numbers(frame.iloc[part, numeric]), low, high])
+            low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        return dict(zip(numeric[low == high].tolist(), low[low == high].tolist(), strict=True))
+
     def _take(self, values: Any, rows: np.ndarray) -> Any:
         """Return these rows of a per-row argument, and any other argument as it is."""
         shape = (len(values),) if isinstance(values, list) else getattr(values, "shape", ())
@@ -188,14 +204,16 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
     group_column: Any
     _columns: Columns
     _units: Preprocessor | None
+    _constants: dict[int, float]
 
     _saved: ClassVar[dict[str, Any]] = {
         "estimator_": Any,
         "classes_": Any,
         "_columns": Columns,
         "_units": Preprocessor,
+        "_constants": Any,
     }
-    _added: ClassVar[dict[str, Any]] = {"_units": None}
+    _added: ClassVar[dict[str, Any]] = {"_units": None, "_constants": {}}
 
     def _takes_regressor(self) -> bool:
         """Say whether ``estimator`` is a regressor, and this wrapper is made for those too."""
@@ -235,9 +253,7 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
 
     def _stray_columns(self, X: Any, groups: Any, names: list[Any], inner: list[Any]) -> list[Any]:
         """Return the columns to keep from the estimator, unless it chooses its columns itself."""
-        if _is_documents(X) or any(
-            isinstance(p, ColumnTransformer) for p in within(self.estimator)
-        ):
+        if _is_documents(X) or routing.chooses_columns(self.estimator):
             return []
         groups = X[names] if has_columns(X, names) else groups
         return [name for name in stray_columns(X, groups) if name not in names + inner]
@@ -272,6 +288,7 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         )
         _refuse_missing_codes(self.estimator, inputs.X)
         X = without(X, [name for name in names if name not in inner])
+        X = _with_constants(X, inputs.X, self._constants)
         if self._units is not None and not sparse.issparse(X):  # it refuses another unit
             self._units.transform(take(as_table(X), next(chunks(inputs.n_rows, self._units.shape))))
         return X, inputs
@@ -291,6 +308,24 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         if hasattr(self.estimator, "__sklearn_tags__"):
             tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
         return tags
+
+
+def _with_constants(X: Any, features: Table, constants: dict[int, float]) -> Any:
+    """Return X with the ``constants``, which are by position in its features, as in fit."""
+    if not constants or sparse.issparse(features):
+        return X
+    part = pd.DataFrame(features, copy=False).iloc[:, list(constants)]
+    given = numbers(part)
+    as_in_fit = np.where(np.isnan(given), np.nan, list(constants.values()))
+    if np.array_equal(given, as_in_fit, equal_nan=True):
+        return X
+    if hasattr(X, "columns"):
+        X = to_pandas(X).copy(deep=False)
+        X[part.columns] = as_in_fit
+    else:
+        X = np.array(X, dtype=np.result_type(np.asarray(X), np.float32))
+        X[:, part.columns] = as_in_fit
+    return X
 
 
 def _refuse_missing_codes(estimator: Any, X: Table) -> None:

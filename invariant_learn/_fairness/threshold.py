@@ -209,6 +209,7 @@ class FairThresholdClassifier(GapTarget, OnnxExport, ClassifierMixin, Wrapper):
             **self._choice(candidates),
             _columns=columns,
             _units=spec.units(inner),
+            _constants=spec.constants(),
             _membership=membership,
             _rules=rules,
         )

@@ -40,6 +40,12 @@ class PipelineModule(nn.Module):
         parts = zip(steps, methods, widths, range(len(steps)), strict=True)
         self.steps = nn.ModuleList(_module(*part) for part in parts)
         self.scale = scaling(preprocessor, export_input.categories)
+        constants = [
+            wrapper._constants.get(i, np.nan) for i in range(export_input.columns.shape[0])
+        ]
+        self.constants = (
+            torch.tensor(constants, dtype=torch.float64) if wrapper._constants else None
+        )
         self.of_features = _reads_features(last, preprocessor)
         self.kept, self.spread = None if kept is None else torch.tensor(kept), None
         if is_classifier(wrapper) and len(own) != len(classes := wrapper._inner.classes):
@@ -48,6 +54,8 @@ class PipelineModule(nn.Module):
 
     def forward(self, X: Tensor) -> tuple[Tensor, Tensor]:
         *front, last = self.steps
+        if self.constants is not None:
+            X = torch.where(self.constants.isnan() | X.isnan(), X, self.constants.to(X.dtype))
         for step in front:
             X = step(X) if isinstance(step, Converted) else step(X)[1]
         outputs, features = (last(X), X) if isinstance(last, Converted) else last(X)

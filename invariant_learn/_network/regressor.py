@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.sklearn_api import one_of
 from .._data.tables import as_array
-from .._data.targets import check_aligned
+from .._data.targets import as_columns, check_aligned, numeric_targets
 from .._training.devices import plain_torch
 from .._training.rows import Rows
 from .._training.stack import Job
@@ -152,4 +153,7 @@ class InvariantRegressor(MultiOutputMixin, RegressorMixin, Exportable, NetworkEs
         check_is_fitted(self)
         check_aligned(X, y, sample_weight)
         task: Any = self._network.schema.task
-        return super().score(X, as_array(task.in_order(y)), as_array(sample_weight))
+        predicted = self.predict(X)
+        y = as_columns(task.in_order(y), "y", len(predicted))
+        y = numeric_targets(y, refuse_codes=task.loss == "squared_error")
+        return float(r2_score(y, predicted, sample_weight=as_array(sample_weight)))

@@ -118,7 +118,7 @@ OPEN = [
     "_fitted_with",
     "_pictures",
 ]
-OPEN += ["edges", "categories", "origins"]
+OPEN += ["edges", "categories", "origins", "_constants"]
 
 
 def keys_in(state, path=()):

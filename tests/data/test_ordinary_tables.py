@@ -6,11 +6,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import invariant_learn as il
+from invariant_learn._data.attributes import which_continuous
+from invariant_learn._data.preprocessing import Preprocessor, without_missing_codes
+from invariant_learn._data.roles import copies_of_groups, saved_indexes, standardised_indexes
 from invariant_learn._data.spelling import merge_spellings
+from invariant_learn.metrics import invariance_score
 
 from ..helpers import run_graph, small
 
@@ -247,3 +252,123 @@ def test_a_scaler_inside_a_wrapper_does_not_hide_another_unit(wrapper, factor):
     assert model.score(X, Y, **groups) > 0.9
     with pytest.raises(ValueError, match="'height' seems to be in another unit"):
         model.predict(X.assign(height=X["height"] * factor), **groups)
+
+
+def read(X, later=None):
+    return Preprocessor.fit(X).transform(X if later is None else later)
+
+
+def test_an_attribute_of_numbers_held_as_text_is_read_as_numbers():
+    age = pd.Series(np.arange(N) % 50 + 20, name="age")
+    assert_array_equal(*(fitted(groups=each).bin_edges_["age"] for each in (age, age.astype(str))))
+    top_coded = (age - 15).astype(str).mask(age >= 68, "53+")
+    with pytest.raises(ValueError, match=r"'age'.*'53\+'"):
+        fitted(groups=top_coded)
+    leak = (age + np.random.default_rng(0).normal(0, 4, N)).to_frame()
+    assert invariance_score(leak, top_coded.to_numpy(), attackers=[GaussianNB(), Ridge()]) < 0.15
+    ids = pd.DataFrame({"a": age.astype(str), "b": age.map("{:03}".format)})
+    assert which_continuous(ids, "auto") == [False, False]
+
+
+NUMBER = USER.str[1:].astype(int) ** 2 + 101
+COPIES = {
+    "a gap": NUMBER.mask(USER.index == 5),
+    "many gaps": NUMBER.mask(CLEAN["pulse"].isna(), -999),
+    "text with gaps": USER.mask(USER.index < 9, "n/a"),
+    "scaled": (NUMBER - NUMBER.mean()) / NUMBER.std(),
+    "coded and scaled": pd.Series([3, 0, 2, 5, 1, 4] * 50) / 7,
+    "one-hot": pd.get_dummies(USER),
+    "one-hot but the first": pd.get_dummies(USER, drop_first=True),
+}
+
+
+@pytest.mark.parametrize("copy", COPIES.values(), ids=COPIES)
+def test_the_groups_are_found_with_gaps_and_behind_a_scaler_or_an_encoder(copy):
+    traits = pd.DataFrame({"smokes": USER == "p01", "tall": NUMBER > 105})
+    X = pd.concat([traits, copy], axis=1)
+    assert copies_of_groups(X, NUMBER.to_frame()) == list(range(2, X.shape[1]))
+
+
+def test_a_column_that_only_one_group_fills_in_is_not_the_groups():
+    X = pd.DataFrame({"pregnant": ["yes", None, None, None] * 10})
+    assert copies_of_groups(X, pd.DataFrame({"sex": ["f", "m"] * 20})) == []
+
+
+@pytest.mark.parametrize("name", ["X", "V1", "_c0", "remainder__Unnamed: 0"])
+def test_row_numbers_are_found_under_the_names_that_other_tools_give_them(name):
+    X = pd.DataFrame({name: np.arange(1, N + 1), "height": CLEAN["height"]})
+    assert saved_indexes(X) == saved_indexes(X.sample(frac=0.6, random_state=0)) == [0]
+    assert saved_indexes(X.assign(X=X[name] // 2)[["X", "height"]]) == []
+
+
+def test_a_scaler_does_not_make_a_row_number_a_feature():
+    X = StandardScaler().fit_transform(np.column_stack([np.arange(N), CLEAN["height"]]))
+    model = fitted(X)
+    assert_array_equal(model.transform(X * [0, 1]), model.transform(X))
+    assert standardised_indexes(X[:, ::-1]) == []
+
+
+def test_the_search_keeps_the_groups_and_row_numbers_from_a_pipeline():
+    X = pd.DataFrame({"height": CLEAN["height"], "user": USER, "Unnamed: 0": range(N)})
+    pipeline = make_pipeline(StandardScaler(), small(max_epochs=2))
+    grid = {"apmclassifier__lambda_": [0.1]}
+    search = il.InvariantSearchCV(pipeline, grid, cv=2, refit=True, verbose=0).fit(X, Y, USER)
+    assert search.best_estimator_["standardscaler"].feature_names_in_.tolist() == ["height"]
+    assert search.score(X, Y) > 0.8
+    assert len(pipeline) == 2
+
+
+@pytest.mark.parametrize("codes", [(-999, -998), (-99, -98), (999, 998), (9999, 7777)])
+def test_neighbouring_codes_are_both_missing(codes):
+    X = CLEAN[["pulse"]]
+    assert_array_equal(read(X.fillna({"pulse": pd.Series(np.resize(codes, N))})), read(X))
+
+
+@pytest.mark.parametrize("share", [0.2, 0.6])
+def test_a_code_that_may_be_a_price_stays_apart_and_flattens_nothing(share):
+    X = pd.DataFrame({"price": np.resize([5, 10, 15], N)})
+    X[: int(share * N)] = 99
+    assert_allclose(np.unique(read(X)), [-(1.5**0.5), 0, 1.5**0.5, 8], atol=1e-9)
+    pd.testing.assert_frame_equal(without_missing_codes(X, []), X, check_dtype=False)
+
+
+def test_a_code_for_missing_in_a_target_is_not_scored():
+    X, y = CLEAN[["height"]], CLEAN["height"]
+    adapter = il.GroupAdapter(Ridge(), n_folds=2).fit(X, y, groups=USER)
+    network = small(il.APMRegressor, max_epochs=2).fit(X, y, USER)
+    for model in network, adapter, adapter.adapt(X, y):
+        for code in -999, 9999:
+            with pytest.raises(ValueError, match=str(code)):
+                model.score(X, y.mask(y.index < 30, code))
+
+
+def test_a_larger_unit_is_refused_and_a_wearer_at_rest_is_not():
+    X = pd.DataFrame(np.random.default_rng(0).lognormal(6, 0.5, (N, 2)), columns=["a", "b"])
+    for ratio in 60, 1000:
+        with pytest.raises(ValueError, match="'a' seems to be in another unit"):
+            read(X, X / [ratio, 1])
+    assert (read(X, X / [60, 25]) < -1).all()
+
+
+def test_one_column_that_looks_rescaled_among_many_unusual_ones_is_not_refused():
+    X = np.random.default_rng(0).normal(10, 1, (N, 5))
+    assert (read(X, X * [3, 1, 1, 1, 1] + [0, 9, 9, 9, 9]) > 3).all()
+
+
+def test_a_wrapper_ignores_a_column_that_did_not_vary():
+    X = pd.DataFrame({"height": 10 * CLEAN["height"] - 17, "constant": 1})
+    later = X.assign(constant=np.linspace(-900, 900, N))
+    y = CLEAN["height"] > 1.75
+    adapter = il.GroupAdapter(Ridge(fit_intercept=False), n_folds=2).fit(X.to_numpy(), 1 * y, USER)
+    assert_array_equal(adapter.predict(later.to_numpy()), adapter.predict(X.to_numpy()))
+    inner = LogisticRegression(fit_intercept=False)
+    rule = il.FairThresholdClassifier(inner, max_gap=1, cv=2).fit(X, y, USER)
+    assert_array_equal(rule.decision_function(later), rule.decision_function(X))
+
+
+@pytest.mark.parametrize("written", [str, pd.Timedelta.isoformat])
+def test_durations_held_as_text_are_durations(written):
+    X = pd.DataFrame({"sleep": pd.to_timedelta(CLEAN["pulse"] * 20 - 1200, unit="m")})
+    text = X.map(written, na_action="ignore")
+    assert_array_equal(read(text), read(X))
+    assert_array_equal(read(X, text), read(X))
