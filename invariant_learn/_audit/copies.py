@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from pandas.api.typing import SeriesGroupBy
+from scipy.stats import poisson
 from sklearn.neighbors import NearestNeighbors
 
 from .._data.tables import category_names, is_text
 from .._stats.intervals import wilson
 from .findings import CLEAR, LEAK, RISK, SLIGHT, UNCLEAR, Finding, mean_of_people, untested
-from .study import Encoder, Study, quantities
+from .study import Encoder, Study, codes, quantities
 
 EXACT, NEAR = "Exact copies", "Near copies"
 _EXACT_NOTE = "The share of released rows that equal a row which one real person alone has."
@@ -24,6 +25,8 @@ _NEAR_NOTE = (
     "The share of released rows that lie under {:.0%} as far from one real row as from any other."
 )
 _MARGIN = 0.5  # even fresh rows are near a real one a little more or less often than the control
+_LEVEL = 1e-3  # for equal rows that the control has none of
+_COARSE = 0.1  # real rows that a stranger's row is expected to equal
 _CHUNK_VALUES, _WORK = 2**21, 4 * 10**10
 _MANY = 64  # categories
 _TOUCHING = 1e-4  # in standard deviations
@@ -52,8 +55,8 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
         yield from (untested(test, "It takes three different real rows.") for test in (EXACT, NEAR))
         return
     n_queries = int(np.clip(_WORK / len(real) / width, 400, 3000))
-    asked_whole = study.released.sample(n_queries, rng).table
-    asked = asked_whole.iloc[:, columns]
+    asked_rows = study.released.sample(n_queries, rng)
+    asked = asked_rows.table.iloc[:, columns]
     own = rng.permutation(distinct)[:n_queries]
     tables = asked, real.table.iloc[own, columns]
     queries = np.vstack([encode(table) for table in tables])
@@ -81,19 +84,32 @@ def copies(study: Study, columns: list[int], rng: np.random.Generator) -> Iterat
     source = np.where(equal, source, nearest).astype(int)
     other = encode.true_values(real.table.iloc[nearest, columns])
     equal |= alone & (np.abs(values - other) <= _slack(sample, encode)).all(1)
+    equal_by_chance = len(real) * _chance_of_equal_rows(sample)
 
     def judge(test: str, copied: np.ndarray, rows: np.ndarray, note: str) -> Finding:
         marks, people = pd.Series(copied), real.people[np.append(rows[:n], own)]
-        return _judge(test, marks[:n].groupby(people[:n]), marks[n:].groupby(people[n:]), note)
+        sides = marks[:n].groupby(people[:n]), marks[n:].groupby(people[n:])
+        if not np.isnan(holders[:n]).any():  # strangers would have brought some row of their own
+            return _judge(test, *sides, (n, len(own)), note)
+        # A person's rows are marked together, and so count as fewer. Where rows are seldom equal
+        # by chance, only real ones say by how much, or a copied person would count as one row.
+        together = _design_effect(sides[1])
+        effects = [together * len(real) / len(distinct)]
+        if equal_by_chance > _COARSE:
+            effects += map(_design_effect, (sides[0], marks[:n].groupby(asked_rows.people)))
+        return _judge(test, *sides, (n / max(effects), len(own) / together), note)
 
     def judge_equal(test: str, copied: np.ndarray, note: str) -> Finding:
         finding = judge(test, copied, source, note)
-        if finding.verdict != LEAK and finding.value > finding.control == 0:
-            return replace(finding, verdict=LEAK if _too_fine_for_chance(sample) else SLIGHT)
-        return finding
+        if finding.verdict == LEAK or not finding.value > finding.control == 0:
+            return finding
+        if _too_fine_for_chance(sample):
+            return replace(finding, verdict=LEAK)
+        is_rare = poisson.sf(copied[:n].sum() - 1, n * equal_by_chance) < _LEVEL
+        return replace(finding, verdict=SLIGHT) if is_rare else finding
 
     is_exact = np.append(
-        _equal_in_full(asked_whole, real.table.iloc[source[:n]]), np.ones(len(own), bool)
+        _equal_in_full(asked_rows.table, real.table.iloc[source[:n]]), np.ones(len(own), bool)
     )
     exact = judge_equal(EXACT, equal & is_exact, _EXACT_NOTE)
     yield exact
@@ -184,11 +200,27 @@ def _too_fine_for_chance(real: pd.DataFrame) -> bool:
     return bool(fine.sum() >= 3)
 
 
-def _judge(test: str, released: SeriesGroupBy, real: SeriesGroupBy, note: str) -> Finding:
-    shares, sizes, worst = [], [], []
+def _chance_of_equal_rows(real: pd.DataFrame) -> float:
+    """Return how often two rows would be equal if the columns were unrelated."""
+    counts = (np.unique(codes(column), return_counts=True)[1] for _, column in real.items())
+    return float(np.prod([k @ (k - 1) / (len(real) * (len(real) - 1)) for k in counts]))
+
+
+def _design_effect(marks: SeriesGroupBy) -> float:
+    """Return how many of the marks count as one independent mark."""
+    hits, sizes = marks.sum(), marks.size()
+    share = hits.sum() / sizes.sum()
+    variance = ((hits - share * sizes) ** 2).sum() / sizes.sum()
+    return max(1.0, variance / (share * (1 - share))) if 0 < share < 1 else 1.0
+
+
+def _judge(
+    test: str, released: SeriesGroupBy, real: SeriesGroupBy, sizes: tuple[float, float], note: str
+) -> Finding:
+    """Compare the shares of marked rows, which have these effective sample sizes."""
+    shares, worst = [], []
     for marks in (released, real):
-        sizes.append(marks.size().sum())
-        shares.append(float(marks.sum().sum() / sizes[-1]))
+        shares.append(float(marks.sum().sum() / marks.size().sum()))
         worst.append(float(marks.mean()[marks.size() >= min(10, marks.size().max())].max()))
     threshold = wilson(shares[1], sizes[1], 0.99)[1]
     threshold += _MARGIN * threshold * (1 - threshold)

@@ -1,7 +1,8 @@
 """Look for real people among the released ones: whole, or a stretch of their series.
 
 A released person counts as a copy if one real person is much nearer to them than any other is.
-The control asks the same of each real person, among the other real people.
+The control asks the same of each real person, among the other real people. They may happen to lie
+evenly apart, so it is never taken to be less than what strangers reach in so many dimensions.
 """
 
 from dataclasses import dataclass, replace
@@ -47,6 +48,9 @@ class Matches:
 
     released: np.ndarray
     control: np.ndarray
+    nearest: np.ndarray  # the real person behind each released one's ratio
+    tied: float  # how many real people are exactly like a real one, on average and with that one
+    least_chance: dict[float, float]  # that a stranger is under each of the ratios
     stands_out: bool  # whether some released person is too near for chance, even if they are alone
 
 
@@ -76,7 +80,7 @@ def _whole_people(panels: Panels, rng: np.random.Generator) -> Finding:
         return untested(NEAR_PEOPLE, "It takes real people who differ.")
     usable = differ & alike if (differ & alike).any() else differ
     views = {tuple(np.flatnonzero(usable & view)): None for view in (True, of_series, is_level)}
-    bends = np.bincount(panels.real.people, _bends(panels.real, panels.varying))
+    bends = _summarised_bends(panels.real, panels.varying)
     size = max(_FEWEST_ASKED, _MOST_PAIRS // (len(views) * 2 * len(real)))
     asked, own = (np.sort(rng.permutation(len(v))[:size]) for v in (released, real))
     matches = []
@@ -148,6 +152,14 @@ def _bends(panel: Panel, columns: np.ndarray) -> np.ndarray:
     return (bent & ~np.isnan(panel.values[:, columns])).sum(1) * (
         panel.follows & np.roll(panel.follows, 1)
     )
+
+
+def _summarised_bends(panel: Panel, varying: np.ndarray) -> np.ndarray:
+    """Count each person's `_bends`. Of a yes or no only a count is kept, which varies as a root."""
+    low, high = (end.reduce(panel.values) for end in (np.fmin, np.fmax))
+    binary = varying & ~((low < panel.values) & (panel.values < high)).any(0)
+    counts = (np.bincount(panel.people, _bends(panel, i)) for i in np.argwhere(binary))
+    return np.bincount(panel.people, _bends(panel, varying & ~binary)) + sum(map(np.sqrt, counts))
 
 
 def _stretch_starts(panel: Panel, length: int) -> np.ndarray:
@@ -231,16 +243,33 @@ def _match(real: Points, released: Points, own: Points, bends: np.ndarray, step:
     # That cap lowers chance only where people are sparse, and released ones may all lie where they
     # are dense. So no larger a share of the control is capped than of them.
     caps = usual, max(usual, np.quantile(seconds, np.mean(searches[0][2] <= usual)))
-    ratios, lowest = [], []
+    ratios, lowest, closest = [], [], []
     for asked, cap, (nearest, first, second) in zip((released, own), caps, searches, strict=True):
         ratio = pd.Series((first + _TOUCHING) / (np.minimum(second, cap) + _TOUCHING))
-        ratios.append(ratio.groupby(asked.people).min().to_numpy())
+        closest.append(ratio.groupby(asked.people).idxmin().to_numpy())
+        ratios.append(ratio.to_numpy()[closest[-1]])
         # Coarse values, and series in which little happens, are equal by chance.
         ratio = (first + step + _TOUCHING) / (np.minimum(second, usual) + step + _TOUCHING)
         lowest.append(ratio[bends[nearest] >= _ALONE_BENDS].min(initial=1))
     # Ratios have a tail like r ** d. The control's lowest gives d, and so what chance can reach.
     power = np.log(2 * len(ratios[0]) / _LEVEL) / np.log(len(ratios[1]))
-    return Matches(ratios[0], ratios[1], bool(lowest[0] < min(_ALONE_RATIO, lowest[1] ** power)))
+    # No tail is lighter than that of points which fill all the columns evenly.
+    d = real.values.shape[1]
+    reach = np.mean((np.minimum(seconds, caps[1]) / (seconds + step + _TOUCHING)) ** d)
+    stands_out = lowest[0] < min(_ALONE_RATIO, lowest[1] ** power)
+    return Matches(
+        ratios[0],
+        ratios[1],
+        real.people[searches[0][0][closest[0]]],
+        _mean_cluster(np.unique(own.values.round(4), axis=0, return_counts=True)[1]),
+        {r: reach * r**d for r in _RATIOS},
+        bool(stands_out and len(ratios[0]) * reach * lowest[0] ** d < _LEVEL),
+    )
+
+
+def _mean_cluster(sizes: np.ndarray) -> float:
+    """Return the size of the average member's cluster."""
+    return float(sizes @ sizes / sizes.sum()) if sizes.any() else 1.0
 
 
 def _judge(test: str, matches: list[Matches], note: str) -> Finding:
@@ -249,9 +278,14 @@ def _judge(test: str, matches: list[Matches], note: str) -> Finding:
     for match in matches:
         n, others = len(match.released), len(match.control)
         for ratio in _RATIOS:
-            copies, chance = (match.released < ratio).sum(), (match.control < ratio).sum()
-            p_value, lowest = (hypergeom.sf(k - 1, n + others, n, k + chance) for k in (copies, n))
-            value, control = float(copies / n), float(chance / others)
+            copied = match.released < ratio
+            value = float(copied.mean())
+            control = float(max(np.mean(match.control < ratio), match.least_chance[ratio]))
+            # Where people tie, all who have a common pattern meet the same real one, by one chance.
+            together = min(_mean_cluster(np.bincount(match.nearest[copied])), match.tied)
+            p_value, lowest = (
+                _fisher(share, control, n / together, others / together) for share in (value, 1)
+            )
             result = verdict(value, control, significant := p_value < _LEVEL, lowest < _LEVEL)
             if result == LEAK and p_value > _STRICT_LEVEL and value - control < _OBVIOUS:
                 result = SLIGHT
@@ -265,6 +299,12 @@ def _judge(test: str, matches: list[Matches], note: str) -> Finding:
             finding = Finding(RISK, test, result, *figures, note=text)
             findings.append(((result == LEAK, significant * (1 + value - control)), finding))
     return max(findings, key=lambda ranked: ranked[0])[1]
+
+
+def _fisher(value: float, control: float, n: float, others: float) -> float:
+    """Return the one-sided p-value of a share of ``n`` people, against one of the ``others``."""
+    copies, chance, n, others = (round(k) for k in (value * n, control * others, n, others))
+    return float(hypergeom.sf(copies - 1, n + others, n, copies + chance))
 
 
 def _coverage(real: float, released: float, what: str) -> str:

@@ -28,8 +28,9 @@ _CURES = {
     "Named": "Rows point to their person. Use keep='label' and the default rows_per_person.",
     "Inferred": "Rows give an attribute away. Use keep='label', without pseudonyms.",
     OWN_VALUES: "Somebody's own value is in it. Drop that column, or list it in identifiers=.",
-    "": "It is too close to real rows. Undo any edit, or drop columns, or pool more people.",
+    "": "It is too close to real rows. Drop columns, or pool more people.",
 }
+_UNDO = "The table was edited after it was made. Undo the edit, if that is what leaks."
 
 
 class Release(Saved):
@@ -115,7 +116,7 @@ class Release(Saved):
         findings = self._current_audit().findings if description.guarantee is None else ()
         obstacles = [finding for finding in findings if _stops_a_save(finding)]
         if any(finding.test not in accept for finding in obstacles):
-            raise ValueError(_refusal(obstacles, folder))
+            raise ValueError(_refusal(obstacles, edited, folder))
         if edited:
             warn_privacy(
                 f"{_EDITED} The sheet says so, and promises nothing. To keep the promises, change "
@@ -195,7 +196,7 @@ def _stops_a_save(finding: Finding) -> bool:
     return finding.verdict == LEAK or (finding.test, finding.verdict) == (MEMBERSHIP, NOT_TESTED)
 
 
-def _refusal(obstacles: list[Finding], folder: Any) -> str:
+def _refusal(obstacles: list[Finding], edited: bool, folder: Any) -> str:
     """Say what leaks, what would cure it, and how to save all the same."""
     lines = [
         f"- {f.test}: {f.value:.0%}, against {f.control:.0%} with nothing to find."
@@ -210,6 +211,7 @@ def _refusal(obstacles: list[Finding], folder: Any) -> str:
         [
             "The audit does not clear this table of leaks, so nothing was written:",
             *lines,
+            *[_UNDO] * edited,
             *dict.fromkeys(cures),
             "See .audit for the details. To save it all the same, and say so on its sheet:",
             f"    release.save({str(folder)!r}, accept={[f.test for f in obstacles]})",

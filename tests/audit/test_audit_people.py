@@ -97,3 +97,42 @@ def test_one_unreadable_date_does_not_stop_the_audit(row):
     real.loc[row, "day"] = "unknown"
     audit = audit_release(real, other, groups="person", time_column="day", synthetic=True)
     assert utility.COURSE in {f.test for f in audit.findings if f.value >= 0}
+
+
+def narrow(kind, n_people, n_visits, seed):
+    """A study of one or two coarse columns."""
+    rng = np.random.default_rng(seed)
+    person, visit = np.divmod(np.arange(n_people * n_visits), n_visits)
+    level, noise = rng.normal(size=n_people)[person], rng.normal(size=len(person))
+    values = {
+        "pressure": (130 + 15 * level + 8 * noise).round(),
+        "weight": (70 + 9 * level + 0.45 * noise).round(),
+        "event": level + noise > 2.2,
+    }
+    return pd.DataFrame({"person": person, "day": visit, kind: values[kind]})
+
+
+def copies_found(real, table):
+    audit = audit_release(real, table, groups="person", synthetic=True)
+    return {f.test for f in audit.findings if f.verdict in ("leak", "slight") and "opie" in f.test}
+
+
+@pytest.mark.parametrize(
+    ("kind", "n_people", "n_visits", "seeds"),
+    [
+        ("pressure", 100, 4, (0, 1001)),
+        ("weight", 12, 60, (102, 9002)),
+        ("event", 30, 40, (146, 9046)),
+    ],
+)
+def test_strangers_are_no_copies_in_a_narrow_table(kind, n_people, n_visits, seeds):
+    real, strangers = (narrow(kind, n_people, n_visits, seed) for seed in seeds)
+    assert copies_found(real.eval("person = person + 500"), strangers) == set()
+
+
+def test_copies_are_found_in_a_narrow_table():
+    table = narrow("pressure", 100, 4, 0)
+    real, noise = table.eval("person = person + 500"), np.random.default_rng(0).integers(-1, 2, 400)
+    assert NEAR_PEOPLE in copies_found(real, table.assign(pressure=table["pressure"] + noise))
+    table = narrow("weight", 12, 60, 2)
+    assert "Exact copies" in copies_found(table, table.drop(columns="person").iloc[::-1])
