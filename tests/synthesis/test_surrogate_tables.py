@@ -11,6 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from invariant_learn import SurrogateAnonymizer
 from invariant_learn._data.people import clipping_bounds, even_weights
+from invariant_learn._synthesis.surrogate.publishing import check_not_visits
 from invariant_learn._table.column import learn_marginal
 from invariant_learn.metrics import audit_release
 
@@ -200,3 +201,47 @@ def test_a_column_that_piles_up_under_a_close_one_keeps_its_pile():
         released = model.release(real, label, groups=people).table
     assert model.rules_ == ["mean <= peak"]
     assert np.mean(released["mean"] > 0.98) == pytest.approx(np.mean(mean > 0.98), abs=0.05)
+
+
+def timed(n_rows, **columns):
+    """Return 30 people in two arms. ``columns`` are functions of the person and the row's place."""
+    person, place = np.divmod(np.arange(30 * n_rows), n_rows)
+    X = pd.DataFrame({"arm": person % 2, "x": np.random.default_rng(0).normal(size=len(place))})
+    return X.assign(**{name: f(person, place) for name, f in columns.items()}), place % 2, person
+
+
+def dated(unit):
+    return lambda p, i: pd.Timestamp("2020") + pd.to_timedelta(11 * p, "D") + i * pd.Timedelta(unit)
+
+
+@pytest.mark.parametrize(
+    ("name", "time"),
+    [
+        ("visit", lambda p, i: 90 * i + p),
+        ("visit", lambda p, i: i // 2),
+        ("visit", lambda p, i: np.char.add("V", (i // 2).astype(str))),
+        ("days_on_drug", lambda p, i: 90 * i + p),
+        ("week", lambda p, i: i % 4),
+        ("seen", dated("90D")),
+        ("seen", lambda p, i: dated("90D")(p, i // 2)),
+    ],
+)
+def test_visits_are_refused_however_they_are_kept(name, time):
+    with pytest.raises(ValueError, match=f"CohortSynthesizer\\('{name}'\\)"):
+        quick().fit(*timed(8, **{name: time}))
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "name", "time"),
+    [
+        (8, "timestamp", dated("5s")),
+        (100, "timestamp", dated("2h")),
+        (40, "session", lambda p, i: i // 20),
+        (40, "time", lambda p, i: 2.5 * i + p / 30),
+        (8, "reaction_time", lambda p, i: np.sin(8 * p + i)),
+        (8, "birth_year", lambda p, i: 1960 + p // 3),
+    ],
+)
+def test_windows_and_measured_times_are_no_visits(n_rows, name, time):
+    X, y, person = timed(n_rows, **{name: time})
+    check_not_visits(X, y, person, n_rows)

@@ -195,9 +195,10 @@ class SurrogateAnonymizer(OneToOneFeatureMixin, TransformerMixin, Synthesizer):
         totals, rng = np.bincount(labels[labels >= 0]), np.random.default_rng(seed)
         check_size(len(totals) + self.n_codes * (self.keep == "signal"), X.shape[1])
         rows = sample_rows(labels, people, X.shape[1], rng)
+        rows_each = float(np.median(np.bincount(people)))
         sample, labels, people = pd.DataFrame(take(X, rows)), labels[rows], people[rows]
         sample.columns = columns.names or [f"x{i}" for i in range(X.shape[1])]
-        check_not_visits(sample, labels, people)
+        check_not_visits(sample, labels, people, rows_each)
         names = given.coded_groups(check=False).values
         schema = ReleaseSchema.learn(
             sample,

@@ -3,6 +3,7 @@
 How many rows of each label a person has can name them, so a release may cap or equalise them.
 """
 
+import re
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
@@ -11,14 +12,19 @@ import numpy as np
 import pandas as pd
 
 from ..._data.people import count_people, cumcount, is_personal, pairs
+from ..._data.roles import is_named_like_a_time, is_named_like_a_visit
 from ..._data.sampling import permutation
 from ..._data.tables import unused
 from ..._data.targets import as_columns, encode_labels, is_fractional, positions_in
 from ..._warnings import warn_data, warn_privacy, warn_result
 from ..base import check_enough_people, visit_column
+from ..cohort.timeline import forgotten_time
 from ..deposit import Description
 
-_MOST_VISITS, _MOST_ARMS = 60, 8
+_MOST_VISITS, _MOST_ARMS, _MOST_AT_A_VISIT = 60, 8, 8
+_MOST_UNITLESS = 20  # more of a person's times than this may be the seconds of a recording
+_STUDY_TIME = re.compile(r"(?i)((study|visit)[ _.]?)?(day|week|month|date)")
+_SHORTEST_GAP = pd.Timedelta(hours=1)
 _MAX_CORRELATIONS = 2**27
 _NO_LABEL = (
     "If y is a quantity, release it as a column of X, with y=pd.qcut(y, 4, labels=False, "
@@ -90,10 +96,47 @@ def known_labels(y: Any, n_rows: int, classes: np.ndarray | None, fate: str) -> 
     return positions[codes]
 
 
-def check_not_visits(sample: pd.DataFrame, labels: np.ndarray, people: np.ndarray) -> None:
-    """Refuse a table of visits in arms. One copula would spread an effect over all the visits."""
+def _visits(sample: pd.DataFrame, people: np.ndarray, rows_each: float) -> Any:
+    """Return the column of a few visits, or None, as for the many windows of a recording."""
     name = visit_column(sample, people)
-    if name is None or sample[name].nunique() > _MOST_VISITS:
+    if name is not None and sample[name].nunique() <= _MOST_VISITS:
+        return name
+    if rows_each > _MOST_VISITS:
+        return None
+    sample = sample.reset_index(drop=True)
+    names = [name] if name is not None else forgotten_time(sample, people, by_name=False)
+    names += [name for name, column in sample.items() if _is_study_time(column, people)]
+    return next((name for name in names if _are_visits(sample[name], people)), None)
+
+
+def _is_study_time(column: pd.Series, people: np.ndarray) -> bool:
+    """Say whether a column is named like a visit or a study day. A reaction time also falls."""
+    if is_named_like_a_visit(column.name) or _STUDY_TIME.fullmatch(str(column.name)):
+        return True
+    timed = is_named_like_a_time(column.name) and column.dtype.kind in "iufMm"
+    return timed and not (column < column.groupby(people).shift()).any()
+
+
+def _are_visits(time: pd.Series, people: np.ndarray) -> bool:
+    """Say whether people come a few times, well apart, with few rows each time."""
+    visits = pd.DataFrame({"person": people, "time": time}).dropna().drop_duplicates()
+    counts = visits.groupby("person").size()
+    if not len(counts) < len(visits) >= time.count() / _MOST_AT_A_VISIT:
+        return False
+    if time.dtype.kind in "Mm":
+        gaps = visits.sort_values("time").groupby("person")["time"].diff()
+        return bool(gaps.median() >= _SHORTEST_GAP)
+    return is_named_like_a_visit(time.name) or bool(counts.median() <= _MOST_UNITLESS)
+
+
+def check_not_visits(
+    sample: pd.DataFrame, labels: np.ndarray, people: np.ndarray, rows_each: float
+) -> None:
+    """Refuse a table of visits in arms. One copula would spread an effect over all the visits.
+
+    ``rows_each`` is a person's usual number of rows in the whole table.
+    """
+    if (name := _visits(sample, people, rows_each)) is None:
         return
     columns = [labels, *(pd.factorize(column)[0] for _, column in sample.items())]
     if any(
