@@ -139,11 +139,18 @@ def copies_in_any_unit(
             ranks = released.rank(pct=True).to_numpy(dtype=float, na_value=np.nan)
             table.isetitem(i, np.interp(ranks * len(known) - 1, np.arange(len(known)), known))
             restored.append(i)
-    if restored:
-        study = replace(study, released=replace(study.released, table=table))
-        for finding in copies(study, sorted({*columns, *restored}), rng):
-            if finding.verdict == LEAK:
-                return exact, replace(finding, test=NEAR, note=f"{finding.note} {_RESTORED_NOTE}")
+
+    def leaks(table: pd.DataFrame) -> list[Finding]:
+        again = replace(study, released=replace(study.released, table=table))
+        return [f for f in copies(again, sorted({*columns, *restored}), rng) if f.verdict == LEAK]
+
+    if restored and (found := leaks(table)):
+        # A stranger's column gets the real values too. In a narrow table that alone makes copies.
+        for i in restored:
+            table.isetitem(i, rng.permutation(table.iloc[:, i].to_numpy()))
+        chance = max((finding.value for finding in leaks(table)), default=0)
+        if found[0].value > chance + min(chance, _MARGIN * (1 - chance)):
+            return exact, replace(found[0], test=NEAR, note=f"{found[0].note} {_RESTORED_NOTE}")
     return exact, near
 
 

@@ -262,7 +262,7 @@ def _match(real: Points, released: Points, own: Points, bends: np.ndarray, step:
         ratios[1],
         real.people[searches[0][0][closest[0]]],
         _mean_cluster(np.unique(own.values.round(4), axis=0, return_counts=True)[1]),
-        {r: reach * r**d for r in _RATIOS},
+        {r: float(reach * r**d) for r in _RATIOS},
         bool(stands_out and len(ratios[0]) * reach * lowest[0] ** d < _LEVEL),
     )
 
@@ -280,7 +280,7 @@ def _judge(test: str, matches: list[Matches], note: str) -> Finding:
         for ratio in _RATIOS:
             copied = match.released < ratio
             value = float(copied.mean())
-            control = float(max(np.mean(match.control < ratio), match.least_chance[ratio]))
+            control = max(float(np.mean(match.control < ratio)), match.least_chance[ratio])
             # Where people tie, all who have a common pattern meet the same real one, by one chance.
             together = min(_mean_cluster(np.bincount(match.nearest[copied])), match.tied)
             p_value, lowest = (
