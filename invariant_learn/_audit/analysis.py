@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 from .._data.tables import unused
 from .._data.targets import as_columns
 from .._warnings import warn_result
+from .findings import DIFFERS
 from .panels import released_people
 from .study import Study, frame_of, split_off
 
@@ -70,7 +71,14 @@ def compare_estimates(
     rng: np.random.Generator,
 ) -> pd.DataFrame:
     """Return both tables' estimates and intervals. Each table comes with its rows' people."""
-    of_real = _with_intervals(analysis, *real, rng)
+    try:
+        of_real = _with_intervals(analysis, *real, rng)
+    except (KeyError, AttributeError) as error:
+        raise ValueError(
+            f"The analysis failed on the real table: {error!r}. It gets people and labels under "
+            "their names in the released table, by default 'person' and 'y', and not under that "
+            f"of group_column. Its columns are {real[0].columns[:30].tolist()}."
+        ) from error
     try:
         of_released = _with_intervals(analysis, *released, rng).reindex(of_real.index)
     except Exception as error:  # the user's code: that it fails is a result, and the audit goes on
@@ -85,7 +93,8 @@ def conclusions(estimates: pd.DataFrame) -> pd.Series:
     """Say for each term whether the release shows the same as the real table, by their intervals.
 
     An interval without 0 is a finding. It is "lost" if only the real table has it, and "false" if
-    only the release does, or the two point in opposite directions.
+    only the release does, or the two point in opposite directions. If both have it, but the
+    intervals do not overlap, it "differs".
     """
     real, released = (
         (estimates[f"{side}_low"] > 0).astype(int) - (estimates[f"{side}_high"] < 0)
@@ -94,8 +103,11 @@ def conclusions(estimates: pd.DataFrame) -> pd.Series:
     unknown = (
         estimates[["real_low", "real_high", "released_low", "released_high"]].isna().any(axis=1)
     )
+    apart = estimates.eval("real_low > released_high or released_low > real_high")
     verdicts = np.select(
-        [unknown, real == released, released == 0], [NOT_COMPARED, SAME, LOST], FALSE
+        [unknown, (real == released) & apart, real == released, released == 0],
+        [NOT_COMPARED, DIFFERS, SAME, LOST],
+        FALSE,
     )
     return pd.Series(verdicts, estimates.index, dtype=object)
 

@@ -269,7 +269,7 @@ class ReleaseAudit(Saved):
         most that one can find at 1% false alarms.
     estimates : DataFrame or None
         Your own analysis of the real and of the released table, with its intervals, and whether
-        each term's ``finding`` is the "same", "lost" or "false".
+        each term's ``finding`` is the "same", "lost" or "false", or "differs" in size.
     settings : dict of str
     checksum, date, version : str
         Of the table, the audit and this package. Empty in an audit from an early release.

@@ -87,7 +87,8 @@ def audit_release(
         with the label and the people as columns, named as in ``released``, or else "y" and
         "person". It returns a number, a dict or Series of them, a fitted statsmodels result, or
         (estimate, low, high) in place of a number or as a DataFrame's three columns. Where it
-        gives no interval, it is run on 50 halves of the people for one.
+        gives no interval, it is run on 50 halves of the people for one. Findings are judged
+        against zero, so return the log of a ratio.
     attributes : list of column names of ``real``, or DataFrame, optional
         What should not be inferred of a person. By default, up to 12 columns of ``real`` that are
         constant for a person, released or not.

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from .._audit.analysis import FALSE, LOST, NOT_COMPARED, SAME, conclusions
 from .._audit.findings import DIFFERS, LEAK, MEASURED, Finding
 from .._base.saving import atomic_write
 from .._data.tables import is_text, is_time, unpacked
@@ -32,6 +33,18 @@ _DIFFERS = (
     "**But none of that as far as it rests on what the audit found to differ from the real table: "
     "{}.**"
 )
+_NOT_THE_SAME = (
+    "**But the sender's own analysis did not come out the same on this table, and one like it may "
+    "not either: see the audit below.**"
+)
+_ANALYSED = "The sender's own analysis was run on both tables. Its terms came out as follows."
+_CONCLUSIONS = {
+    FALSE: "this table shows an effect that the real one does not",
+    LOST: "this table misses an effect that the real one shows",
+    DIFFERS: "the intervals of the two tables do not overlap",
+    SAME: "both tables lead to the same conclusion",
+    NOT_COMPARED: "a table gave no estimate or no interval",
+}
 _ASK_THE_SENDER = "Ask the sender to check a result on the real data before you rely on it."
 _NO_AUDIT = (
     "There are no verdicts of an audit here. An audit is made from the real data, so the guarantee "
@@ -138,12 +151,17 @@ def write(
     findings: Sequence[Finding],
     accepted: Sequence[str],
     folder: Path,
+    estimates: pd.DataFrame | None = None,
 ) -> Path:
-    """Write both files, or neither. ``findings`` are the audit's, if there was one."""
+    """Write both files, or neither. ``findings`` and ``estimates`` are the audit's, if any."""
     audit = _verdicts(findings, accepted)
-    if description.supports and (differs := [f.test for f in findings if f.verdict == DIFFERS]):
-        caveat = _DIFFERS.format(", ".join(map(_code, differs)))
-        description = replace(description, supports=(*description.supports, caveat))
+    differs = [_code(f.test) for f in findings if f.verdict == DIFFERS]
+    caveats = [_DIFFERS.format(", ".join(differs))] * bool(differs)
+    if estimates is not None:
+        audit = _paragraphs(audit, _ANALYSED, _conclusions(estimates))
+        caveats += [_NOT_THE_SAME] * any(conclusions(estimates).isin([FALSE, LOST, DIFFERS]))
+    if description.supports:
+        description = replace(description, supports=(*description.supports, *caveats))
     folder.mkdir(parents=True, exist_ok=True)
     with atomic_write(folder / SHEET) as sheet, atomic_write(folder / TABLE) as rows:
         marked = write_csv(table, rows)
@@ -187,6 +205,17 @@ def _verdicts(findings: Sequence[Finding], accepted: Sequence[str]) -> str:
     lines = tuple(f'Verdict "{verdict}": {", ".join(names)}.' for verdict, names in tests.items())
     despite = f"**The sender accepted these findings: {', '.join(map(_code, accepted))}.**"
     return _paragraphs(_AUDITED, despite * bool(accepted), _bullets(lines))
+
+
+def _conclusions(estimates: pd.DataFrame) -> str:
+    """List the terms by verdict. One that only the real table has may name a suppressed value."""
+    verdicts, lines = conclusions(estimates), []
+    for verdict, meaning in _CONCLUSIONS.items():
+        if len(terms := estimates[verdicts == verdict]):
+            names = [_code(term) for term in terms["released"].dropna().index]
+            names += ["terms that are not named here"] * (len(names) < len(terms))
+            lines.append(f'Verdict "{verdict}" ({meaning}): {", ".join(names)}.')
+    return _bullets(tuple(lines))
 
 
 def _paragraphs(*texts: str) -> str:

@@ -83,9 +83,9 @@ class Release(Saved):
         """Audit the table, and write all that is to be handed over, unless it leaks.
 
         That is ``table.csv``, and ``README.md`` for its reader, with a codebook, the audit's
-        verdicts, and the analyses that the table supports. With ``epsilon`` the proof stands in
-        for the audit, which would not be private. Text that a spreadsheet would run as a formula
-        gets an apostrophe before it.
+        verdicts, also on your ``analysis``, and the analyses that the table supports. With
+        ``epsilon`` the proof stands in for the audit, which would not be private. Text that a
+        spreadsheet would run as a formula gets an apostrophe before it.
 
         Parameters
         ----------
@@ -113,7 +113,8 @@ class Release(Saved):
         edited, path = self._is_edited(), Path(folder).expanduser()
         check_writable(self.table, path, overwrite)
         description = self._description.after_edits() if edited else self._description
-        findings = self._current_audit().findings if description.guarantee is None else ()
+        audit = self._current_audit() if description.guarantee is None else None
+        findings, estimates = ((), None) if audit is None else (audit.findings, audit.estimates)
         obstacles = [finding for finding in findings if _stops_a_save(finding)]
         if any(finding.test not in accept for finding in obstacles):
             raise ValueError(_refusal(obstacles, edited, folder))
@@ -122,7 +123,9 @@ class Release(Saved):
                 f"{_EDITED} The sheet says so, and promises nothing. To keep the promises, change "
                 "the real table instead, and make the release again."
             )
-        return write(self.table, description, findings, [f.test for f in obstacles], path)
+        return write(
+            self.table, description, findings, [f.test for f in obstacles], path, estimates
+        )
 
     def _is_edited(self) -> bool:
         if not isinstance(self.table, pd.DataFrame):
@@ -147,7 +150,7 @@ class Release(Saved):
             for finding in self._audit.findings
         )
         stale = replace(self._audit, findings=findings, notes=(), n_released=len(self.table))
-        return _without_promises(stale)
+        return _without_promises(replace(stale, estimates=None))
 
     def __getstate__(self) -> dict[str, Any]:
         if self._description.guarantee is not None:

@@ -106,6 +106,7 @@ def narrow(kind, n_people, n_visits, seed):
     level, noise = rng.normal(size=n_people)[person], rng.normal(size=len(person))
     values = {
         "pressure": (130 + 15 * level + 8 * noise).round(),
+        "score": level + 0.55 * noise,
         "weight": (70 + 9 * level + 0.45 * noise).round(),
         "event": level + noise > 2.2,
     }
@@ -123,6 +124,7 @@ def copies_found(real, table):
         ("pressure", 100, 4, (0, 1001)),
         ("weight", 12, 60, (102, 9002)),
         ("event", 30, 40, (146, 9046)),
+        ("score", 30, 4, (20529, 40529)),
     ],
 )
 def test_strangers_are_no_copies_in_a_narrow_table(kind, n_people, n_visits, seeds):
@@ -136,3 +138,23 @@ def test_copies_are_found_in_a_narrow_table():
     assert NEAR_PEOPLE in copies_found(real, table.assign(pressure=table["pressure"] + noise))
     table = narrow("weight", 12, 60, 2)
     assert "Exact copies" in copies_found(table, table.drop(columns="person").iloc[::-1])
+
+
+def test_intervals_that_do_not_overlap_are_not_the_same_finding():
+    real = {
+        "tenfold": (2, 1, 3),
+        "odds ratio": (2, 1.5, 3),
+        "near": (2, 1, 3),
+        "fall": (-2, -3, -1),
+    }
+    made = [(20, 19, 21), (0.5, 0.3, 0.7), (4, 2.5, 5), (-9, -10, -8)]
+    tables = [
+        (pd.DataFrame(t, columns=list(real)), np.arange(3)) for t in (real, np.transpose(made))
+    ]
+    found = compare_estimates(lambda table: table.T, *tables, np.random.default_rng(0))
+    assert found["finding"].tolist() == ["differs", "differs", "same", "differs"]
+
+
+def test_an_analysis_that_misses_a_column_is_told_what_the_people_are_called():
+    with pytest.raises(ValueError, match="KeyError\\('id'\\).*group_column.*'person'\\]"):
+        audited(study(1), analysis=lambda table: table["id"].nunique())

@@ -4,6 +4,7 @@ import ast
 import csv
 import io
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 
 from invariant_learn import CohortSynthesizer, SurrogateAnonymizer
 from invariant_learn._audit.findings import Finding
+from invariant_learn._audit.result import ReleaseAudit, checksum
 from invariant_learn._synthesis.cohort.estimator import describe, describe_private
 from invariant_learn._synthesis.deposit import Description, as_text, write
 from invariant_learn._synthesis.release import Release
@@ -176,3 +178,40 @@ def test_the_sheet_supports_no_analysis_of_what_the_audit_found_to_differ(tmp_pa
     write(X, describe(23, True, {}), findings, [], tmp_path)
     supported = (tmp_path / "README.md").read_text("utf-8").partition("not support")[0]
     assert "differ from the real table: `Error of the lag correlation`" in supported
+
+
+def test_the_sheet_gives_the_verdicts_on_an_analysis_and_no_estimate(tmp_path):
+    terms = {
+        "arm": (7.77, 7, 8, 0, -1, 1),
+        "sex": (0, -1, 1, 2, 1, 3),
+        "age": (2, 1, 3, 20, 19, 21),
+        "day": (2, 1, 3, 2, 1, 3),
+        "event[stroke]": (2, 1, 3, *[np.nan] * 3),
+    }
+    names = [side + end for side in ("real", "released") for end in ("", "_low", "_high")]
+    estimates = pd.DataFrame(terms, names).T
+    findings = (Finding("risk", "Exact copies", "none found"),)
+
+    def sheet(estimates, description):
+        audit = ReleaseAudit(findings, 1, 1, 1, (), (), estimates=estimates, checksum=checksum(X))
+        release = Release(X, lambda *_: audit, description=description)
+        assert release.audit is audit
+        return (release.save(tmp_path, overwrite=True) / "README.md").read_text("utf-8")
+
+    text = sheet(estimates, describe(23, True, {}))
+    listed = dict(re.findall(r'Verdict "(\w+)" \(.*: `(\w+)`', text))
+    assert listed == {"false": "sex", "lost": "arm", "differs": "age", "same": "day"}
+    assert "did not come out the same" in text.partition("not support")[0]
+    assert not re.search("7.77|stroke", text)
+    assert "did not come out" not in sheet(estimates.loc[["day"]], describe(23, True, {}))
+    assert sheet(estimates, PROVEN) == sheet(None, PROVEN)
+
+
+def test_a_refusal_speaks_of_an_edit_only_if_there_was_one(tmp_path):
+    audit = ReleaseAudit((Finding("risk", "Near copies", "leak", 1.0),), 1, 1, 1, (), ())
+    release = Release(X.copy(), lambda table, _: replace(audit, checksum=checksum(table)))
+    for edited in False, True:
+        with pytest.raises(ValueError, match="too close to real rows") as refusal:
+            release.save(tmp_path)
+        assert ("Undo" in str(refusal.value)) == edited
+        release.table["day"] += 1
