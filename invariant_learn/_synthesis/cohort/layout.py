@@ -88,11 +88,20 @@ class Layout:
             )
         return [rule for rule, clear in kept if (find and clear) or rule.text(names) in stated]
 
-    def as_released(self, encoded: np.ndarray, drawn: bool) -> np.ndarray:
-        """Return encoded rows with the values that may be released. Real ones are only clipped."""
-        if not drawn:
-            return encoded.clip(*self.schema.limits)
-        return self.schema.to_model_scale(replace(self.schema, rules=[]).postprocess(encoded))
+    def as_released(self, drawn: np.ndarray, series: Series) -> tuple[np.ndarray, np.ndarray]:
+        """Return drawn rows with about the values that `release` gives, and which it keeps."""
+        times = None if self.time is None else drawn[:, self.time].copy()
+        replace(self.schema, rules=[]).postprocess(drawn)
+        kept = self._enforce_series_rules(drawn, series, times)
+        return self.schema.to_model_scale(drawn), kept
+
+    def _enforce_series_rules(
+        self, drawn: np.ndarray, series: Series, times: np.ndarray | None
+    ) -> np.ndarray:
+        if self.time is None or times is None:
+            return np.ones(len(drawn), dtype=bool)
+        columns = self.schema.columns
+        return enforce_series_rules(self.series_rules, columns, drawn, series, self.time, times)
 
     @property
     def width(self) -> int:
@@ -135,8 +144,8 @@ class Layout:
         fixed = [i for i in [*self.constants, self.time] if i is not None and i < len(columns)]
         times = None if self.time is None else drawn[:, self.time].copy()
         self.schema.postprocess(drawn, fixed)
-        if self.series_rules and self.time is not None and times is not None:
-            kept = enforce_series_rules(self.series_rules, columns, drawn, series, self.time, times)
+        if self.series_rules and times is not None:
+            kept = self._enforce_series_rules(drawn, series, times)
             drawn, series, times = drawn[kept], series.keep(kept), times[kept]
             changed = [i for rule in self.series_rules for i in rule.changes]
             enforce(drawn, columns, rules, fixed + changed)

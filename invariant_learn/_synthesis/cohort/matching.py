@@ -7,8 +7,8 @@ A regression of an outcome on arm, time and covariates is a function of a few su
 each term of its design times the outcome, and times each other term. The synthesizer is not told
 the analysis. So it takes the terms that analyses of such a table commonly have: each stage of
 time, each constant, each constant at each stage, and each pair of constants. Where the study has an
-effect that differs between subgroups, it takes those terms too. Every sum that is kept shows a
-little more of who took part, which the audit measures.
+effect that bends, or that differs between subgroups, it takes those terms too. Every sum that is
+kept shows a little more of who took part, which the audit measures.
 """
 
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ _MOST_VISITS = 8  # each is a stage of its own. More are grouped
 _MOST_CONSTANTS, _MOST_OUTCOMES, _MOST_PAIRED_OUTCOMES = 12, 24, 12  # variables
 _MOST_SUMS, _FEWEST_SUMS, _SUMS_A_PERSON = 600, 150, 6
 _RIDGE = 0.02
-_CLEAR = 2.0  # standard errors, from which a difference between subgroups is kept
+_CLEAR = 2.0  # standard errors, from which a bend or a difference between subgroups is kept
 
 
 def summarise(
@@ -134,10 +134,10 @@ def rank_knots(values: np.ndarray) -> np.ndarray:
 
 
 class Cohort(NamedTuple):
-    """People's rows as the schema encodes them, and the slot of time of each."""
+    """People's rows as the schema encodes them, and the time of each."""
 
     encoded: np.ndarray
-    slots: np.ndarray
+    times: np.ndarray
     series: Series
 
 
@@ -188,7 +188,7 @@ class Design:
 
     constants: Scale
     outcomes: Scale
-    stages: np.ndarray  # the first slot of each stage of time, but for the first stage
+    stages: np.ndarray  # the first time of each stage of time, but for the first stage
     time_range: np.ndarray
     kept: np.ndarray | None = None  # positions among all the sums
     target: np.ndarray | None = None
@@ -197,10 +197,10 @@ class Design:
     @classmethod
     def learn(cls, real: Cohort, of_people: Variables, of_rows: Variables) -> "Design":
         """Of more sums than the people can match, keep those that lie furthest from none."""
-        visits = np.unique(real.slots)
+        visits = np.unique(real.times)
         stages = visits[1:]
         if len(visits) > _MOST_VISITS:  # the first two visits, where most happens, and five more
-            quantiles = np.quantile(real.slots, [0.2, 0.4, 0.6, 0.8], method="nearest")
+            quantiles = np.quantile(real.times, [0.2, 0.4, 0.6, 0.8], method="nearest")
             stages = np.unique([*visits[1:3], *quantiles[quantiles > visits[2]]])
         self = cls(
             Scale.learn(of_people, real.encoded[real.series.starts], _MOST_CONSTANTS),
@@ -208,8 +208,8 @@ class Design:
             stages,
             visits[[0, -1]],
         )
-        usual, of_subgroups = self._blocks(real)
-        sums = self._products(usual + of_subgroups)
+        usual, if_clear = self._blocks(real)
+        sums = self._products(usual + if_clear)
         target, spreads = sums.mean(0), sums.std(0)
         evidence = np.abs(target) / np.where(spreads > 1e-6, spreads, np.inf)
         most = int(np.clip(_SUMS_A_PERSON * len(sums), _FEWEST_SUMS, _MOST_SUMS))
@@ -224,8 +224,8 @@ class Design:
 
         An estimate is often a small difference of large sums, which whitening gives its due.
         """
-        usual, of_subgroups = self._blocks(candidates)
-        errors = self._products(usual + of_subgroups) - self.target
+        usual, if_clear = self._blocks(candidates)
+        errors = self._products(usual + if_clear) - self.target
         # What only a rare real person has, no candidate can give, and it must not be chased.
         sizes = np.maximum(np.sqrt(np.mean(errors**2, 0)), self.spreads)  # type: ignore[arg-type]
         errors /= np.where(sizes > 1e-6, sizes, np.inf)
@@ -236,13 +236,13 @@ class Design:
         return errors @ (vectors[:, used] / np.sqrt(values[used] + _RIDGE))
 
     def _blocks(self, cohort: Cohort) -> tuple[list[Block], list[Block]]:
-        """Return the factors of each person's usual sums, and of those about subgroups."""
+        """Return the factors of each person's usual sums, and of those kept only if clear."""
         series = cohort.series
         scores, ranks = self.outcomes(cohort.encoded)
         outcomes = np.nan_to_num(np.hstack([np.ones((len(scores), 1), np.float32), scores, ranks]))
         constants = np.nan_to_num(np.hstack(self.constants(cohort.encoded[series.starts])))
-        time = (cohort.slots - self.time_range.mean()) / (np.ptp(self.time_range) or 1) * 3
-        stage = np.searchsorted(self.stages, cohort.slots, "right")
+        time = (cohort.times - self.time_range.mean()) / (np.ptp(self.time_range) or 1) * 3
+        stage = np.searchsorted(self.stages, cohort.times, "right")
         times = [*(stage == k for k in range(len(self.stages) + 1)), time]
 
         # (people, outcomes, times): each outcome's sum at each stage, and its sum times the time
@@ -266,11 +266,15 @@ class Design:
             (means, trends),
         ]
         # A drug's course may differ by sex, and so may what a changing dose does within a person.
-        of_subgroups = [
+        # An effect may also bend, as that of years of experience on a wage does.
+        bends = paired[:, [k.shape[1] > 2 for k in self.outcomes.knots[: paired.shape[1]]]] ** 2 - 1
+        curved = [series.sums(bend[:, None] * np.c_[paired, bend]) for bend in bends.T]
+        if_clear = [
             (pairs[:, first < second], np.hstack([trends, starts])),
             (constants, np.hstack([ones[:, :0], *within])[:, a < b]),
+            (ones, np.hstack([ones[:, :0], *curved])),
         ]
-        return usual, of_subgroups
+        return usual, if_clear
 
     def _products(self, blocks: list[Block]) -> np.ndarray:
         """Return each person's sums: those that are ``kept``, once that is known."""

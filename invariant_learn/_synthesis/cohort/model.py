@@ -104,9 +104,8 @@ class CohortModel:
         seen = Drawn(real.take(np.arange(n_people)), series, scores.mean, places.slot)
         summaries, sums = self._summarise(seen)
         kinds = np.append(kinds, np.repeat(matching.OF_ROWS, len(variables.each)))
-        cohort = Cohort(
-            layout.as_released(encoded[:, : layout.width], drawn=False), places.slot, series
-        )
+        clipped = encoded[:, : layout.width].clip(*layout.schema.limits)
+        cohort = Cohort(clipped, self._times(places.slot), series)
         of_constants = layout.variables(known, np.arange(n_people), min_people, layout.constants)
         design = Design.learn(cohort, of_constants, variables)
         return replace(self, of_rows=Moments.learn(summaries, kinds, sums), design=design)
@@ -144,9 +143,8 @@ class CohortModel:
             people, series, scores, slots = drawn = self._with_rows(candidates, draws)
             errors, shared_by = self.of_rows.errors(*self._summarise(drawn)), 1
             if self.design is not None:
-                cohort = Cohort(
-                    self.layout.as_released(self._encoded(drawn), drawn=True), slots, series
-                )
+                encoded, kept = self.layout.as_released(self._encoded(drawn), series)
+                cohort = Cohort(encoded[kept], self._times(slots[kept]), series.keep(kept))
                 errors = np.hstack([errors, _DESIGN_WORTH**0.5 * self.design.errors(cohort)])
                 shared_by = int(np.clip(_COMPARISONS // (n_people * each), 1, n_people))
             chosen = matching.choose(errors, n_people, shared_by)
@@ -162,6 +160,10 @@ class CohortModel:
             people = people.take(matching.choose(errors, n_people))
         for part in np.array_split(np.arange(n_people), -(-n_people // max(room, 1))):
             yield self._with_rows(people.take(part), draws)
+
+    def _times(self, slots: np.ndarray) -> np.ndarray:
+        timeline = self.rows.course.timeline
+        return slots if timeline is None else timeline.join(slots, 0 * slots)
 
     def _with_rows(self, people: People, draws: Draws) -> Drawn:
         scores, slots, series = self.rows.sample(people, draws)
