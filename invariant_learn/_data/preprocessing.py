@@ -351,13 +351,21 @@ class Preprocessor:
             ):
                 rescaled.append(i)
         # Among many unusual columns, as in a new activity, a few look rescaled by chance.
-        if 4 * len(rescaled) > unusual.sum():
+        if rescaled and (4 * len(rescaled) > unusual.sum() or self._share_a_unit(values)):
             i = rescaled[0]
             raise ValueError(
                 f"Column {names[self.numeric[i]]!r} seems to be in another unit than in fit: its "
                 f"values are about {np.nanmedian(values[:, i]):.3g}, and were {self.mean[i]:.3g} "
                 f"give or take {self.scale[i]:.3g}. Convert it, or fit again."
             )
+
+    def _share_a_unit(self, values: np.ndarray) -> bool:
+        """Say whether one ratio of units, as of g to m/s², makes many columns ordinary again."""
+        frame, ratios = pd.DataFrame(values), np.r_[9.81, _UNIT_RATIOS, 1 / _UNIT_RATIOS][:, None]
+        shift = np.abs(frame.mean().to_numpy() / ratios - self.mean) / self.scale
+        spread = frame.std().to_numpy() / ratios / self.scale
+        restored = (shift < 0.5) & (spread > 1 / 1.5) & (spread < 1.5)
+        return bool(restored.mean(1).max() > 0.25)
 
     def _in_a_larger_unit(self, values: np.ndarray) -> np.ndarray:
         """Mark the columns that lie below all of fit, by the ratio of two units such as ms and s.

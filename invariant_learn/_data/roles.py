@@ -101,26 +101,10 @@ def saved_indexes(X: Table, by_name_only: bool = False) -> list[int]:
             column = X.iloc[:, 0]
             counts = column.dtype.kind in "iu" and X.shape[1] > 1 and not column.hasnans
             if counts and 0 <= column.min() < 0.8 * column.max():  # years lie further from zero
-                positions += [0] * _count_rows(np.sort(column.to_numpy(dtype=float)), 1)
+                # Readings that lay so densely would have repeated.
+                dense = len(column) ** 2 >= 20 * (int(column.max()) - int(column.min()))
+                positions += [0] * (dense and column.is_unique)
     return positions
-
-
-def standardised_indexes(X: Table) -> list[int]:
-    """Return [0] if the first column is a row number that a scaler has robbed of its name."""
-    if not isinstance(X, np.ndarray) or X.ndim != 2 or X.shape[1] < 2 or X.dtype.kind != "f":
-        return []
-    values = np.sort(X[:, 0].astype(float))
-    with np.errstate(all="ignore"):
-        standardised = np.allclose([values.mean(), values.std()], [0, 1], atol=1e-4)
-    return [0] if standardised and _count_rows(values, np.diff(values).min()) else []
-
-
-def _count_rows(ordered: np.ndarray, step: float) -> bool:
-    """Say whether values lie whole steps apart, so densely that readings would have repeated."""
-    gaps = np.diff(ordered)
-    if not len(gaps) or gaps.min() <= 0 or len(ordered) ** 2 * step < 20 * gaps.sum():
-        return False
-    return bool(np.abs(gaps / step - np.rint(gaps / step)).max() < 0.05)
 
 
 def copies_of_groups(X: Table, groups: pd.DataFrame | None, recoded: bool = True) -> list[int]:

@@ -12,7 +12,7 @@ from .._data.attributes import Attributes
 from .._data.inputs import Columns, Inputs, read_inputs
 from .._data.people import count_people
 from .._data.preprocessing import Preprocessor
-from .._data.roles import copies_of_groups, saved_indexes, standardised_indexes
+from .._data.roles import copies_of_groups, saved_indexes
 from .._data.sampling import draw_seed
 from .._training.callbacks import want_validation
 from .._training.devices import choose_device, plain_torch
@@ -69,7 +69,6 @@ def read_data(
     unused: list[int] = []
     if not earlier:
         unused = [*saved_indexes(inputs.X), *copies_of_groups(inputs.X, inputs.groups)]
-        unused += standardised_indexes(inputs.X) if estimator.preprocess else []
     return Data(schema, inputs.X, encoded, codes, inputs.weight, inputs.people, unused), earlier
 
 

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 import invariant_learn as il
 from invariant_learn._data.attributes import which_continuous
 from invariant_learn._data.preprocessing import Preprocessor, without_missing_codes
-from invariant_learn._data.roles import copies_of_groups, saved_indexes, standardised_indexes
+from invariant_learn._data.roles import copies_of_groups, saved_indexes
 from invariant_learn._data.spelling import merge_spellings
 from invariant_learn.metrics import invariance_score
 
@@ -301,13 +301,6 @@ def test_row_numbers_are_found_under_the_names_that_other_tools_give_them(name):
     assert saved_indexes(X.assign(X=X[name] // 2)[["X", "height"]]) == []
 
 
-def test_a_scaler_does_not_make_a_row_number_a_feature():
-    X = StandardScaler().fit_transform(np.column_stack([np.arange(N), CLEAN["height"]]))
-    model = fitted(X)
-    assert_array_equal(model.transform(X * [0, 1]), model.transform(X))
-    assert standardised_indexes(X[:, ::-1]) == []
-
-
 def test_the_search_keeps_the_groups_and_row_numbers_from_a_pipeline():
     X = pd.DataFrame({"height": CLEAN["height"], "user": USER, "Unnamed: 0": range(N)})
     pipeline = make_pipeline(StandardScaler(), small(max_epochs=2))
@@ -353,6 +346,13 @@ def test_a_larger_unit_is_refused_and_a_wearer_at_rest_is_not():
 def test_one_column_that_looks_rescaled_among_many_unusual_ones_is_not_refused():
     X = np.random.default_rng(0).normal(10, 1, (N, 5))
     assert (read(X, X * [3, 1, 1, 1, 1] + [0, 9, 9, 9, 9]) > 3).all()
+
+
+def test_a_whole_device_in_another_unit_is_refused_though_its_logarithms_only_shift():
+    X = np.random.default_rng(0).normal(10, 1, (N, 15))
+    X[:, 1:5] -= 10  # around zero, where a column alone shows no unit
+    with pytest.raises(ValueError, match="another unit"):
+        read(X, np.hstack([9.81 * X[:, :5], X[:, 5:] + 2 * np.log(9.81)]))
 
 
 def test_a_wrapper_ignores_a_column_that_did_not_vary():
