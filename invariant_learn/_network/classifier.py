@@ -109,8 +109,9 @@ class InvariantClassifier(NetworkClassifier):
         check_classes(data, declared=piece is not None)
         network, job, calibrated = prepare_tuned(self, data, earlier, memo, piece)
         yield job
+        network.net.check_finite()
         # One epoch on one piece is too little to judge a collapse by.
-        self._commit(calibrated(checked(network, job, collapse=piece is None)))
+        self._commit(checked(calibrated(network), job, collapse=piece is None))
 
     @available_if(lambda self: self.class_weight != "balanced")
     @plain_torch()

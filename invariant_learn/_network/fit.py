@@ -168,7 +168,9 @@ def _collapse(network: FittedNetwork, rows: Rows) -> str | None:
     features, _ = network.sample_features(rows, 2048)
     if np.ptp(features, axis=0).max() < 1e-6:
         return "the features are constant"
-    return network.schema.task.collapse(network.head_function()(features))
+    # A rare class may rightly never be the likeliest. It is enough that it gets half-way there.
+    allowance = np.array(network.method.log_prior or 0.0) / 2
+    return network.schema.task.collapse(network.head_function()(features) - allowance)
 
 
 def method_of(estimator: Any, data: Data, earlier: FittedNetwork | None) -> Method:

@@ -23,7 +23,7 @@ from .._training.state import import_state
 from ..backbones._encoders import Encoder, StackedLinear, TableEncoder, make_encoder
 from ..objectives import Objective, Setup
 from ..objectives._apm import TableTooLarge
-from ..objectives._base import Plain, Separate
+from ..objectives._base import Plain, Separate, classification_loss
 from .data import Classification, Schema
 from .fingerprints import Fingerprints
 
@@ -58,7 +58,8 @@ class Method:
 
     With ``plain`` the estimator's ``make_objective`` is not asked. ``bounded`` features end in
     a tanh, and ``saturating`` ones in a noisy clip. ``attribute_weights`` gives each attribute an
-    objective of its own. The head's outputs are divided by ``temperature``.
+    objective of its own. The head's outputs are divided by ``temperature``. If a class is rare,
+    they start training at the ``log_prior``, and ``intercepts`` are added after the division.
     """
 
     lambda_: float
@@ -69,12 +70,16 @@ class Method:
     input_noise: float = 0.0
     group_shift: float = 0.0
     temperature: float = 1.0
+    log_prior: list[float] | None = None
+    intercepts: list[float] | None = None
 
     _added: ClassVar = {
         "saturating": False,
         "input_noise": 0.0,
         "group_shift": 0.0,
         "temperature": 1.0,
+        "log_prior": None,
+        "intercepts": None,
     }
 
     @classmethod
@@ -120,6 +125,8 @@ def build_net(
     with seeded(seed, torch.device("cpu")):
         encoder = new_encoder()
         head = StackedLinear(encoder.width, task.n_outputs, generator)
+        if method.log_prior:
+            head.bias.data += head.bias.new_tensor(method.log_prior)
         setup = Setup(
             lambda_=method.lambda_,
             input_shape=shape,
@@ -128,7 +135,7 @@ def build_net(
             n_groups=len(schema.attributes.groups),
             generator=generator,
             make_encoder=new_encoder,
-            label_loss=task.label_loss(),
+            label_loss=_class_loss if classifies else task.label_loss(),
             fading=method.saturating and classifies and not method.plain,
         )
         model = Model(encoder, head, _objective(settings, method, schema, setup))
@@ -151,6 +158,13 @@ def build_net(
         callbacks=callbacks,
         device=device,
     ).initialize()
+
+
+def _class_loss(logits: torch.Tensor, batch: Any) -> torch.Tensor:
+    """Return the cross-entropy with the labels, or with a teacher's probabilities."""
+    if not hasattr(batch, "target"):
+        return classification_loss(logits, batch)
+    return ((logits.mT.log_softmax(1) * batch.target.mT).sum(1) * -batch.label_weight).sum(1)
 
 
 def _ignore(message: str) -> None:
@@ -229,10 +243,12 @@ class FittedNetwork:
 
     @torch.no_grad()
     def plain_head(self) -> nn.Linear:
-        """Return a copy of the head on the CPU, with the temperature folded into it."""
+        """Return a copy of the head on the CPU, with the calibration folded into it."""
         layer = self.net.module_.head.plain().cpu()
         for parameter in layer.parameters():
             parameter.div_(self.method.temperature)
+        if self.method.intercepts:
+            layer.bias.add_(layer.bias.new_tensor(self.method.intercepts))
         return layer
 
     def head_function(self) -> RowFunction:

@@ -7,19 +7,23 @@ them among its values of lambda.
 
 The real network trains longer and under a penalty, so its outputs have another scale than the
 trials'. It gets the temperature that makes it as confident on its training rows as the calibrated
-trials were on theirs.
+trials were on theirs. If a class is rare, calibration also gives each class an intercept.
+
+With few rows, or few of some class, a linear model may beat every trial. It then becomes the
+teacher: the real network learns its predictions for noisy rows, and has no labels to memorise.
 """
 
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import ceil, hypot
+from functools import partial
+from math import ceil, hypot, prod
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import brentq, minimize_scalar
+from scipy.optimize import brentq, minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from .._data.sampling import assign_folds
@@ -29,17 +33,23 @@ from .._training.stack import Job, train_stack
 from ..backbones._encoders import TableEncoder
 from .data import Classification, Data
 from .fit import PartialFit, check_penalty_can_act, method_of, prepare
-from .network import FittedNetwork, Method, build_net
+from .network import FittedNetwork, build_net
 
 # (input_noise, group_shift). The first suits sensor tables, and stays unless another is clearly
 # better. The others are for exact rules, for small tables, and for mostly noisy ones.
 CANDIDATES = (0.15, 1.6), (0.0, 0.0), (0.4, 0.7), (1.5, 0.0)
 # A regressor bears more noise, since its temperature undoes the shrinkage that noise brings.
 REGRESSION_CANDIDATES = (0.15, 1.6), (0.0, 0.0), (0.7, 0.7), (2.2, 0.0)
+_TAUGHT = 1.2, 0.0  # a teacher labels any row rightly, so its student bears much noise
+_RIDGES = 100.0, 10.0, 1.0, 0.1  # that a linear model tries, as scikit-learn's alpha or 1 / C
 _CLEARLY_BETTER = 0.02  # of the held-out error
+_FAR_BETTER = 0.1  # of the trials' error, or of what they explain if that is less
+_SOLVED = 0.15  # of a constant's error. Trials that leave less need no teacher
+_RARE = 1 / 8  # of the commonest class's rows
 _N_FOLDS, _FEWEST_GROUPS, _FEWEST_ROWS = 3, 3, 12
 _TRIAL_STEPS = 400  # or a quarter of the real fit's, if that is more
 _MOST_TRIED, _MOST_SCORED = 200_000, 4000  # rows
+_MOST_LINEAR_WORK = 2**22  # beyond which linear models would add over a tenth to the time
 _STACK_BYTES = 2**26
 _TEMPERATURES = 0.05, 100.0
 _SETTINGS = (
@@ -58,6 +68,8 @@ class Tuning(NamedTuple):
     input_noise: float
     group_shift: float
     confidence: float | None = None
+    shares: np.ndarray | None = None  # each class's mean probability there, if some class is rare
+    teacher: np.ndarray | None = None  # a linear model's weights, and in the last row its offsets
 
 
 # The tunings that a search has already paid for, by a hash of all that they depend on.
@@ -79,6 +91,11 @@ def prepare_tuned(
     method = method_of(estimator, data, earlier)
     if estimator.lambda_ and getattr(estimator, "conditional", False) and piece is None:
         check_penalty_can_act(data, method, "Set conditional=False, which costs accuracy.")
+    classifies = isinstance(data.schema.task, Classification)
+    if earlier:
+        method = replace(method, log_prior=earlier.method.log_prior)
+    elif classifies and method.saturating and piece is None:
+        method = replace(method, log_prior=_log_prior(data, estimator.class_weight))
     network, job = prepare(estimator, data, method, earlier, epochs=1 if piece else None)
 
     schedule, before = job.schedule, earlier.method if earlier else network.method
@@ -86,19 +103,22 @@ def prepare_tuned(
     temperature = getattr(estimator, "temperature", "auto" if "auto" in given else 1.0)
     explore = piece is None and earlier is None and len(schedule.rows) >= _FEWEST_ROWS
     explore = explore and isinstance(network.net.module_.encoder, TableEncoder)
-    classifies = isinstance(network.schema.task, Classification)
     tried = CANDIDATES if classifies else REGRESSION_CANDIDATES
     options = tried if explore else [(before.input_noise, before.group_shift)]
     candidates = list(dict.fromkeys(_with_given(option, given) for option in options))
     tuning = Tuning(*candidates[0])
     if explore and (len(candidates) > 1 or temperature == "auto"):
         memo, key = {} if memo is None else memo, _key(estimator, network, schedule, candidates)
-        tuning = memo[key] = memo.get(key) or _run_trials(network, schedule, candidates)
+        taught = _with_given(_TAUGHT, given) if estimator.input_noise == "auto" else None
+        tuning = memo[key] = memo.get(key) or _run_trials(network, schedule, candidates, taught)
 
     amounts: Any = {"input_noise": tuning.input_noise, "group_shift": tuning.group_shift}
     if any(amounts.values()):
         augmentation = Augmentation.learn(schedule.rows, None, schedule.seed)
         schedule = replace(schedule, augmentation=augmentation, **amounts)
+        if tuning.teacher is not None:
+            teacher = torch.tensor(tuning.teacher).float().to(schedule.rows.device)
+            schedule = replace(schedule, teacher=partial(_teach, teacher, classifies))
         # Noise hides the groups from the penalty, and a regressor's fine features would show them
         # in clean rows. So a penalty that is strong beside the noise gets clean rows to work on.
         size = hypot(tuning.input_noise, tuning.group_shift)
@@ -107,12 +127,38 @@ def prepare_tuned(
         job = replace(job, schedule=schedule)
 
     def calibrated(trained: FittedNetwork) -> FittedNetwork:
-        chosen = before.temperature if temperature == "auto" else float(temperature)
-        if temperature == "auto" and tuning.confidence is not None:
-            chosen = _matching_temperature(trained, schedule.rows, tuning.confidence)
-        return replace(trained, method=replace(trained.method, temperature=chosen))
+        chosen, intercepts = before.temperature, before.intercepts
+        if temperature != "auto":
+            chosen, intercepts = float(temperature), None
+        elif tuning.confidence is not None:
+            scored = replace(_training_outputs(trained, schedule.rows), shares=tuning.shares)
+            chosen = scored.matching_temperature(tuning.confidence)
+            intercepts = None if scored.shares is None else scored.intercepts(chosen).tolist()
+        method = replace(trained.method, temperature=chosen, intercepts=intercepts)
+        return replace(trained, method=method)
 
     return replace(network, method=replace(network.method, **amounts)), job, calibrated
+
+
+def _log_prior(data: Data, class_weight: Any) -> list[float] | None:
+    """Return the centred log of each class's weight in the loss, if some class is rare.
+
+    A head that had to learn that would saturate all features to supply it, and they would not
+    recover.
+    """
+    task: Any = data.schema.task
+    y = data.targets.strata
+    mass = np.bincount(y, data.weight, task.n_outputs)
+    if mass.min() >= _RARE * mass.max():
+        return None
+    mass = mass * task.weights(class_weight, y, data.weight)
+    logs = np.log(np.maximum(mass, 1e-4 * mass.max()))
+    return (logs - logs.mean()).tolist()
+
+
+def _teach(teacher: torch.Tensor, classifies: bool, X: torch.Tensor) -> torch.Tensor:
+    outputs = X.flatten(2) @ teacher[:-1] + teacher[-1]
+    return outputs.softmax(2) if classifies else outputs
 
 
 def _with_given(candidate: tuple[float, float], given: tuple[Any, Any]) -> tuple[float, float]:
@@ -156,9 +202,15 @@ def _folds(network: FittedNetwork, rows: Rows, index: np.ndarray) -> tuple[np.nd
 
 
 def _run_trials(
-    network: FittedNetwork, schedule: Schedule, candidates: list[tuple[float, float]]
+    network: FittedNetwork,
+    schedule: Schedule,
+    candidates: list[tuple[float, float]],
+    taught: tuple[float, float] | None,
 ) -> Tuning:
-    """Train each candidate without each fold, and return the one that predicts the folds best."""
+    """Train each candidate without each fold, and return the one that predicts the folds best.
+
+    ``taught`` holds the amounts to use with a linear teacher, or is None if there may be none.
+    """
     rows, rng = schedule.rows, np.random.default_rng(network.seed)
     sample, y = np.arange(min(len(rows), _MOST_TRIED)), rows.y.cpu().numpy()
     if len(rows) > _MOST_TRIED:
@@ -187,8 +239,47 @@ def _run_trials(
     index = np.concatenate([index for index, _ in held_out])
     units = rows.groups.cpu().numpy()[index] if by_groups else index
     noise, baseline = [noise for noise, _ in candidates], results[0].constant_error()
+    least = (errors @ results[0].weight).min()
+    work = len(rows) * network.schema.task.n_outputs * (prod(rows.shape) + 40)
+    if taught and least > _SOLVED * baseline and work <= _MOST_LINEAR_WORK:
+        error, linear = _best_linear(network, rows, fold, index, taught)
+        if error < least - _FAR_BETTER * np.clip(baseline - least, 0, least):
+            return linear
     best = choose(errors, results[0].weight, units, noise, baseline)
-    return Tuning(*candidates[best], scored(trained_on, best).confidence(temperatures[best]))
+    trained = scored(trained_on, best).with_intercepts_of(results[best], temperatures[best])
+    return Tuning(*candidates[best], trained.confidence(temperatures[best]), trained.shares)
+
+
+def _best_linear(
+    network: FittedNetwork,
+    rows: Rows,
+    fold: np.ndarray,
+    scored: np.ndarray,
+    amounts: tuple[float, float],
+) -> tuple[float, Tuning]:
+    """Return the least error of a linear model on the ``scored`` rows, and that one as teacher."""
+    index = np.arange(len(rows))
+    X = np.c_[np.vstack(list(rows.arrays(index))).reshape(len(rows), -1), np.ones(len(rows))]
+    outputs = np.zeros((len(rows), network.schema.task.n_outputs))
+    whole, results = _Scored.of(network, rows, index, outputs), list[Any]()
+    weights = np.zeros((_N_FOLDS, X.shape[1], outputs.shape[1]))
+    for ridge in _RIDGES:
+        for k in range(_N_FOLDS):
+            train = _Scored.of(network, rows, index[fold != k], outputs[fold != k])
+            weights[k] = train.linear_fit(X[fold != k], ridge, weights[k])
+            outputs[fold == k] = X[fold == k] @ weights[k]
+        held_out = _Scored.of(network, rows, scored, outputs[scored])
+        temperature = held_out.best_temperature()
+        error = held_out.weight @ held_out.row_errors(temperature)
+        if results and error > results[-1][0]:
+            break
+        results.append((error, held_out, temperature, ridge, weights.mean(0)))
+    error, held_out, temperature, ridge, start = results[-1]
+    teacher = whole.linear_fit(X, ridge, start)
+    whole = replace(whole, outputs=X @ teacher).with_intercepts_of(held_out, temperature)
+    teacher /= temperature
+    teacher[-1] += whole.intercepts(temperature)
+    return error, Tuning(*amounts, whole.confidence(temperature), whole.shares, teacher)
 
 
 def choose(
@@ -222,7 +313,7 @@ def _train_trials(
     if settings.optimizer != "rmsprop":
         vars(settings).update(optimizer="rmsprop", learning_rate="auto")
     settings.weight_averaging = True
-    method, rows = replace(Method.at(0), saturating=network.method.saturating), real.rows
+    method, rows = replace(network.method, lambda_=0.0, plain=True), real.rows
     batch_size = min(real.batch_size, len(train))
     epochs = max(1, round(_trial_steps(real) / ceil(len(train) / batch_size)))
     subset = train
@@ -255,19 +346,9 @@ def _outputs(net: Net, rows: Rows, index: np.ndarray) -> np.ndarray:
     return torch.cat([torch.empty(0, model.head.weight.shape[2]), *parts]).double().numpy()
 
 
-def _matching_temperature(network: FittedNetwork, rows: Rows, confidence: float) -> float:
-    """Return the temperature at which a network is this confident on its training rows.
-
-    It is never surer than those rows bear out, as when a penalty has cost it accuracy.
-    """
+def _training_outputs(network: FittedNetwork, rows: Rows) -> "_Scored":
     index = np.sort(np.random.default_rng(network.seed).permutation(len(rows))[:_MOST_SCORED])
-    scored = _Scored.of(network, rows, index, _outputs(network.net, rows, index))
-    lowest, highest = scored.best_temperature(), _TEMPERATURES[1]
-    if scored.confidence(lowest) <= confidence:
-        return lowest
-    if scored.confidence(highest) >= confidence:
-        return highest
-    return float(brentq(lambda t: scored.confidence(t) - confidence, lowest, highest, rtol=1e-6))
+    return _Scored.of(network, rows, index, _outputs(network.net, rows, index))
 
 
 @dataclass(frozen=True)
@@ -281,6 +362,7 @@ class _Scored:
     truth: np.ndarray  # one-hot labels, or scaled targets
     weight: np.ndarray
     loss: str | None  # a regressor's
+    shares: np.ndarray | None  # each class's mean probability, to be met by intercepts
 
     @classmethod
     def of(
@@ -291,9 +373,50 @@ class _Scored:
         weight = weight if rows.weight is None else weight * rows.weight.cpu().numpy()[index]
         truth = y[:, None] == np.arange(outputs.shape[1])
         truth = truth if rows.target is None else rows.target.cpu().double().numpy()[index]
-        return cls(
-            outputs, truth, weight / (weight.sum() or 1), getattr(network.schema.task, "loss", None)
+        weight = weight / (weight.sum() or 1)
+        shares = weight @ truth + 0.1 / (truth.size or 1) if network.method.log_prior else None
+        return cls(outputs, truth, weight, getattr(network.schema.task, "loss", None), shares)
+
+    def with_intercepts_of(self, other: "_Scored", temperature: float) -> "_Scored":
+        """Return these rows with the ``shares`` that the intercepts of other rows give them."""
+        if self.shares is None:
+            return self
+        proba = softmax(self.outputs / temperature + other.intercepts(temperature), axis=1)
+        return replace(self, shares=self.weight @ proba + 1e-12)
+
+    def at(self, temperature: float) -> np.ndarray:
+        """Return the calibrated outputs."""
+        return self.outputs / temperature + self.intercepts(temperature)
+
+    def intercepts(self, temperature: float) -> np.ndarray:
+        """Return what to add to the logits for the classes to have their ``shares``, if any."""
+        odds = np.ones(self.outputs.shape[1])
+        if self.shares is not None:
+            proba = softmax(self.outputs / temperature, axis=1) + 1e-30
+            for _ in range(20):
+                odds = self.shares / (self.weight / (proba @ odds) @ proba)
+        return np.log(odds)
+
+    def linear_fit(self, X: np.ndarray, ridge: float, start: np.ndarray) -> np.ndarray:
+        """Return the weights of a logistic or ridge regression. X's last column must be ones."""
+        decay = np.r_[np.full(X.shape[1] - 1, ridge), 0.01][:, None] / len(X)
+        truth = np.asfortranarray(self.truth, float)
+
+        def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            weights = flat.reshape(start.shape)
+            predicted = np.asfortranarray(X @ weights)  # which makes the softmax quick
+            if self.loss is None:
+                predicted = log_softmax(predicted, axis=1)
+                losses, predicted = -truth * predicted, np.exp(predicted)
+            else:
+                losses = (predicted - truth) ** 2 / 2
+            gradient = X.T @ (self.weight[:, None] * (predicted - truth)) + decay * weights
+            return (self.weight @ losses).sum() + (decay * weights**2).sum() / 2, gradient.ravel()
+
+        found = minimize(
+            loss_and_gradient, start.ravel(), method="L-BFGS-B", jac=True, options={"maxiter": 20}
         )
+        return found.x.reshape(start.shape)
 
     def best_temperature(self) -> float:
         """Return the temperature of the least log loss, or of a regressor's least error."""
@@ -301,16 +424,28 @@ class _Scored:
         def loss(log_temperature: float) -> float:
             if self.loss is not None:
                 return self.weight @ self.row_errors(np.exp(log_temperature))
-            log_proba = log_softmax(self.outputs / np.exp(log_temperature), axis=1)
+            log_proba = log_softmax(self.at(np.exp(log_temperature)), axis=1)
             # As if one more row had any label. Or rows without an error would call for certainty.
             truth = self.truth + 1 / self.truth.size
             return -self.weight @ (truth * log_proba).sum(1)
 
         return float(np.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES)).x))
 
+    def matching_temperature(self, confidence: float) -> float:
+        """Return the temperature at which the outputs are this confident.
+
+        They are never surer than these rows bear out, as when a penalty has cost accuracy.
+        """
+        lowest, highest = self.best_temperature(), _TEMPERATURES[1]
+        if self.confidence(lowest) <= confidence:
+            return lowest
+        if self.confidence(highest) >= confidence:
+            return highest
+        return float(brentq(lambda t: self.confidence(t) - confidence, lowest, highest, rtol=1e-6))
+
     def row_errors(self, temperature: float) -> np.ndarray:
         """Return the Brier scores, or a regressor's squared errors, or absolute if it is robust."""
-        predicted = self.outputs / temperature
+        predicted = self.at(temperature)
         return self._errors_of(softmax(predicted, axis=1) if self.loss is None else predicted)
 
     def constant_error(self) -> float:
@@ -324,7 +459,7 @@ class _Scored:
 
     def confidence(self, temperature: float) -> float:
         """Return minus the mean entropy of the probabilities, or the mean size of predictions."""
-        predicted = self.outputs / temperature
+        predicted = self.at(temperature)
         if self.loss is not None:
             return float(self.weight @ np.abs(predicted).sum(1))
         log_proba = log_softmax(predicted, axis=1)

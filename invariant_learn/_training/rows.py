@@ -176,7 +176,8 @@ class Schedule:
     """Which rows one model sees at each step, and how they are perturbed.
 
     ``subset`` holds the positions of the rows to train on, if that is not all of them. A
-    ``clean_share`` of each batch is not perturbed.
+    ``clean_share`` of each batch is not perturbed. A ``teacher`` gives the perturbed rows their
+    ``target``: a regressor's, or a classifier's probabilities.
     """
 
     rows: Rows
@@ -189,6 +190,7 @@ class Schedule:
     input_noise: float = 0.0
     group_shift: float = 0.0
     clean_share: float = 0.0
+    teacher: Callable[[Tensor], Tensor] | None = None
 
     @property
     def n_rows(self) -> int:
@@ -216,13 +218,15 @@ class Schedule:
         """Yield the perturbed batches of ``n_steps`` steps at a time, as (steps, batch, ...)."""
         positions = islice(self.positions(), skipped, None)
         for step in count(self.first_epoch * self.steps_per_epoch + skipped, n_steps):
-            block = self.rows.take(np.stack(list(islice(positions, n_steps))))
+            block: Any = self.rows.take(np.stack(list(islice(positions, n_steps))))
             if self.augmentation is not None:
                 X = block.X.view(n_steps * self.batch_size, -1)
                 amounts = self.input_noise, self.group_shift
                 clean = block.X[:, : int(self.clean_share * self.batch_size)].clone()
                 self.augmentation.perturb(X, step * self.batch_size, *amounts)
                 block.X[:, : clean.shape[1]] = clean
+            if self.teacher is not None:
+                block = RegressionBatch(**block._asdict() | {"target": self.teacher(block.X)})
             yield block
 
 

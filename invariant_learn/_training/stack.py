@@ -54,7 +54,8 @@ class Job:
             net.cuda_graph,
             net.device,
         )
-        return modules, shapes, training, self.schedule.batch_size, self.schedule.rows.shape
+        batch = self.schedule.batch_size, self.schedule.rows.shape, self.schedule.teacher is None
+        return modules, shapes, training, batch
 
     def bytes_needed(self) -> int:
         """Return an estimate of this job's memory as a member of a stack."""

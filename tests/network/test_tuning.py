@@ -8,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import entropy
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import log_loss, recall_score
+from sklearn.metrics import log_loss, recall_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
 import invariant_learn as il
@@ -58,6 +58,34 @@ def test_balanced_weights_find_a_rare_class():
     y = target > 4
     model = il.APMClassifier(class_weight="balanced", **NARROW).fit(X[seen], y[seen], person[seen])
     assert recall_score(y[~seen], model.predict(X[~seen])) > 0.5
+
+
+@pytest.mark.filterwarnings("error:Training collapsed")
+def test_a_rare_class_is_ranked_and_expected_as_by_a_linear_model():
+    X, _, person, seen = noisy(800)
+    y = X[:, :3].sum(1) + np.random.default_rng(1).normal(size=len(X)) > 3.7  # 2% of the rows
+    model = il.APMClassifier(max_epochs=40, **NARROW).fit(X[seen], y[seen], person[seen])
+    linear = LogisticRegression().fit(X[seen], y[seen])
+    ours, best = (m.predict_proba(X[~seen])[:, 1] for m in (model, linear))
+    assert roc_auc_score(y[~seen], ours) > roc_auc_score(y[~seen], best) - 0.015
+    assert log_loss(y[~seen], ours) < log_loss(y[~seen], best) + 0.01
+    assert ours.mean() == pytest.approx(y[seen].mean(), abs=0.006)
+    assert_allclose(run_graph(model, X), model.predict_proba(X), atol=1e-5)
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), model.predict_proba(X))
+
+
+def test_a_regressor_learns_from_a_linear_model_where_rows_are_few():
+    X, _, person, seen = noisy(60)
+    y = X[:, :4].sum(1) + np.random.default_rng(1).normal(size=len(X))
+    model = il.APMRegressor(**NARROW).fit(X[seen], y[seen], person[seen])
+    ridge = Ridge().fit(X[seen], y[seen])
+    assert model.score(X[~seen], y[~seen]) > ridge.score(X[~seen], y[~seen]) - 0.03
+
+
+def test_a_head_starts_at_the_share_of_a_rare_class():
+    X, _, groups = table()
+    job = next(small()._fit_steps(X, np.arange(240) < 12, groups, np.r_[[2] * 12, [1] * 228]))
+    assert job.net.module_.head.bias.diff().item() == pytest.approx(np.log(24 / 228), abs=0.71)
 
 
 def test_given_values_are_used_as_given_and_need_no_trials(monkeypatch):
