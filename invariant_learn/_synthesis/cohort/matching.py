@@ -263,7 +263,7 @@ class Design:
             (np.hstack([ones, constants]), by_time.reshape(len(ones), -1)),
             (pairs, totals),
             (ones, np.hstack([means[:, a] * means[:, b], *within])),
-            (means, trends),
+            (np.hstack([ones, constants, means]), trends),
         ]
         # A drug's course may differ by sex, and so may what a changing dose does within a person.
         # An effect may also bend, as that of years of experience on a wage does.
