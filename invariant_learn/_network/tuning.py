@@ -413,8 +413,9 @@ class _Scored:
             gradient = X.T @ (self.weight[:, None] * (predicted - truth)) + decay * weights
             return (self.weight @ losses).sum() + (decay * weights**2).sum() / 2, gradient.ravel()
 
+        options = {"maxiter": 12 if self.loss is None else 20}  # the softmax costs most
         found = minimize(
-            loss_and_gradient, start.ravel(), method="L-BFGS-B", jac=True, options={"maxiter": 20}
+            loss_and_gradient, start.ravel(), method="L-BFGS-B", jac=True, options=options
         )
         return found.x.reshape(start.shape)
 
