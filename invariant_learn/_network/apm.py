@@ -129,6 +129,8 @@ class APMClassifier(InvariantClassifier):
         For each continuous attribute, the upper end of each bin but the last.
     input_noise_, group_shift_ : float
         The regularisation that was used.
+    linear_teacher_ : bool
+        Whether it learned a linear model's predictions, as those did far better on held-out people.
     temperature_ : float
         What the logits are divided by.
     history_ : skorch.history.History
@@ -348,6 +350,8 @@ class APMRegressor(InvariantRegressor):
         For each continuous attribute, the upper end of each bin but the last.
     input_noise_, group_shift_ : float
         The regularisation that was used.
+    linear_teacher_ : bool
+        Whether it learned a linear model's predictions, as those did far better on held-out people.
     temperature_ : float
         What the distance of a prediction from the mean target is divided by. It is calibrated
         on held-out groups if either of those is "auto", and otherwise 1.

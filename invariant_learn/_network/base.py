@@ -214,6 +214,10 @@ class NetworkEstimator(Saved, TransformerMixin, BaseEstimator):
         return self._network.method.input_noise
 
     @property
+    def linear_teacher_(self) -> bool:
+        return self._network.method.linear_teacher
+
+    @property
     def group_shift_(self) -> float:
         return self._network.method.group_shift
 

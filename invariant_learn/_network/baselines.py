@@ -119,6 +119,8 @@ class AFLClassifier(InvariantClassifier):
         For each continuous attribute, the upper end of each bin but the last.
     input_noise_, group_shift_ : float
         The regularisation that was used.
+    linear_teacher_ : bool
+        Whether it learned a linear model's predictions, as those did far better on held-out people.
     temperature_ : float
         What the logits are divided by.
     history_ : skorch.history.History

@@ -23,7 +23,7 @@ from .._training.state import import_state
 from ..backbones._encoders import Encoder, StackedLinear, TableEncoder, make_encoder
 from ..objectives import Objective, Setup
 from ..objectives._apm import TableTooLarge
-from ..objectives._base import Plain, Separate, classification_loss
+from ..objectives._base import Plain, Separate
 from .data import Classification, Schema
 from .fingerprints import Fingerprints
 
@@ -72,6 +72,7 @@ class Method:
     temperature: float = 1.0
     log_prior: list[float] | None = None
     intercepts: list[float] | None = None
+    linear_teacher: bool = False
 
     _added: ClassVar = {
         "saturating": False,
@@ -80,6 +81,7 @@ class Method:
         "temperature": 1.0,
         "log_prior": None,
         "intercepts": None,
+        "linear_teacher": False,
     }
 
     @classmethod
@@ -135,7 +137,7 @@ def build_net(
             n_groups=len(schema.attributes.groups),
             generator=generator,
             make_encoder=new_encoder,
-            label_loss=_class_loss if classifies else task.label_loss(),
+            label_loss=task.label_loss(),
             fading=method.saturating and classifies and not method.plain,
         )
         model = Model(encoder, head, _objective(settings, method, schema, setup))
@@ -158,13 +160,6 @@ def build_net(
         callbacks=callbacks,
         device=device,
     ).initialize()
-
-
-def _class_loss(logits: torch.Tensor, batch: Any) -> torch.Tensor:
-    """Return the cross-entropy with the labels, or with a teacher's probabilities."""
-    if not hasattr(batch, "target"):
-        return classification_loss(logits, batch)
-    return ((logits.mT.log_softmax(1) * batch.target.mT).sum(1) * -batch.label_weight).sum(1)
 
 
 def _ignore(message: str) -> None:

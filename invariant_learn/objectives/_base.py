@@ -58,7 +58,10 @@ def cross_entropy(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
 
 
 def classification_loss(logits: Tensor, batch: Batch) -> Tensor:
-    return cross_entropy(logits, batch.y, batch.label_weight)
+    """Return the cross-entropy with the labels, or with a teacher's probabilities."""
+    if (taught := getattr(batch, "target", None)) is None:
+        return cross_entropy(logits, batch.y, batch.label_weight)
+    return ((logits.mT.log_softmax(1) * taught.mT).sum(1) * -batch.label_weight).sum(1)
 
 
 @torch.no_grad()

@@ -47,6 +47,7 @@ def test_a_regressor_follows_ridge_on_a_noisy_table_and_stays_exact_on_an_exact_
     X, y, person, seen = noisy()
     model = il.APMRegressor(**NARROW).fit(X[seen], y[seen], person[seen])
     ridge = Ridge().fit(X[seen], y[seen])
+    assert model.linear_teacher_
     assert model.score(X[~seen], y[~seen]) > ridge.score(X[~seen], y[~seen]) - 0.07
     X, y = X[:, :3], X[:, :3].sum(1)
     assert model.fit(X[seen], y[seen], person[seen]).score(X[~seen], y[~seen]) > 0.98
@@ -79,6 +80,7 @@ def test_a_regressor_learns_from_a_linear_model_where_rows_are_few():
     y = X[:, :4].sum(1) + np.random.default_rng(1).normal(size=len(X))
     model = il.APMRegressor(**NARROW).fit(X[seen], y[seen], person[seen])
     ridge = Ridge().fit(X[seen], y[seen])
+    assert model.linear_teacher_
     assert model.score(X[~seen], y[~seen]) > ridge.score(X[~seen], y[~seen]) - 0.03
 
 

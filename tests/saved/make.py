@@ -116,6 +116,8 @@ def jobs(narrow, X, y, groups):
         with patch("invariant_learn._synthesis.cohort.rows.FEWEST_FOR_NETWORK", 0):
             cohort = il.CohortSynthesizer("day", rules=["a <= b + 12"], random_state=0, **settings)
             models[name] = cohort.fit(frame, groups=people)
+    aging = frame.assign(age=20 + people + frame["day"] // 2, before=frame["a"].shift())
+    models["aging"] = il.CohortSynthesizer("day", random_state=0).fit(aging, groups=people)
     return models
 
 
