@@ -58,7 +58,8 @@ class Population:
         centres = _means(rows, cell)
         means = _means(centres, cell_class)
         shifts = centres - means[cell_class]
-        variance, rotation = eigh(_scatter(shifts, n_classes) + _TINY * np.eye(len(signal)))
+        scatter = _scatter(shifts, n_classes) + _TINY * np.eye(len(signal))
+        variance, rotation = np.linalg.eigh(scatter)  # scipy 1.12's fails on one column
         noise, shifts = (rows - centres[cell]) @ rotation, shifts @ rotation
 
         by_class = [
