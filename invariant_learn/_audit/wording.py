@@ -184,6 +184,11 @@ def _about_membership(audit: Contents) -> Answer:
             "Differential privacy proves that no attacker can pass {:.1%}, or find more than "
             "{:.1%} at 1% false alarms.".format(*audit.bound)
         )
+    elif by_name:
+        reasons.append(
+            "Somebody who knows the other participants was not tried, and may tell for certain. "
+            "Only differential privacy stops them."
+        )
     for verdict, short in (LEAK, "Yes."), (SLIGHT, "A little better than by chance."):
         if having(risks, verdict):
             return Answer(question, verdict, short, reasons)
