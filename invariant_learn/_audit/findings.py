@@ -29,8 +29,8 @@ class Finding:
     test : str
     verdict : str
         Of a risk: "leak", "slight" (real, but near its control), "none found", "too few to tell"
-        or "not tested". Of a use: "measured", "differs" (far more than real people do from each
-        other) or "not tested".
+        or "not tested", and of the insider's "measured". Of a use: "measured", "differs" (far more
+        than real people do from each other) or "not tested".
     value, low, high : float
         The figure, from 0 to 1, of these people, and its 95% interval for new people like them.
     control : float

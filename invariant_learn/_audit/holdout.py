@@ -12,6 +12,7 @@ from .._data.sampling import draw_seed
 from .._stats.attackers import predictions, quick_forest
 from .._warnings import warn_privacy
 from .findings import LEAK, MEASURED, SLIGHT, USE, Finding, mean_of_people, untested
+from .insider import insider
 from .membership import MEMBERSHIP, TABLES_A_ROUND, Game, membership
 from .study import CodedTable, Encoder, Study
 
@@ -39,11 +40,12 @@ def on_outsiders(
     outsiders: CodedTable | None,
     remake: Callable[..., Any] | None,
     n_remakes: int,
+    time_column: Any,
     rng: np.random.Generator,
 ) -> tuple[Finding, list[Finding], int]:
     """Return the findings of accuracy and of membership, and how often the release was remade."""
     why = "It takes people who had no part in the release. Pass holdout= or remake=."
-    results, n_made = [], 0
+    results, remade = [], None
     if outsiders is not None:
         holdouts, game = _held_out(study, outsiders, rng)
         results.append((holdouts, list(membership(game, rng))))
@@ -51,18 +53,20 @@ def on_outsiders(
         for holdouts, game in () if remake is None else _remade(study, remake, n_remakes, rng):
             findings = list(membership(game, rng))
             if len(game.tables) == n_remakes or findings[0].value >= _PLAIN_AUC:
-                results, n_made = [*results, (holdouts, findings)], len(game.tables)
+                results, remade = [*results, (holdouts, findings)], game
                 break
     except ValueError as error:  # its message may quote the data, so it stays off the page
         why = "The release could not be made again from two thirds of the people."
         warn_privacy(f"{why} {error}")
     if not results:
         return untested(ACCURACY, why, USE), [untested(MEMBERSHIP, why)], 0
-    return (
-        _accuracy(results[0][0], rng),
-        max((findings for _, findings in results), key=_severity),
-        n_made,
-    )
+    accuracy = _accuracy(results[0][0], rng)
+    worst = max((findings for _, findings in results), key=_severity)
+    if remade is None:
+        return accuracy, worst, 0
+    if len(remade.tables) > TABLES_A_ROUND:
+        worst.append(insider(remade, time_column))
+    return accuracy, worst, len(remade.tables)
 
 
 def _severity(findings: list[Finding]) -> tuple[bool, bool, float]:
@@ -120,6 +124,7 @@ def _remade(
     thirds = [rng.permutation(len(chosen)) % TABLES_A_ROUND for _ in range(n_remakes // 3)]
     inside = np.array([third != k for third in thirds for k in range(TABLES_A_ROUND)])
     known = replace(real.take(rows[held]), people=place[held])
+    sources = replace(real.take(rows[~spare]), people=place[~spare])
     holdouts, tables, grouped = list[Holdout](), [], True
     for taking_part in inside:
         source = np.sort(rows[taking_part[place] & ~spare])
@@ -134,7 +139,7 @@ def _remade(
             outsiders = real.take(rows[~taking_part[place]])
             holdouts.append(Holdout(tables[-1], real.take(source), outsiders))
         if len(tables) in (_FIRST_LOOK, n_remakes):
-            yield holdouts, Game(known, tables, inside[: len(tables)], grouped)
+            yield holdouts, Game(known, tables, inside[: len(tables)], grouped, sources)
 
 
 def _accuracy(holdouts: list[Holdout], rng: np.random.Generator) -> Finding:

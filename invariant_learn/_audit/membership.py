@@ -153,6 +153,7 @@ class Game:
     tables: list[CodedTable]
     inside: np.ndarray  # (tables, people): who took part
     grouped: bool  # whether the tables' people are pseudonyms
+    sources: CodedTable | None = None  # each person's rows in the studies behind remade tables
 
 
 def membership(game: Game, rng: np.random.Generator) -> Iterator[Finding]:
@@ -236,8 +237,7 @@ def _auc(test: str, note: str, ranks: np.ndarray, truths: np.ndarray) -> Finding
     aucs = (truths.reshape(len(truths), -1) @ ranks.T - n_in * (n_in + 1) / 2) / (n_in * n_out)
     best = aucs.max(1)
     value, control = float(best[0]), float(best[1:].mean())
-    wins = _wins(ranks[aucs[0].argmax()].reshape(inside.shape), inside)
-    influence = ((wins - value) / np.where(inside, n_in, n_out)).sum(0)
+    influence = auc_and_influence(ranks[aucs[0].argmax()], inside)[1]
     # Chance alone lifts the best of several attackers, and most of all where there is no leak.
     lift = max(0, control - 0.5) * min(1, (1 - value) / max(1 - control, 1e-9))
     low, high = interval(max(0, value - lift), influence)[0], interval(value, influence)[1]
@@ -269,12 +269,14 @@ def _share_found(test: str, ranks: np.ndarray, truths: np.ndarray, verdict: str)
     return Finding(RISK, test, verdict, value, low, high, control, note=note)
 
 
-def _wins(ranks: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    """Return for each try the share of those on the other side that it is rightly ordered with."""
-    wins = np.empty(ranks.shape)
-    wins[inside] = (ranks[inside] - rankdata(ranks[inside])) / (~inside).sum()
-    wins[~inside] = 1 - (ranks[~inside] - rankdata(ranks[~inside])) / inside.sum()
-    return wins
+def auc_and_influence(ranks: np.ndarray, inside: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the AUC of the ranks of all tries, and each person's influence on it."""
+    ranks, n_in, n_out = ranks.reshape(inside.shape), inside.sum(), (~inside).sum()
+    wins = np.empty(ranks.shape)  # the share of the other side that a try is rightly ordered with
+    wins[inside] = (ranks[inside] - rankdata(ranks[inside])) / n_out
+    wins[~inside] = 1 - (ranks[~inside] - rankdata(ranks[~inside])) / n_in
+    auc = float(wins[inside].mean())
+    return auc, ((wins - auc) / np.where(inside, n_in, n_out)).sum(0)
 
 
 def _true_positives(ranks: np.ndarray, truths: np.ndarray, allowed: int) -> np.ndarray:

@@ -139,7 +139,9 @@ def audit_release(
     comparable = ((distances < 0.5) | copies.spelled_alike(study)) & of_rows
     moved = np.flatnonzero((distances > 0.2) & of_rows).tolist()
     columns = np.flatnonzero(comparable if comparable.any() else ~comparable).tolist()
-    accuracy, membership, remade = on_outsiders(study, outsiders, remake, n_remakes, rng)
+    accuracy, membership, remade = on_outsiders(
+        study, outsiders, remake, n_remakes, time_column, rng
+    )
     invented = bool(synthetic) and study.owners != "people"  # nobody is behind a row
     findings = [
         accuracy,
@@ -157,7 +159,7 @@ def audit_release(
         why = "No real column is constant for a person. Pass attributes= to test some."
         findings.append(untested("Inference of other attributes", why))
     sizes = len(study.real), len(study.released), len(study.person_names)
-    notes = _notes(study, remade, 0 if invented else len(personal), attributes)
+    notes = _notes(study, remade, invented, len(personal), attributes)
     if synthetic is None and study.owners == "pseudonyms":
         notes = (_TAKEN_AS_REAL, *notes)
     settings = {
@@ -229,7 +231,9 @@ def _attributes(study: Study, given: Any, personal: list[Any]) -> pd.DataFrame:
     return pd.DataFrame({n: t[n].array for n in names for t in tables if n in t.columns})
 
 
-def _notes(study: Study, n_remakes: int, n_personal: int, attributes: Any) -> tuple[str, ...]:
+def _notes(
+    study: Study, n_remakes: int, invented: bool, n_personal: int, attributes: Any
+) -> tuple[str, ...]:
     notes = list(study.notes)
     if n_remakes:
         notes.append(
@@ -242,7 +246,7 @@ def _notes(study: Study, n_remakes: int, n_personal: int, attributes: Any) -> tu
             f"Those tables were made from a sample of {MOST_PEOPLE} people. Among more people each "
             "usually hides better, so membership is likely to be overstated."
         )
-    if len(study.person_names) > linking.MOST_PEOPLE:
+    if not invented and len(study.person_names) > linking.MOST_PEOPLE:
         notes.append(
             f"Naming was tried on {linking.MOST_PEOPLE} people chosen at random, so the worst-off "
             "of all may have been missed."
@@ -252,7 +256,7 @@ def _notes(study: Study, n_remakes: int, n_personal: int, attributes: Any) -> tu
             f'The tests used samples of the rows. "All rows" is an even share of up to '
             f"{linking.MOST_ROWS:,}, and more rows may tell more."
         )
-    if attributes is None and n_personal > _MOST_ATTRIBUTES:
+    if not invented and attributes is None and n_personal > _MOST_ATTRIBUTES:
         notes.append(f"Only {_MOST_ATTRIBUTES} of {n_personal} personal columns were attacked.")
     if not study.added.empty:
         notes.append(

@@ -22,9 +22,10 @@ from .findings import (
     Finding,
 )
 from .holdout import ACCURACY
+from .insider import INSIDER
 from .linking import SOURCES, naming_test
 from .lookalikes import NEAR_PEOPLE, STRETCHES
-from .membership import FOUND, FROM_THE_TABLE, MEMBERSHIP
+from .membership import FOUND, FROM_THE_TABLE, MEMBERSHIP, SERIOUS_AUC
 from .utility import DISTANCE, LOST, RULES, STRUCTURE, VARIANCE
 from .values import OWN_VALUES
 
@@ -62,8 +63,18 @@ class Contents:
         )
 
     def of_risk(self, membership: bool) -> list[Finding]:
-        risks = [f for f in self.findings if f.section == RISK]
+        risks = [f for f in self.findings if f.section == RISK and f.test != INSIDER]
         return [f for f in risks if f.test.startswith(MEMBERSHIP) == membership]
+
+    @property
+    def insider(self) -> Finding | None:
+        return next((f for f in self.findings if f.test == INSIDER), None)
+
+    @property
+    def shows_to_an_insider(self) -> bool:
+        """Among few people, chance alone gives a high figure, so its interval must be high too."""
+        found = self.insider
+        return found is not None and found.value >= SERIOUS_AUC and found.low > found.control
 
 
 class Answer(NamedTuple):
@@ -114,6 +125,11 @@ def headline(audit: Contents) -> tuple[str, str]:
         what = "people can be named" if rows.verdict == UNCLEAR else "it shows who took part"
         return UNCLEAR, f"This audit is incomplete: it could not tell whether {what}."
     sentence = f"No serious leak was found in {table.lower()}."
+    if audit.shows_to_an_insider:
+        return SLIGHT, (
+            f"{sentence} But it is not anonymous to somebody who knows all the other participants: "
+            "they can tell who took part."
+        )
     if SLIGHT in (rows.verdict, members.verdict):
         return SLIGHT, f"{sentence} A slight one was."
     return CLEAR, sentence
@@ -179,24 +195,33 @@ def _about_membership(audit: Contents) -> Answer:
             )
         if caught := by_name.get(test + FOUND):
             reasons[-1] += f" They find {caught.value:.0%} of the participants at few false alarms."
+    if insider := audit.insider:
+        reasons.append(
+            f"An insider, who knows all the other participants, is right {insider.value:.0%} of "
+            f"the time ({insider.low:.0%} to {insider.high:.0%})."
+        )
     if audit.bound is not None:
         reasons.append(
             "Differential privacy proves that no attacker can pass {:.1%}, or find more than "
             "{:.1%} at 1% false alarms.".format(*audit.bound)
         )
-    elif by_name:
+    elif by_name and not insider:
         reasons.append(
             "Somebody who knows the other participants was not tried, and may tell for certain. "
             "Only differential privacy stops them."
         )
-    for verdict, short in (LEAK, "Yes."), (SLIGHT, "A little better than by chance."):
-        if having(risks, verdict):
-            return Answer(question, verdict, short, reasons)
+    if having(risks, LEAK):
+        return Answer(question, LEAK, "Yes.", reasons)
+    if having(risks, SLIGHT):
+        by_insider = " By an insider, yes." * audit.shows_to_an_insider
+        return Answer(question, SLIGHT, f"A little better than by chance.{by_insider}", reasons)
     if not by_name:
         why = [f"This is the main risk of a released table. {f.note}" for f in risks[:1]]
         return Answer(question, NOT_TESTED, "Not tested.", why + reasons)
     if having(risks, UNCLEAR):
         return Answer(question, UNCLEAR, "Too few people to tell.", reasons)
+    if audit.shows_to_an_insider:
+        return Answer(question, SLIGHT, "By an insider, yes.", reasons)
     return Answer(question, CLEAR, _NO, reasons)
 
 

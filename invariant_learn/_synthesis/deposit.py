@@ -26,8 +26,8 @@ TABLE, SHEET = "table.csv", "README.md"
 
 _NO_PROOF = (
     "Nothing proves that this table is anonymous. It may show who took part, above all in a small "
-    "study, or to somebody who knows the other participants. Do not try to find that out, or link "
-    "it to other data about people."
+    "study, and somebody who knows all the other participants can usually tell. Do not try to find "
+    "that out, or link it to other data about people."
 )
 _DIFFERS = (
     "**But none of that as far as it rests on what the audit found to differ from the real table: "

@@ -35,7 +35,7 @@ def membership(seed, remake=None, outsiders=False, source=None):
     study = read(real, released, None, USER, None, None, None, True)
     others = study.like_real(people(rng), None, USER) if outsiders else None
     again = remake and (lambda rows: (normal_like(remake(real.iloc[rows], rng), rng), None))
-    return holdout.on_outsiders(study, others, again, 6, rng)[1]
+    return holdout.on_outsiders(study, others, again, 6, None, rng)[1][:4]
 
 
 @pytest.mark.parametrize("how", [{"remake": lambda rows, rng: rows}, {"outsiders": True}])

@@ -205,7 +205,9 @@ def test_a_release_has_an_audit_of_people_and_a_deposit(tmp_path):
     assert release.table["person"].nunique() == 12
     assert all(finding.test.startswith("Membership") for finding in audit.leaks)
     assert "Membership" not in [finding.test for finding in audit.not_tested]
-    assert "other participants was not tried" in " ".join(str(audit).split())
+    assert "An insider, who knows all the other participants, is right" in " ".join(
+        str(audit).split()
+    )
     assert audit.estimates.eval("real_low < released < real_high").all()
     sheet = (
         release.save(tmp_path, accept=[finding.test for finding in audit.leaks]) / "README.md"
