@@ -230,7 +230,7 @@ def test_the_audit_flags_a_model_that_has_learned_its_people_by_heart(monkeypatc
     assert verdicts()["Near copies of people"] not in (SLIGHT, LEAK)
     monkeypatch.setattr(persons, "FEWEST_FOR_NETWORK", 0)
     monkeypatch.setattr(persons, "_NOISE", 0)
-    for name, value in {"HELD_OUT": 0, "MOST_STEPS": 300, "_DECAY": 0, "_RATE": 0.025}.items():
+    for name, value in {"HELD_OUT": 0, "MOST_STEPS": 300, "_DECAY": 0, "_RATE": 0.01}.items():
         monkeypatch.setattr(regression, name, value)
     found = verdicts()
     assert found["Near copies of people"] in (SLIGHT, LEAK)
