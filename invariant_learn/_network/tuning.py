@@ -42,7 +42,9 @@ REGRESSION_CANDIDATES = (0.15, 1.6), (0.0, 0.0), (0.7, 0.7), (2.2, 0.0)
 _TAUGHT = 1.2, 0.0  # a teacher labels any row rightly, so its student bears much noise
 _RIDGES = 100.0, 10.0, 1.0, 0.1  # that a linear model tries, as scikit-learn's alpha or 1 / C
 _CLEARLY_BETTER = 0.02  # of the held-out error
-_FAR_BETTER = 0.1  # of the trials' error, or of what they explain if that is less
+# By how much a linear model must beat the trials: of their error, or of what they explain if that
+# is less. The fewer the rows, the more the real network overfits, so with few it may even trail.
+_LINEAR_MARGINS = {50: -0.3, 120: -0.1, 300: 0.1}  # by rows
 _SOLVED = 0.15  # of a constant's error. Trials that leave less need no teacher
 _RARE = 1 / 8  # of the commonest class's rows
 _N_FOLDS, _FEWEST_GROUPS, _FEWEST_ROWS = 3, 3, 12
@@ -242,11 +244,17 @@ def _run_trials(
     work = len(rows) * network.schema.task.n_outputs * (prod(rows.shape) + 40)
     if taught and least > _SOLVED * baseline and work <= _MOST_LINEAR_WORK:
         error, linear = _best_linear(network, rows, fold, index, taught)
-        if error < least - _FAR_BETTER * np.clip(baseline - least, 0, least):
+        if linear_wins(error, least, baseline, len(rows)):
             return linear
     best = choose(errors, results[0].weight, units, noise, baseline)
     trained = scored(trained_on, best).with_intercepts_of(results[best], temperatures[best])
     return Tuning(*candidates[best], trained.confidence(temperatures[best]), trained.shares)
+
+
+def linear_wins(linear: float, trials: float, constant: float, n_rows: int) -> bool:
+    """Say, from the three held-out errors, whether the linear model is to teach the network."""
+    margin = np.interp(n_rows, list(_LINEAR_MARGINS), list(_LINEAR_MARGINS.values()))
+    return bool(linear < trials - margin * np.clip(constant - trials, 0, trials))
 
 
 def _best_linear(

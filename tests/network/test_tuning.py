@@ -43,6 +43,11 @@ def test_a_noisy_table_gets_strong_noise_and_a_linear_models_probabilities():
     assert pickle.loads(pickle.dumps(model)).temperature_ == model.temperature_ != 1
 
 
+@pytest.mark.parametrize(("n_rows", "wins"), [(40, [1, 1, 0]), (1000, [1, 0, 0])])
+def test_a_linear_model_that_only_ties_with_the_trials_teaches_if_rows_are_few(n_rows, wins):
+    assert [tuning.linear_wins(error, 0.5, 1, n_rows) for error in (0.4, 0.5, 0.7)] == wins
+
+
 def test_a_regressor_follows_ridge_on_a_noisy_table_and_stays_exact_on_an_exact_one():
     X, y, person, seen = noisy()
     model = il.APMRegressor(**NARROW).fit(X[seen], y[seen], person[seen])
