@@ -225,6 +225,18 @@ def is_collapsed(skill: Any, plain_skill: float) -> Any:
     return (skill < 0.1 * plain_skill) & (plain_skill > 0)
 
 
+def _chases_noise(rates: Sequence[Rates], skill: np.ndarray) -> np.ndarray:
+    """Mark the rules that give up a third of the skill for a gap that may be smaller by chance.
+
+    Among few people, some rule that says yes to nearly everybody always measures well. It is set
+    against the fairest rule that keeps nine tenths of the plain model's skill.
+    """
+    gaps = np.array([own.reliable().gap for own in rates])
+    fairest = gaps[skill >= 0.9 * skill[0]].min(initial=np.inf)
+    within_noise = fairest - gaps < rates[0].spread_errors.max()
+    return within_noise & (skill < 2 / 3 * skill[0]) & (skill[0] > 0)
+
+
 @dataclass(frozen=True)
 class Candidates:
     """Rules and their rates, as plain data. The first is the plain model."""
@@ -247,7 +259,7 @@ class Candidates:
     @classmethod
     def of(cls, rates: Sequence[Rates], merit: Any, skill: Any, **names: Any) -> "Candidates":
         rate, size = np.array([r.rate for r in rates]), np.array([r.size for r in rates])
-        collapsed = is_collapsed(np.array(skill), skill[0])
+        collapsed = is_collapsed(np.array(skill), skill[0]) | _chases_noise(rates, np.array(skill))
         people = [r.people for r in rates if r.people is not None]
         return cls(rate, size, np.array(merit), collapsed, people=people, **names)
 
@@ -293,7 +305,7 @@ class Candidates:
             ]
             sentences.append(
                 f"max_gap={max_gap} could not be met without collapse: it was reached only by "
-                "giving up nearly all that the model knows about y. Raise max_gap."
+                "giving up much of what the model knows about y. Raise max_gap."
                 if any(met)
                 else f"max_gap={max_gap} was not met: nothing that was tried came that close. "
                 f"Raise max_gap, or pass more {unit}, or columns that tell more about the groups."

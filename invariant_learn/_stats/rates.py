@@ -101,14 +101,18 @@ class Rates:
         low, high = wilson(self.rate, self.effective_rows, _ONE_SIGMA)
         return (high - low) / 2
 
+    @property
+    def spread_errors(self) -> np.ndarray:
+        """The standard error of the difference between the two noisiest reliable groups."""
+        errors = np.where(self.reliable().size > 0, self.errors, 0)
+        return np.linalg.norm(np.sort(errors, axis=1)[:, -2:], axis=1)
+
     def targets(self, max_gap: float) -> np.ndarray:
         """Return the spreads to aim at: a standard error inside ``max_gap``, or half of it.
 
         A rule tuned to measure exactly ``max_gap`` exceeds it on new rows half of the time.
         """
-        errors = np.where(self.reliable().size > 0, self.errors, 0)
-        of_difference = np.linalg.norm(np.sort(errors, axis=1)[:, -2:], axis=1)
-        return max_gap - np.minimum(of_difference, max_gap / 2)
+        return max_gap - np.minimum(self.spread_errors, max_gap / 2)
 
     def interval(self, confidence: float) -> tuple[float, float]:
         """Bound the true gap of a rule that was chosen on these rows.

@@ -24,8 +24,8 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from invariant_learn import FairThresholdClassifier, InvariantSearchCV
-from invariant_learn._fairness.frontier import LinearProgramme, Scores
-from invariant_learn._stats.rates import CONSTRAINTS
+from invariant_learn._fairness.frontier import Candidates, LinearProgramme, Scores
+from invariant_learn._stats.rates import CONSTRAINTS, Rates
 from invariant_learn.metrics import FairnessScorer, fairness_gap
 from invariant_learn.plotting import TradeoffDisplay
 
@@ -362,3 +362,12 @@ def test_scikit_learn_check(estimator, check, monkeypatch):
     monkeypatch.setattr("invariant_learn._fairness.frontier._levels", lambda _: [0.0])
     monkeypatch.setattr("invariant_learn._fairness.frontier._NEARBY", 1)
     check(estimator)
+
+
+@pytest.mark.parametrize(("rows_each", "chosen"), [(100, 1), (10_000, 2)])
+def test_half_of_the_skill_is_spent_only_on_a_gap_that_is_more_than_noise(rows_each, chosen):
+    skills, size = [0.4, 0.38, 0.2], np.full((1, 2, 1), rows_each)
+    rates = [Rates(np.reshape([0.5, 0.5 + gap], size.shape), size) for gap in (0.08, 0.04, 0)]
+    names = dict.fromkeys(["strata", "compared", "classes", "groups", "n_rows", "n_people"])
+    candidates = Candidates.of(rates, skills, skills, dependence="", **names)
+    assert candidates.choose(max_gap=0.02, confidence=None) == chosen
