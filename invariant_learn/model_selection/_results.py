@@ -241,11 +241,16 @@ def summary(
     means = results[f"mean_test_{metric}"]
     if not by_leak:
         return f"Chose {settings}, with a {metric} of {means[index]:.3f}, and not by the leak."
-    known = results[f"mean_test_{invariance}"][index]
-    hides = f"{known:.2f} for known people. There were too few groups to measure new ones"
-    if f"mean_test_{NEW_INVARIANCE}" in results:
-        new = results[f"mean_test_{NEW_INVARIANCE}"][index]
-        hides = f"{new:.2f} for new people and {known:.2f} for known ones"
+    known, new = (results.get(f"mean_test_{name}") for name in (invariance, NEW_INVARIANCE))
+    if new is None:
+        assert known is not None
+        hides = (
+            f"{known[index]:.2f} for known people. There were too few groups to measure new ones"
+        )
+    elif known is None:
+        hides = f"{new[index]:.2f} for new people. There were too few rows to measure known ones"
+    else:
+        hides = f"{new[index]:.2f} for new people and {known[index]:.2f} for known ones"
     return (
         f"Chose {settings}, which gives up {np.nanmax(means) - means[index]:.3f} of the best "
         f"{metric} ({np.nanmax(means):.3f}) for an invariance of {hides}."

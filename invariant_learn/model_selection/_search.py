@@ -51,7 +51,7 @@ from ._members import (
     score,
 )
 from ._results import NAMED, RefitRule, make_rule, summary
-from ._splits import Grouping, people_cv, search_inputs, without_stray_columns
+from ._splits import FEWEST_ROWS, Grouping, Split, people_cv, search_inputs, without_stray_columns
 
 _BY_SCORE_ALONE = "So the search chooses by the score alone, and the model may hide nothing."
 DEFAULT_LAMBDAS, DEFAULT_GAMMAS = [0.3, 1.0, 3.0], [0.5, 0.9]
@@ -321,8 +321,12 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
                     f"{_BY_SCORE_ALONE} Search the network alone, or set refit=True."
                 )
             return True
-        if not grouping.can_probe(self.invariance_fraction):
-            warn_result(f"The groups have too few rows to measure their leak. {_BY_SCORE_ALONE}")
+        measures_new = grouping.tests_new_people(spec.splits) or grouping.leak_splits()
+        if not (measures_new or grouping.can_probe(self.invariance_fraction)):
+            warn_result(
+                f"The groups have too few rows to measure their leak, which takes {FEWEST_ROWS} "
+                f"held-out rows of each. {_BY_SCORE_ALONE}"
+            )
             return True
         return "least_leak"
 
@@ -332,18 +336,25 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         """Add what measuring the leak takes. If that is other splits, return their spec too."""
         asked = invariance_name(spec.scorers)
         options = spec.scorers[asked].options if asked else {}
-        added: dict[str, Any] = {"invariance": InvarianceScorer()} if by_leak and not asked else {}
-        new, leak_spec = {NEW_INVARIANCE: NewPeopleScorer(**options)}, None
-        if by_leak and grouping.tests_new_people(spec.splits):
-            added |= new
-        elif by_leak and (splits := grouping.leak_splits()):
-            splits = grouping.with_probes(splits, self.invariance_fraction)
-            leak_spec = replace(spec, splits=splits, scorers=added | new, train_score=False)
-            added = {}
-        if asked or added:
-            splits = grouping.with_probes(spec.splits, self.invariance_fraction)
-            spec = replace(spec, splits=splits, scorers=spec.scorers | added)
-        return spec, leak_spec
+        own_splits = by_leak and grouping.tests_new_people(spec.splits)
+        other_splits = grouping.leak_splits() if by_leak and not own_splits else []
+        added: dict[str, Any] = {}
+        # New people's leak decides. That of known ones is left out if their rows are too few.
+        enough_rows = grouping.can_probe(self.invariance_fraction)
+        if by_leak and not asked and (enough_rows or not (own_splits or other_splits)):
+            added["invariance"] = InvarianceScorer()
+        if own_splits or other_splits:
+            added[NEW_INVARIANCE] = NewPeopleScorer(**options)
+
+        def scoring(scorers: dict[str, Any], splits: list[Split]) -> SearchSpec:
+            if invariance_name(scorers):
+                splits = grouping.with_probes(splits, self.invariance_fraction)
+            return replace(spec, splits=splits, scorers=scorers)
+
+        if other_splits:
+            leak_spec = replace(scoring(added, other_splits), train_score=False)
+            return scoring(spec.scorers, spec.splits), leak_spec
+        return scoring(spec.scorers | added, spec.splits), None
 
     def _run(
         self, spec: SearchSpec, leak_spec: SearchSpec | None, refit: Any, bar: tqdm

@@ -28,7 +28,7 @@ from .._data.targets import as_columns, check_aligned, encode_groups, row_codes
 from ._members import Split
 
 _LEAK_FOLDS, _LEAK_FOLDS_USED = 3, 2
-_FEWEST_ROWS = 5  # of a group, for an attacker to learn from
+FEWEST_ROWS = 5  # of a group, for an attacker to learn from
 
 
 def search_inputs(
@@ -131,7 +131,7 @@ class Grouping:
     def can_probe(self, share: float = 1.0, rows: Any = slice(None)) -> bool:
         """Say whether a share of these rows holds several groups that an attacker can learn."""
         counts = np.bincount(self.attribute[rows])
-        enough = counts[counts * share >= _FEWEST_ROWS]
+        enough = counts[counts * share >= FEWEST_ROWS]
         return len(enough) >= 2 and enough.sum() >= counts.sum() / 2
 
     def tests_new_people(self, splits: list[Split]) -> bool:

@@ -264,26 +264,26 @@ class TradeoffDisplay:
         If it measured new people, both leaks are drawn. The vertical lines are for known people.
         """
         check_is_fitted(search)
-        if not hasattr(search, "invariance_baselines_"):
+        results, baselines = search.cv_results_, getattr(search, "invariance_baselines_", {})
+        if not baselines and "mean_test_new_invariance" not in results:
             raise ValueError(
                 "This needs an InvariantSearchCV that scored invariance. Fit one with "
                 "scoring=['accuracy', 'invariance'] or refit='least_leak'."
             )
-        results, names = search.cv_results_, search._metrics
-        leaks = {source: 1 - score for source, score in search.invariance_baselines_.items()}
+        names, leaks = search._metrics, {source: 1 - score for source, score in baselines.items()}
         known, new = (
             results.get(f"mean_test_{n}") for n in (names["invariance"], "new_invariance")
         )
         return cls(
             1 - (known if new is None else new),
             results[f"mean_test_{names['score']}"],
-            known_leak=None if new is None else 1 - known,
+            known_leak=None if new is None or known is None else 1 - known,
             labels=[
                 ", ".join(f"{key.rpartition('__')[2]}={value}" for key, value in params.items())
                 for params in results["params"]
             ],
             floor=leaks.get(LABEL),
-            raw=leaks[RAW],
+            raw=leaks.get(RAW),
             chosen=getattr(search, "best_index_", None),
             ylabel=f"{names['score']} on the test splits",
         ).plot(ax)

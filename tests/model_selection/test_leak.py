@@ -81,7 +81,17 @@ def test_it_says_when_only_known_people_or_nobody_could_be_measured(capsys):
     assert fitted.best_params_ == {"lambda_": "new"}
     assert "too few groups to measure new ones" in capsys.readouterr().err
     with pytest.warns(ResultWarning, match="too few rows to measure their leak"):
-        assert search(rows_each=8).best_params_ == {"lambda_": "everybody"}
+        assert search(rows_each=4).best_params_ == {"lambda_": "everybody"}
+
+
+@pytest.mark.parametrize("strategy", ["grid", "race"])
+@pytest.mark.parametrize("cv", [None, 2])
+def test_new_people_decide_also_where_known_ones_have_no_rows_to_spare(cv, strategy):
+    fitted = search(rows_each=12, cv=cv, strategy=strategy)
+    assert fitted.best_params_ == {"lambda_": "known"}
+    assert "too few rows to measure known ones" in fitted.summary_
+    leaks = 1 - fitted.cv_results_["mean_test_new_invariance"]
+    np.testing.assert_allclose(TradeoffDisplay.from_search(fitted).leak, leaks)
 
 
 def test_the_plot_shows_both_leaks():
