@@ -195,10 +195,15 @@ def encode_groups(
     columns = [_factorize(column) for _, column in as_columns(groups, name, n_rows).items()]
     for codes, values in columns if check else ():
         if too_varied(values, n_rows) and np.bincount(codes).min() == 1:
+            cure = (
+                "Bin it, for example with pd.qcut(a, 5), or pass it as strings if the values name "
+                "groups of several rows."
+            )
+            if isinstance(values[0], str):
+                cure = "A group needs several rows. Pass something that rows share, such as a site."
             raise ValueError(
                 f"{name} has {len(values):,} different values in {n_rows:,} rows, like a "
-                "continuous attribute or a row number. Bin it, for example with pd.qcut(a, 5), "
-                "or pass it as strings if the values name groups of several rows."
+                f"continuous attribute or a row number. {cure}"
             )
     if len(columns) == 1:
         return columns[0]
