@@ -98,7 +98,9 @@ def check_readme(after):
 
     page = after("CohortSynthesizer")
     assert_resembles(page.release.table, page.study, 0.25)
-    assert Path("deposit").exists() == (not page.release.audit.leaks)
+    membership = next(f for f in page.release.audit.findings if f.test == "Membership")
+    cleared = not page.release.audit.leaks and membership.verdict != "too few to tell"
+    assert Path("deposit").exists() == cleared
     assert "Membership" in text_of(Path("audit.html"))
 
 

@@ -12,7 +12,7 @@ from .._data.sampling import draw_seed
 from .._stats.attackers import predictions, quick_forest
 from .._warnings import warn_privacy
 from .findings import LEAK, MEASURED, SLIGHT, USE, Finding, mean_of_people, untested
-from .insider import insider
+from .insider import INSIDER, insider
 from .membership import MEMBERSHIP, TABLES_A_ROUND, Game, membership
 from .study import CodedTable, Encoder, Study
 
@@ -62,11 +62,10 @@ def on_outsiders(
         return untested(ACCURACY, why, USE), [untested(MEMBERSHIP, why)], 0
     accuracy = _accuracy(results[0][0], rng)
     worst = max((findings for _, findings in results), key=_severity)
-    if remade is None:
-        return accuracy, worst, 0
-    if len(remade.tables) > TABLES_A_ROUND:
-        worst.append(insider(remade, time_column))
-    return accuracy, worst, len(remade.tables)
+    by_insider = untested(INSIDER, "An insider takes six remade tables or more. Pass remake=.")
+    if remade is not None and len(remade.tables) > TABLES_A_ROUND:
+        by_insider = insider(remade, time_column)
+    return accuracy, [*worst, by_insider], 0 if remade is None else len(remade.tables)
 
 
 def _severity(findings: list[Finding]) -> tuple[bool, bool, float]:

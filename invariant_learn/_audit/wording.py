@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import isnan
+from math import ceil, isnan
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -36,6 +36,10 @@ NEVER_TESTED = (
 )
 _MOST_CLAIMS = 3
 _NO = "Not by any attack that was tried."
+_TO_AN_INSIDER = (
+    "The table is not anonymous to somebody who knows all the other participants: they can tell "
+    "who took part."
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Contents:
 
     @property
     def insider(self) -> Finding | None:
-        return next((f for f in self.findings if f.test == INSIDER), None)
+        return next((f for f in having(self.findings, MEASURED) if f.test == INSIDER), None)
 
     @property
     def shows_to_an_insider(self) -> bool:
@@ -110,7 +114,14 @@ def having(findings: Sequence[Finding], *verdicts: str) -> list[Finding]:
 
 
 def headline(audit: Contents) -> tuple[str, str]:
-    """Return the overall verdict, and a sentence that gives it."""
+    """Return the overall verdict, and a sentence or two that give it."""
+    verdict, sentence = _without_an_insider(audit)
+    if audit.shows_to_an_insider and _about_membership(audit).verdict != LEAK:
+        return SLIGHT if verdict == CLEAR else verdict, f"{sentence} {_TO_AN_INSIDER}"
+    return verdict, sentence
+
+
+def _without_an_insider(audit: Contents) -> tuple[str, str]:
     rows, members = _about_rows(audit), _about_membership(audit)
     table = "This synthetic table" if audit.synthetic else "This table"
     if rows.verdict == LEAK:
@@ -122,14 +133,9 @@ def headline(audit: Contents) -> tuple[str, str]:
     if members.verdict == NOT_TESTED:
         return UNCLEAR, "This audit is incomplete: the main risk, who took part, was not tested."
     if UNCLEAR in (rows.verdict, members.verdict):
-        what = "people can be named" if rows.verdict == UNCLEAR else "it shows who took part"
+        what = "it shows who took part" if members.verdict == UNCLEAR else "people can be named"
         return UNCLEAR, f"This audit is incomplete: it could not tell whether {what}."
     sentence = f"No serious leak was found in {table.lower()}."
-    if audit.shows_to_an_insider:
-        return SLIGHT, (
-            f"{sentence} But it is not anonymous to somebody who knows all the other participants: "
-            "they can tell who took part."
-        )
     if SLIGHT in (rows.verdict, members.verdict):
         return SLIGHT, f"{sentence} A slight one was."
     return CLEAR, sentence
@@ -203,25 +209,25 @@ def _about_membership(audit: Contents) -> Answer:
     if audit.bound is not None:
         reasons.append(
             "Differential privacy proves that no attacker can pass {:.1%}, or find more than "
-            "{:.1%} at 1% false alarms.".format(*audit.bound)
+            "{:.1%} at 1% false alarms.".format(*(ceil(1000 * b) / 1000 for b in audit.bound))
         )
     elif by_name and not insider:
         reasons.append(
-            "Somebody who knows the other participants was not tried, and may tell for certain. "
+            "An insider who knows the other participants was not tried, and may tell for certain. "
             "Only differential privacy stops them."
         )
     if having(risks, LEAK):
         return Answer(question, LEAK, "Yes.", reasons)
+    by_insider = " By an insider, yes." * audit.shows_to_an_insider
     if having(risks, SLIGHT):
-        by_insider = " By an insider, yes." * audit.shows_to_an_insider
         return Answer(question, SLIGHT, f"A little better than by chance.{by_insider}", reasons)
     if not by_name:
         why = [f"This is the main risk of a released table. {f.note}" for f in risks[:1]]
         return Answer(question, NOT_TESTED, "Not tested.", why + reasons)
     if having(risks, UNCLEAR):
-        return Answer(question, UNCLEAR, "Too few people to tell.", reasons)
-    if audit.shows_to_an_insider:
-        return Answer(question, SLIGHT, "By an insider, yes.", reasons)
+        return Answer(question, UNCLEAR, f"Too few people to tell.{by_insider}", reasons)
+    if by_insider:
+        return Answer(question, SLIGHT, by_insider.lstrip(), reasons)
     return Answer(question, CLEAR, _NO, reasons)
 
 

@@ -1,14 +1,14 @@
 """A table to hand over, with its audit, which is not to be handed over."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
 
-from .._audit.findings import LEAK, NOT_TESTED, Finding, untested
+from .._audit.findings import LEAK, NOT_TESTED, UNCLEAR, Finding, untested
 from .._audit.membership import MEMBERSHIP
 from .._audit.result import ReleaseAudit, checksum
 from .._audit.values import OWN_VALUES
@@ -104,8 +104,8 @@ class Release(Saved):
         Raises
         ------
         ValueError
-            If the audit finds a leak that is not accepted, or could not test membership. Nothing
-            is written then.
+            If the audit finds a leak that is not accepted, or cannot tell whether the table shows
+            who took part. Nothing is written then.
         """
         if not isinstance(accept, Iterable):
             raise ValueError(f"accept must list the names of findings, not {accept!r}.")
@@ -115,7 +115,7 @@ class Release(Saved):
         description = self._description.after_edits() if edited else self._description
         audit = self._current_audit() if description.guarantee is None else None
         findings, estimates = ((), None) if audit is None else (audit.findings, audit.estimates)
-        obstacles = [finding for finding in findings if _stops_a_save(finding)]
+        obstacles = _obstacles(findings)
         if any(finding.test not in accept for finding in obstacles):
             raise ValueError(_refusal(obstacles, edited, folder))
         if edited:
@@ -195,25 +195,34 @@ def _without_promises(audit: ReleaseAudit) -> ReleaseAudit:
     return replace(audit, notes=notes, guarantees=(), synthetic=None, bound=None)
 
 
-def _stops_a_save(finding: Finding) -> bool:
-    return finding.verdict == LEAK or (finding.test, finding.verdict) == (MEMBERSHIP, NOT_TESTED)
+def _obstacles(findings: Sequence[Finding]) -> list[Finding]:
+    """Return what stops a save: the leaks, and membership where it is an open question."""
+    leaks = [finding for finding in findings if finding.verdict == LEAK]
+    if any(leak.test.startswith(MEMBERSHIP) for leak in leaks):
+        return leaks
+    unanswered = NOT_TESTED, UNCLEAR
+    return leaks + [f for f in findings if f.test == MEMBERSHIP and f.verdict in unanswered]
+
+
+def _why(finding: Finding) -> str:
+    if finding.verdict == NOT_TESTED:
+        return f"{finding.test} could not be tested. {finding.note}"
+    if finding.verdict == UNCLEAR:
+        return f"{finding.test} may be as high as {finding.high:.0%}: too few people to tell."
+    return (
+        f"{finding.test}: {finding.value:.0%}, against {finding.control:.0%} with nothing to find."
+    )
 
 
 def _refusal(obstacles: list[Finding], edited: bool, folder: Any) -> str:
     """Say what leaks, what would cure it, and how to save all the same."""
-    lines = [
-        f"- {f.test}: {f.value:.0%}, against {f.control:.0%} with nothing to find."
-        if f.verdict == LEAK
-        else f"- {f.test} could not be tested. {f.note}"
-        for f in obstacles
-    ]
     cures = [
         next(cure for start, cure in _CURES.items() if f.test.startswith(start)) for f in obstacles
     ]
     return "\n".join(
         [
             "The audit does not clear this table of leaks, so nothing was written:",
-            *lines,
+            *(f"- {_why(finding)}" for finding in obstacles),
             *[_UNDO] * edited,
             *dict.fromkeys(cures),
             "See .audit for the details. To save it all the same, and say so on its sheet:",

@@ -61,7 +61,7 @@ def test_a_table_of_other_people_shows_an_insider_nothing():
 
 def test_with_too_few_tables_to_learn_from_the_insider_is_said_to_be_untried():
     audit = audit_of(with_the_means_of_each_visit, n_remakes=3)
-    assert INSIDER not in [finding.test for finding in audit.findings]
+    assert found_by_insider(audit).verdict == "not tested"
     assert "other participants was not tried" in " ".join(repr(audit).split())
 
 

@@ -210,9 +210,8 @@ def test_a_release_has_an_audit_of_people_and_a_deposit(tmp_path):
         str(audit).split()
     )
     assert audit.estimates.eval("real_low < released < real_high").all()
-    sheet = (
-        release.save(tmp_path, accept=[finding.test for finding in audit.leaks]) / "README.md"
-    ).read_text("utf-8")
+    accept = ["Membership", *(finding.test for finding in audit.leaks)]
+    sheet = (release.save(tmp_path, accept=accept) / "README.md").read_text("utf-8")
     assert all(text in sheet for text in ("synthetic", "12 real people", "Mixed models"))
 
 

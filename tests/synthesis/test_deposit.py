@@ -42,9 +42,8 @@ def test_a_release_is_saved_as_its_table_and_a_sheet_and_nothing_else(kind, tmp_
     else:
         y = np.zeros(len(X), dtype=int)
         release = SurrogateAnonymizer().fit(X, y, PERSON).release(X, y, PERSON)
-    folder = release.save(
-        tmp_path / "new" / "deposit", accept=[f.test for f in release.audit.leaks]
-    )
+    accept = ["Membership", *(leak.test for leak in release.audit.leaks)]
+    folder = release.save(tmp_path / "new" / "deposit", accept=accept)
     assert sorted(file.name for file in folder.iterdir()) == ["README.md", "table.csv"]
     read = pd.read_csv(folder / "table.csv").rename(columns={"'=score": "=score"})
     pd.testing.assert_frame_equal(read, release.table, check_dtype=False)
@@ -148,6 +147,17 @@ def test_a_leak_is_saved_only_if_each_finding_is_accepted(tmp_path):
             release.save(tmp_path / "deposit", accept=accept)
     assert list(tmp_path.iterdir()) == []
     sheet = (release.save(tmp_path, accept=leaks) / "README.md").read_text("utf-8")
+    assert "The sender accepted these findings: `Membership`" in sheet
+
+
+def test_a_study_too_small_to_clear_is_not_saved_unasked(tmp_path):
+    open_ = Finding("risk", "Membership", "too few to tell", 0.7, 0.4, 0.9, 0.6)
+    audit = replace(audit_release(X, X, groups=PERSON), findings=(open_,))
+    release = Release(X, lambda *_: audit)
+    with pytest.raises(ValueError, match="Membership may be as high as 90%: too few people"):
+        release.save(tmp_path)
+    assert list(tmp_path.iterdir()) == []
+    sheet = (release.save(tmp_path, accept=["Membership"]) / "README.md").read_text("utf-8")
     assert "The sender accepted these findings: `Membership`" in sheet
 
 

@@ -182,4 +182,5 @@ def test_the_audit_and_the_sheet_state_the_guarantee(tmp_path, monkeypatch):
     assert release.table["person"].nunique() == model.n_people_
     assert model.guarantee_ in (release.save(tmp_path) / "README.md").read_text("utf-8")
     assert release.audit.bound == model.bound_
-    assert f"no attacker can pass {model.bound_[0]:.1%}" in release.audit.to_html()
+    rounded_up = np.ceil(1000 * model.bound_[0]) / 10
+    assert f"no attacker can pass {rounded_up}%" in release.audit.to_html()
