@@ -31,9 +31,10 @@ class Sums:
 
     def __init__(self, real: CodedTable, time_column: Any, labelled: bool) -> None:
         self.encode, self.labelled = Encoder.fit(real.table), labelled
-        self.time = real.table.columns.get_indexer([time_column])[0]
+        self.time = [name for name in real.table if name == time_column]
+        self.encode_time = Encoder.fit(real.table[self.time]) if self.time else None
         strata = self._strata(real)
-        shares = np.linspace(0, 1, _STAGES if self.time >= 0 else _MOST_STRATA, endpoint=False)
+        shares = np.linspace(0, 1, _STAGES if self.time else _MOST_STRATA, endpoint=False)
         self.edges = np.unique(np.quantile(strata, shares, method="nearest"))[1:]
 
     def of_people(self, rows: CodedTable, people: np.ndarray) -> np.ndarray:
@@ -51,9 +52,9 @@ class Sums:
         )
 
     def _strata(self, rows: CodedTable) -> np.ndarray:
-        if self.time < 0:
+        if self.encode_time is None:
             return rows.labels * self.labelled
-        return self.encode.true_values(rows.table)[:, self.time]
+        return self.encode_time.true_values(rows.table[self.time])[:, 0]
 
 
 def insider(game: Game, time_column: Any) -> Finding:

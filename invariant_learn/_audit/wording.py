@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil, isnan
+from math import isnan
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from .._stats.intervals import rounded_up
 from .analysis import conclusions
 from .copies import EXACT, NEAR
 from .findings import (
@@ -209,7 +210,7 @@ def _about_membership(audit: Contents) -> Answer:
     if audit.bound is not None:
         reasons.append(
             "Differential privacy proves that no attacker can pass {:.1%}, or find more than "
-            "{:.1%} at 1% false alarms.".format(*(ceil(1000 * b) / 1000 for b in audit.bound))
+            "{:.1%} at 1% false alarms.".format(*map(rounded_up, audit.bound))
         )
     elif by_name and not insider:
         reasons.append(

@@ -177,3 +177,8 @@ class Clustering:
             np.hypot(high - rate, asymmetry.clip(min=0)),
         )
         return np.maximum(rate - down, 0), np.minimum(rate + up, 1)
+
+
+def rounded_up(bound: float) -> float:
+    """Return an upper bound in thousandths, so that it still holds as it is printed."""
+    return float(np.ceil(1000 * bound) / 1000)

@@ -321,8 +321,8 @@ class InvariantSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
                     f"{_BY_SCORE_ALONE} Search the network alone, or set refit=True."
                 )
             return True
-        measures_new = grouping.tests_new_people(spec.splits) or grouping.leak_splits()
-        if not (measures_new or grouping.can_probe(self.invariance_fraction)):
+        measures_known = grouping.can_probe(self.invariance_fraction)
+        if not (measures_known or grouping.tests_new_people(spec.splits) or grouping.leak_splits()):
             warn_result(
                 f"The groups have too few rows to measure their leak, which takes {FEWEST_ROWS} "
                 f"held-out rows of each. {_BY_SCORE_ALONE}"

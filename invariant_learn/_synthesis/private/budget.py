@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from ..._base.extras import require
+from ..._stats.intervals import rounded_up
 
 # The sensitivity of every measurement: a person adds whole numbers of at most this L2 norm.
 UNIT = 2**20
@@ -103,7 +104,7 @@ class Budget:
 
     def guarantee(self) -> str:
         """Return the guarantee in words. Its bounds are rounded up."""
-        auc, rate = (np.ceil(1000 * bound) / 1000 for bound in (self.best_auc, self.most_found))
+        auc, rate = rounded_up(self.best_auc), rounded_up(self.most_found)
         return (
             f"Differential privacy with epsilon {self.epsilon:g} and delta {self.delta:g}, for "
             "adding or removing one person with all their rows. In telling whether somebody took "
